@@ -1,0 +1,77 @@
+#pragma once
+
+// Scalar operations that both collectives and element-wise kernels use.
+
+#include <cmath>
+#include <concepts>
+#include <limits>
+#include <type_traits>
+
+#include "gshard/base/config.hpp"
+
+namespace gshard::detail {
+
+template <class A>
+GSHARD_FUNCTION bool is_nan(A x) {
+  if constexpr (std::floating_point<A>) {
+    return std::isnan(x);
+  } else {
+    return false;
+  }
+}
+
+/// Integers compute as unsigned ones, so that overflow wraps.
+template <class A>
+GSHARD_FUNCTION auto wrapping(A x) {
+  if constexpr (std::signed_integral<A>) {
+    return static_cast<std::make_unsigned_t<A>>(x);
+  } else {
+    return x;
+  }
+}
+
+struct identity_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A x) const {
+    return x;
+  }
+};
+
+struct add_op {
+  template <class A>
+  static constexpr A neutral = 0;
+
+  template <class A>
+  GSHARD_FUNCTION A operator()(A a, A b) const {
+    return static_cast<A>(wrapping(a) + wrapping(b));
+  }
+};
+
+struct multiply_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A a, A b) const {
+    return static_cast<A>(wrapping(a) * wrapping(b));
+  }
+};
+
+struct maximum_op {
+  template <class A>
+  static constexpr A neutral =
+      std::floating_point<A> ? -std::numeric_limits<A>::infinity() : std::numeric_limits<A>::lowest();
+
+  template <class A>
+  GSHARD_FUNCTION A operator()(A a, A b) const {
+    const A larger = a > b ? a : b;
+    return is_nan(a) ? a : larger;
+  }
+};
+
+struct minimum_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A a, A b) const {
+    const A smaller = a < b ? a : b;
+    return is_nan(a) ? a : smaller;
+  }
+};
+
+}  // namespace gshard::detail

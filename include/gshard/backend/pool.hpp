@@ -1,0 +1,130 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <vector>
+
+#include "gshard/base/error.hpp"
+#include "gshard/base/shape.hpp"
+
+namespace gshard {
+
+/// One rank's memory pool.
+struct memory_stats {
+  std::int64_t bytes_in_use = 0;
+  std::int64_t peak_bytes = 0;          ///< The most that was ever in use.
+  std::int64_t reserved_bytes = 0;      ///< In use, or cached for reuse.
+  std::int64_t system_allocations = 0;  ///< Requests that the cache could not serve. A warm step adds none.
+};
+
+namespace detail {
+
+using buffer = std::shared_ptr<std::byte>;
+
+template <class T>
+T* as(std::byte* bytes) {
+  return reinterpret_cast<T*>(bytes);
+}
+
+/// Caches freed blocks by size. Each buffer keeps its pool alive, and any thread may drop one.
+class pool : public std::enable_shared_from_this<pool> {
+ public:
+  pool() = default;
+  pool(const pool&) = delete;
+  pool& operator=(const pool&) = delete;
+  ~pool() { release_cached(); }
+
+  buffer allocate(const char* operation, index_t bytes) {
+    const block taken = take(operation, size_class(bytes));
+    return {taken.data, [owner = shared_from_this(), size = taken.size](std::byte* data) { owner->give(data, size); }};
+  }
+
+  [[nodiscard]] memory_stats stats() const {
+    const std::scoped_lock lock(mutex_);
+    return stats_;
+  }
+
+ private:
+  struct block {
+    std::byte* data;
+    index_t size;
+  };
+
+  static constexpr index_t cache_line = 64;
+  static constexpr index_t huge_page = index_t{2} << 20;
+
+  // Eight classes per power of two waste at most an eighth, and let sizes that depend on the data share blocks.
+  static index_t size_class(index_t bytes) {
+    const auto step = std::max(cache_line, static_cast<index_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8));
+    return std::max<index_t>(ceil_div(bytes, step), 1) * step;
+  }
+
+  static std::align_val_t alignment(index_t size) {
+    return static_cast<std::align_val_t>(size >= huge_page ? huge_page : cache_line);
+  }
+
+  block take(const char* operation, index_t size) {
+    const std::scoped_lock lock(mutex_);
+    block found{nullptr, size};
+    for (auto bin = cached_.lower_bound(size); bin != cached_.end() && bin->first / 2 < size; ++bin) {
+      if (bin->second.empty()) continue;
+      found = {bin->second.back(), bin->first};
+      bin->second.pop_back();
+      break;
+    }
+    if (found.data == nullptr) found.data = reserve(operation, size);
+    stats_.bytes_in_use += found.size;
+    stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.bytes_in_use);
+    return found;
+  }
+
+  std::byte* reserve(const char* operation, index_t size) {
+    // Shapes that keep growing would otherwise leave a trail of blocks that nothing asks for again.
+    if (stats_.reserved_bytes > 4 * stats_.peak_bytes + 32 * huge_page) release_cached();
+    const auto bytes = static_cast<std::size_t>(size);
+    void* data = ::operator new(bytes, alignment(size), std::nothrow);
+    if (data == nullptr) {
+      release_cached();
+      data = ::operator new(bytes, alignment(size), std::nothrow);
+    }
+    if (data == nullptr) {
+      fail(error_kind::out_of_memory, operation, ": cannot allocate ", size, " bytes, with ", stats_.bytes_in_use,
+           " in use on this rank");
+    }
+#ifdef MADV_HUGEPAGE
+    if (size >= huge_page) madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+    stats_.reserved_bytes += size;
+    ++stats_.system_allocations;
+    return static_cast<std::byte*>(data);
+  }
+
+  void give(std::byte* data, index_t size) {
+    const std::scoped_lock lock(mutex_);
+    cached_[size].push_back(data);
+    stats_.bytes_in_use -= size;
+  }
+
+  void release_cached() {
+    for (const auto& [size, blocks] : cached_) {
+      for (std::byte* data : blocks) ::operator delete(data, alignment(size));
+    }
+    cached_.clear();
+    stats_.reserved_bytes = stats_.bytes_in_use;
+  }
+
+  mutable std::mutex mutex_;
+  std::map<index_t, std::vector<std::byte*>> cached_;
+  memory_stats stats_;
+};
+
+}  // namespace detail
+}  // namespace gshard

@@ -1,0 +1,25 @@
+#pragma once
+
+// Marks what a kernel may call, so that one source compiles for the host and for a device.
+#if defined(__CUDACC__) || defined(__HIPCC__)
+#define GSHARD_FUNCTION __host__ __device__
+#else
+#define GSHARD_FUNCTION
+#endif
+
+// Names a function template specialisation that gshard::compiled holds. Entry points with no element type are
+// templates over an unused parameter, so that they can be named here too.
+#if defined(GSHARD_BUILDING_COMPILED)
+#define GSHARD_COMPILED(...) template decltype(__VA_ARGS__) __VA_ARGS__;
+#elif defined(GSHARD_USE_COMPILED)
+#define GSHARD_COMPILED(...) extern template decltype(__VA_ARGS__) __VA_ARGS__;
+#else
+#define GSHARD_COMPILED(...)
+#endif
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a template's name
+#define GSHARD_COMPILED_FLOATS(name) \
+  GSHARD_COMPILED(name<float>) GSHARD_COMPILED(name<double>) GSHARD_COMPILED(name<bfloat16>)
+#define GSHARD_COMPILED_NUMBERS(name) \
+  GSHARD_COMPILED_FLOATS(name) GSHARD_COMPILED(name<std::int32_t>) GSHARD_COMPILED(name<std::int64_t>)
+// NOLINTEND(bugprone-macro-parentheses)

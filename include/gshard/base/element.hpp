@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+#include "gshard/base/config.hpp"
+#include "gshard/base/eigen.hpp"
+
+namespace gshard {
+
+using bfloat16 = Eigen::bfloat16;
+
+template <class T>
+concept floating_element = std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, bfloat16>;
+
+/// The types that a tensor can hold.
+template <class T>
+concept element =
+    floating_element<T> || std::same_as<T, std::int32_t> || std::same_as<T, std::int64_t> || std::same_as<T, bool>;
+
+/// The type in which arithmetic on T is done: float for bfloat16, else T.
+template <class T>
+using accumulator_t = std::conditional_t<std::same_as<T, bfloat16>, float, T>;
+
+namespace detail {
+
+enum class dtype : std::uint8_t { f32, f64, bf16, i32, i64, boolean };
+
+template <class T>
+inline constexpr dtype dtype_of = std::same_as<T, float>          ? dtype::f32
+                                  : std::same_as<T, double>       ? dtype::f64
+                                  : std::same_as<T, bfloat16>     ? dtype::bf16
+                                  : std::same_as<T, std::int32_t> ? dtype::i32
+                                  : std::same_as<T, std::int64_t> ? dtype::i64
+                                                                  : dtype::boolean;
+
+constexpr std::int64_t bytes_of(dtype type) { return std::array{4, 8, 2, 4, 8, 1}[static_cast<std::size_t>(type)]; }
+
+constexpr const char* name_of(dtype type) {
+  return std::array{"float", "double", "bfloat16", "int32", "int64", "bool"}[static_cast<std::size_t>(type)];
+}
+
+template <class T>
+concept scalar = std::is_arithmetic_v<T> || std::same_as<T, bfloat16>;
+
+/// A static_cast that also reaches bfloat16, which converts only to and from float.
+template <class To, class From>
+GSHARD_FUNCTION To convert(From value) {
+  return static_cast<To>(static_cast<accumulator_t<To>>(static_cast<accumulator_t<From>>(value)));
+}
+
+}  // namespace detail
+}  // namespace gshard

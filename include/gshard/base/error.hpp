@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace gshard {
+
+enum class error_kind : std::uint8_t {
+  shape,                ///< Sizes that do not fit. Every rank sees it, and the mesh stays usable.
+  invalid_argument,     ///< A bad option, setting or handle.
+  mesh,                 ///< Mesh sizes that cannot be launched, or a mesh used after its run.
+  out_of_memory,        ///< An allocation failed.
+  collective_mismatch,  ///< Ranks reached different collectives.
+  rank_failed,          ///< A rank threw something other than a gshard::error.
+  timeout,              ///< A rank stalled for longer than GSHARD_TIMEOUT.
+  backend,              ///< MPI or the GEMM library reported a failure.
+};
+
+/// Everything that gshard throws.
+class error : public std::runtime_error {
+ public:
+  error(error_kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  [[nodiscard]] error_kind kind() const noexcept { return kind_; }
+
+ private:
+  error_kind kind_;
+};
+
+namespace detail {
+
+template <class... Parts>
+std::string text(const Parts&... parts) {
+  std::ostringstream out;
+  (out << ... << parts);
+  return out.str();
+}
+
+template <class Range>
+std::string joined(const Range& items, const char* separator = ", ") {
+  std::ostringstream out;
+  const char* before = "";
+  for (const auto& item : items) {
+    out << before << item;
+    before = separator;
+  }
+  return out.str();
+}
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(error_kind kind, const Parts&... parts) {
+  throw error(kind, text(parts...));
+}
+
+}  // namespace detail
+}  // namespace gshard

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "gshard/backend/map.hpp"
+#include "gshard/comm/rendezvous.hpp"
+#include "gshard/comm/transport.hpp"
+
+namespace gshard::detail {
+
+struct chosen_reduction : pack_op {
+  reduce_op op;
+
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& a, const pack<A>& b) const {
+    if (op == reduce_op::sum) return apply_to_packs(add_op{}, a, b);
+    return op == reduce_op::min ? apply_to_packs(minimum_op{}, a, b) : apply_to_packs(maximum_op{}, a, b);
+  }
+};
+
+template <class = void>
+void reduce_pair(executor& space, reduce_op op, const view& out, const view& a, const view& b) {
+  const auto run = [&]<class T>(T /*type*/) { map<T, T, T>(space, chosen_reduction{{}, op}, out, a, b); };
+  if (out.type == dtype::f32) return run(float{});
+  if (out.type == dtype::f64) return run(double{});
+  if (out.type == dtype::i32) return run(std::int32_t{});
+  run(std::int64_t{});
+}
+GSHARD_COMPILED(reduce_pair<>)
+
+/// Ranks in one process, which read each other's memory directly: nothing is packed or staged.
+class thread_transport final : public transport {
+ public:
+  thread_transport(std::shared_ptr<rendezvous> place, int rank, executor& space)
+      : place_(std::move(place)), rank_(rank), space_(&space) {}
+
+  [[nodiscard]] const char* name() const override { return "threads"; }
+
+  void barrier(const call& c, const group& members) override {
+    place_->meet(c, members, {}, [] {});
+  }
+
+  // Each member reduces one block and writes it to everyone. No two touch the same block, so one meeting is enough.
+  void all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) override {
+    place_->meet(c, members, {&in, &out, {}}, [&] {
+      constexpr index_t fits_in_cache = 32768;
+      const interval mine = block_of({0, in.size()}, members.size(), members.self);
+      for (index_t at = 0; at < mine.size; at += fits_in_cache) {
+        const auto piece = [&](const view* whole) {
+          const dims length{std::min(fits_in_cache, mine.size - at)};
+          return view::dense(whole->data + (mine.offset + at) * bytes_of(in.type), in.type, length);
+        };
+        reduce(members, op, piece(&out), [&](const offer& theirs) { return piece(theirs.in); });
+        for (const int peer : members.ranks) {
+          if (peer != rank_) copy(*space_, piece(place_->offer_of(peer).out), piece(&out));
+        }
+      }
+    });
+  }
+
+  void reduce_scatter(const call& c, const group& members, parcels sent, const view& out) override {
+    place_->meet(c, members, {nullptr, nullptr, sent}, [&] {
+      if (out.size() == 0) return;
+      reduce(members, reduce_op::sum, out,
+             [&](const offer& theirs) { return parcels_of(theirs.sent, members.self).front().data; });
+    });
+  }
+
+  void all_gather(const call& c, const group& members, const view& in, parcels received) override {
+    place_->meet(c, members, {&in, nullptr, {}}, [&] {
+      for (const parcel& to : received) copy(*space_, to.data, *place_->offer_of(members.rank(to.member)).in);
+    });
+  }
+
+  void all_to_all(const call& c, const group& members, parcels sent, parcels received) override {
+    place_->meet(c, members, {nullptr, nullptr, sent}, [&] {
+      for (std::size_t next = 0; next < received.size();) {
+        const offer& theirs = place_->offer_of(members.rank(received[next].member));
+        const parcels mine = parcels_of(theirs.sent, members.self);
+        for (const parcel& from : mine) copy(*space_, received[next++].data, from.data);
+      }
+    });
+  }
+
+  error abandon(const error& cause) override { return place_->poison(thrown_error(rank_, cause)); }
+
+ private:
+  // This rank's own addend goes first, because `out` may be the memory that holds it.
+  void reduce(const group& members, reduce_op op, const view& out, function_ref<view(const offer&)> addend) {
+    view total = addend(place_->offer_of(rank_));
+    for (const int peer : members.ranks) {
+      if (peer == rank_) continue;
+      reduce_pair(*space_, op, out, total, addend(place_->offer_of(peer)));
+      total = out;
+    }
+  }
+
+  std::shared_ptr<rendezvous> place_;
+  int rank_;
+  executor* space_;
+};
+
+}  // namespace gshard::detail

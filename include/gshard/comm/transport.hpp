@@ -1,0 +1,123 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gshard/backend/view.hpp"
+#include "gshard/sharding/grid.hpp"
+
+namespace gshard {
+
+enum class reduce_op : std::uint8_t { sum, min, max };
+
+namespace detail {
+
+using seconds = std::chrono::duration<double>;
+
+/// The ranks that differ from this one only along `axes`.
+struct group {
+  axis_set axes = 0;
+  std::vector<int> ranks;
+  int self = 0;  // this rank's place in `ranks`
+
+  [[nodiscard]] int size() const { return static_cast<int>(ranks.size()); }
+  [[nodiscard]] int rank(int member) const { return ranks[static_cast<std::size_t>(member)]; }
+};
+
+class hasher {
+ public:
+  explicit hasher(std::uint64_t seed = 0) : state_(seed) {}
+
+  template <std::integral Word>
+  hasher& operator<<(Word word) {
+    state_ = (state_ + static_cast<std::uint64_t>(word) + 1) * 0x9E3779B97F4A7C15U;
+    state_ ^= state_ >> 29U;
+    return *this;
+  }
+  hasher& operator<<(const layout& placed) {
+    for (const axis_list split : placed.splits) *this << split.code;
+    return *this << placed.partial;
+  }
+  [[nodiscard]] std::uint64_t value() const { return state_; }
+
+ private:
+  std::uint64_t state_;
+};
+
+/// What every rank of the mesh must agree on when it enters a collective.
+struct call {
+  const char* name = "";       // the collective
+  const char* operation = "";  // what the user called
+  axis_set axes = 0;
+  dtype type = dtype::f32;
+  dims shape;                   // of the whole tensor
+  std::uint64_t arguments = 0;  // a hash of whatever else must match
+
+  [[nodiscard]] std::uint64_t signature() const {
+    hasher hash(arguments);
+    for (const char c : std::string_view(name)) hash << c;
+    for (const index_t size : shape) hash << size;
+    return (hash << axes << static_cast<int>(type)).value();
+  }
+};
+
+/// A synchronisation of the whole mesh that carries no data.
+inline call meeting(const char* name, const grid& mesh) {
+  return {.name = name, .operation = "", .axes = mesh.all_axes(), .type = {}, .shape = {}, .arguments = 0};
+}
+
+inline std::string describe(const call& c, const grid& mesh) {
+  if (*c.operation == '\0') return c.name;
+  return text(c.name, " of ", name_of(c.type), c.shape, " over ", describe_axes(c.axes, mesh.names),
+              std::string_view(c.name) == c.operation ? "" : text(" (in ", c.operation, ')'));
+}
+
+/// Data for, or from, one member of a group.
+struct parcel {
+  int member = 0;
+  view data;
+};
+
+/// Sorted by member. The n-th parcel that one rank sends to another has the shape of the n-th that the other expects
+/// from it, and none is empty.
+using parcels = std::span<const parcel>;
+
+/// Every rank of the mesh makes the same calls in the same order, each within its own group. A call returns when this
+/// rank's results are complete and its inputs are free again. Once one has thrown, all later ones throw the same error.
+class transport {
+ public:
+  transport() = default;
+  transport(const transport&) = delete;
+  transport& operator=(const transport&) = delete;
+  virtual ~transport() = default;
+
+  [[nodiscard]] virtual const char* name() const = 0;
+
+  virtual void barrier(const call& c, const group& members) = 0;
+
+  /// Dense float, double or integer views, which may be the same one. Every member gets the same bits.
+  virtual void all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) = 0;
+
+  /// Sums what the members send to this rank, one parcel each or none, into a dense view.
+  virtual void reduce_scatter(const call& c, const group& members, parcels sent, const view& out) = 0;
+
+  /// Each member's dense view arrives in one parcel, unless it is empty.
+  virtual void all_gather(const call& c, const group& members, const view& in, parcels received) = 0;
+
+  virtual void all_to_all(const call& c, const group& members, parcels sent, parcels received) = 0;
+
+  /// Poisons the mesh because this rank cannot go on, and returns the error that all ranks will report.
+  virtual error abandon(const error& cause) = 0;
+};
+
+inline parcels parcels_of(parcels all, int member) {
+  const auto first = std::partition_point(all.begin(), all.end(), [&](const parcel& p) { return p.member < member; });
+  return {first, std::partition_point(first, all.end(), [&](const parcel& p) { return p.member == member; })};
+}
+
+}  // namespace detail
+}  // namespace gshard

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "gshard/backend/map.hpp"
+#include "gshard/core/context.hpp"
+
+namespace gshard::detail {
+
+/// Says how rows whose number depends on the data came to be on this rank. See moe::tokens.
+struct row_origin;
+
+/// One rank's handle on an untyped sharded tensor. Only the operation that makes an array writes to its storage.
+struct array {
+  context_ptr ranks;
+  dtype type = dtype::f32;
+  layout placed;
+  dims shape;
+  box local;
+  buffer storage;
+  bool adopted = false;                      // the storage is the user's, and never written
+  std::shared_ptr<const row_origin> origin;  // if set, shape[0] is this rank's own row count
+
+  [[nodiscard]] executor& space() const { return ranks->space(); }
+  [[nodiscard]] view data() const { return view::dense(storage.get(), type, local.shape); }
+
+  template <class T>
+  [[nodiscard]] T* values() const {
+    return as<T>(storage.get());
+  }
+
+  /// The elements at these global coordinates, all of which this rank must hold.
+  [[nodiscard]] view data(const box& part) const {
+    dims offset = part.offset;
+    for (int d = 0; d < offset.size(); ++d) offset[d] -= local.offset[d];
+    return data().part(offset, part.shape);
+  }
+
+  [[nodiscard]] box box_of(int rank) const { return ranks->mesh().box_of(rank, placed, shape); }
+  [[nodiscard]] bool can_donate() const { return !adopted && storage.use_count() == 1; }
+};
+
+/// An array with no storage yet.
+inline array outline(const char* operation, const context_ptr& ranks, dtype type, const layout& placed,
+                     const dims& shape) {
+  check_shape(operation, shape);
+  return {ranks, type, placed, shape, ranks->mesh().box_of(ranks->rank(), placed, shape), nullptr, false, nullptr};
+}
+
+inline void allocate(const char* operation, array& target) {
+  target.storage = target.space().allocate(operation, target.local.size() * bytes_of(target.type));
+}
+
+inline array uninitialized(const char* operation, const context_ptr& ranks, dtype type, const layout& placed,
+                           const dims& shape) {
+  array result = outline(operation, ranks, type, placed, shape);
+  allocate(operation, result);
+  return result;
+}
+
+inline array uninitialized_like(const char* operation, const array& model, dtype type) {
+  array result = uninitialized(operation, model.ranks, type, model.placed, model.shape);
+  result.origin = model.origin;
+  return result;
+}
+
+inline array zero_filled(const char* operation, const context_ptr& ranks, dtype type, const layout& placed,
+                         const dims& shape) {
+  array result = uninitialized(operation, ranks, type, placed, shape);
+  clear(result.space(), result.data());
+  return result;
+}
+
+/// Drops a whole dimension of size 1.
+inline array squeezed(array x, int dim) {
+  x.placed = x.placed.without_dim(dim);
+  x.shape.erase(dim);
+  x.local.offset.erase(dim);
+  x.local.shape.erase(dim);
+  return x;
+}
+
+/// Appends a whole dimension of size 1.
+inline array with_unit_dim(array x) {
+  x.placed = x.placed.with_last_dim({});
+  x.shape.push_back(1);
+  x.local.push_back({0, 1});
+  return x;
+}
+
+/// Converts between bfloat16 and float. An array that already has the type is returned as it is.
+inline array converted(const char* operation, array x, dtype type) {
+  if (x.type == type) return x;
+  array result = uninitialized_like(operation, x, type);
+  copy_converting(x.space(), result.data(), x.data());
+  return result;
+}
+
+constexpr dtype accumulator_of(dtype type) { return type == dtype::bf16 ? dtype::f32 : type; }
+
+inline void check_same_mesh(const char* operation, const array& a, const array& b) {
+  if (a.ranks == b.ranks) return;
+  fail(error_kind::invalid_argument, operation,
+       ": the operands belong to different meshes or ranks; make them all from the mesh that the body was given");
+}
+
+}  // namespace gshard::detail

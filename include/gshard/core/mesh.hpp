@@ -1,0 +1,119 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <ostream>
+#include <string_view>
+#include <utility>
+
+#include "gshard/core/context.hpp"
+#include "gshard/core/settings.hpp"
+#include "gshard/sharding/spec_layout.hpp"
+#ifdef GSHARD_HAS_MPI
+#include "gshard/core/mpi_launcher.hpp"
+#endif
+
+namespace gshard {
+namespace detail {
+
+struct access;
+
+template <class Names>
+constexpr bool all_distinct(const Names& names) {
+  return std::ranges::all_of(names, [&](std::string_view name) { return std::ranges::count(names, name) == 1; });
+}
+
+}  // namespace detail
+
+/// One size per axis of a mesh, such as `{2, 4}` or `{rest, 4}`.
+template <class Mesh>
+class mesh_sizes {
+ public:
+  template <std::integral... Sizes>
+  mesh_sizes(Sizes... sizes) {
+    static_assert(sizeof...(Sizes) == detail::names_of<Mesh>.size(),
+                  "mesh: the number of sizes differs from the number of axes; give one size per axis");
+    (grid_.sizes.push_back(static_cast<int>(std::clamp<double>(static_cast<double>(sizes), INT_MIN, INT_MAX))), ...);
+    grid_.names = decltype(grid_.names)::from(detail::names_of<Mesh>);
+  }
+
+ private:
+  friend struct detail::access;
+  friend Mesh;
+
+  detail::grid grid_;
+};
+
+/// One rank's handle on a mesh, which `launch` and `run` pass to their body. Copies refer to the same rank.
+template <class... Axes>
+class mesh {
+ public:
+  using axis_types = detail::type_list<Axes...>;
+
+  static_assert((mesh_axis<Axes> && ...), "mesh: a parameter is not an axis; declare it as struct x : axis<\"x\"> {}");
+  static_assert(!(mesh_axis<Axes> && ...) || detail::all_distinct(detail::axis_names_in(axis_types{})),
+                "mesh: two axes have the same name; list each axis once, under a name of its own");
+  static_assert(sizeof...(Axes) <= detail::max_axes, "mesh: a mesh has at most 15 axes; merge some");
+
+#ifdef GSHARD_HAS_MPI
+  /// For a program that owns MPI. A collective over `ranks`, which is duplicated. After a timeout gshard throws, and
+  /// the program should call MPI_Abort.
+  mesh(MPI_Comm ranks, const mesh_sizes<mesh>& sizes) : context_(detail::join_mpi(ranks, sizes.grid_, {}, false)) {}
+#endif
+
+  [[nodiscard]] int rank() const { return context_->rank(); }
+  [[nodiscard]] int size() const { return context_->mesh().size(); }
+
+  template <class Axis>
+  [[nodiscard]] int size() const {
+    return context_->mesh().size(split<Axis>().set());
+  }
+
+  /// This rank's place along an axis, or along `axes<...>`.
+  template <class Axis>
+  [[nodiscard]] int index() const {
+    return static_cast<int>(context_->mesh().shard_index(rank(), split<Axis>()));
+  }
+
+  /// A collective: waits until every rank has finished its work so far.
+  void fence() const { context_->barrier("fence"); }
+
+  /// A collective: gives every rank the sum, minimum or maximum of the ranks' values.
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  [[nodiscard]] T all_reduce(T value, reduce_op op = reduce_op::sum) const {
+    if constexpr (std::floating_point<T>) {
+      return static_cast<T>(detail::all_reduce_host(*context_, "mesh.all_reduce", static_cast<double>(value), op));
+    } else {
+      // Flipping the top bit makes signed comparisons order unsigned values.
+      const std::int64_t flip = std::unsigned_integral<T> && op != reduce_op::sum ? INT64_MIN : 0;
+      return static_cast<T>(
+          detail::all_reduce_host(*context_, "mesh.all_reduce", static_cast<std::int64_t>(value) ^ flip, op) ^ flip);
+    }
+  }
+
+  [[nodiscard]] gshard::traffic traffic() const { return context_->traffic(); }
+  [[nodiscard]] memory_stats memory() const { return context_->space().memory(); }
+
+  /// "threads" or "MPI".
+  [[nodiscard]] std::string_view transport() const { return context_->link().name(); }
+
+  friend std::ostream& operator<<(std::ostream& out, const mesh& m) {
+    return out << "mesh<" << describe(m.context_->mesh()) << '>';
+  }
+
+ private:
+  friend struct detail::access;
+
+  explicit mesh(detail::context_ptr context) : context_(std::move(context)) {}
+
+  template <class Axis>
+  static constexpr detail::axis_list split() {
+    return detail::spec_layout<mesh, spec<Axis>>[0];
+  }
+
+  detail::context_ptr context_;
+};
+
+}  // namespace gshard

@@ -1,0 +1,74 @@
+#pragma once
+
+// What decides how a mesh starts: the environment, and the sizes that the program asks for.
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+#include <optional>
+
+#include "gshard/comm/transport.hpp"
+#include "gshard/sharding/grid.hpp"
+
+namespace gshard {
+
+/// As a mesh size: whatever the launcher's process count leaves, or 1 without a launcher.
+inline constexpr int rest = INT_MIN;
+
+namespace detail {
+
+inline const char* environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): gshard never sets a variable
+  return value != nullptr && *value != '\0' ? value : nullptr;
+}
+
+inline std::optional<double> number_setting(const char* name, double least, double most) {
+  const char* value = environment(name);
+  if (value == nullptr) return std::nullopt;
+  char* end = nullptr;
+  const double number = std::strtod(value, &end);
+  if (*end == '\0' && number >= least && number <= most) return number;
+  fail(error_kind::invalid_argument, name, " is '", value, "', but must be a number from ", least, " to ", most);
+}
+
+struct run_settings {
+  seconds timeout{number_setting("GSHARD_TIMEOUT", 0.001, 1e9).value_or(600)};
+  int workers = static_cast<int>(number_setting("GSHARD_THREADS", 1, 4096).value_or(0));  // 0 shares the cores out
+  index_t max_mpi_count = INT_MAX;
+};
+
+/// Open MPI's launcher, and any that speaks PMI or PMIx, such as MPICH's and Slurm's.
+inline bool under_mpi_launcher() {
+  return environment("OMPI_COMM_WORLD_SIZE") != nullptr || environment("PMI_SIZE") != nullptr ||
+         environment("PMIX_RANK") != nullptr;
+}
+
+inline constexpr int max_ranks = 1 << 20;
+
+/// Checks the sizes and replaces `rest`, given the number of MPI processes if there are any.
+inline grid resolve_sizes(grid mesh, std::optional<int> processes) {
+  const int open = mesh.sizes.find(rest);
+  if (open >= 0) mesh.sizes[open] = 1;
+  index_t ranks = 1;
+  for (int axis = 0; axis < mesh.sizes.size(); ++axis) {
+    const int size = mesh.sizes[axis];
+    if (size == rest) fail(error_kind::mesh, "mesh: only one size may be rest");
+    if (size < 1) fail(error_kind::mesh, "mesh: axis ", mesh.names[axis], " has size ", size, "; it needs at least 1");
+    ranks *= size;
+    if (ranks > max_ranks) fail(error_kind::mesh, "mesh: the sizes give more than ", max_ranks, " ranks");
+  }
+  if (!processes) return mesh;
+  if (open >= 0 && *processes % ranks != 0) {
+    fail(error_kind::mesh, "mesh: the sizes beside rest give ", ranks, " ranks, which does not divide MPI's ",
+         *processes, " processes");
+  }
+  if (open >= 0) mesh.sizes[open] = *processes / static_cast<int>(ranks);
+  if (mesh.size() != *processes) {
+    fail(error_kind::mesh, "mesh: ", describe(mesh), " needs ", ranks, " ranks, but MPI has ", *processes,
+         " processes; change the sizes or the process count");
+  }
+  return mesh;
+}
+
+}  // namespace detail
+}  // namespace gshard

@@ -1,0 +1,154 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "gshard/core/array.hpp"
+#include "gshard/core/local_view.hpp"
+#include "gshard/core/mesh.hpp"
+#include "gshard/sharding/spec_layout.hpp"
+
+namespace gshard {
+namespace detail {
+
+/// What tensors and moe::tokens share: an array that only the library can reach.
+class handle {
+ protected:
+  handle() = default;
+  explicit handle(array data) : array_(std::move(data)) {}
+
+  [[nodiscard]] const array& get(const char* operation) const {
+    if (!array_.ranks) {
+      fail(error_kind::invalid_argument, operation, ": the tensor is empty; it was moved from or never assigned");
+    }
+    return array_;
+  }
+
+ private:
+  friend struct access;
+
+  array array_;
+};
+
+/// The typed layer's way into the untyped core and back.
+struct access {
+  template <class X, class... Parts>
+  static X make(Parts&&... parts) {
+    return X(std::forward<Parts>(parts)...);
+  }
+
+  static const array& get(const char* operation, const handle& x) { return x.get(operation); }
+
+  /// Empties the handle, so that the storage can be donated if no other handle has it.
+  static array take(const char* operation, handle& x) {
+    static_cast<void>(x.get(operation));
+    return std::move(x.array_);
+  }
+
+  template <class Mesh>
+  static const context_ptr& context_of(const Mesh& mesh) {
+    return mesh.context_;
+  }
+
+  template <class Mesh>
+  static const grid& grid_of(const mesh_sizes<Mesh>& sizes) {
+    return sizes.grid_;
+  }
+};
+
+}  // namespace detail
+
+/// A cheap, shared handle on one rank's shard. No operation changes what another handle sees, but one that is given
+/// the only handle, with std::move, may reuse its memory.
+template <class T, class Mesh, class Spec>
+class sharded_tensor : public detail::handle {
+  static_assert(element<T>,
+                "sharded_tensor: unsupported element type; use float, double, bfloat16, std::int32_t, std::int64_t or "
+                "bool");
+  static_assert(detail::spec_layout<Mesh, Spec>.partial == 0 || !std::same_as<T, bool>,
+                "sharded_tensor: bool values cannot be partial; cast to a number first");
+
+ public:
+  using value_type = T;
+  using mesh_type = Mesh;
+  using spec_type = Spec;
+  static constexpr std::size_t ndim = detail::spec_ndim<Spec>;
+
+  /// An empty handle, to assign to. Using it throws.
+  sharded_tensor() = default;
+
+  [[nodiscard]] gshard::shape<ndim> shape() const { return detail::to_shape<ndim>(get("shape").shape); }
+  [[nodiscard]] gshard::shape<ndim> local_shape() const { return local().shape(); }
+  [[nodiscard]] std::int64_t size() const { return detail::product(get("size").shape); }
+  [[nodiscard]] Mesh mesh() const { return detail::access::make<Mesh>(get("mesh").ranks); }
+
+  /// This rank's shard, or its addend if the tensor is partial.
+  [[nodiscard]] local_view<const T, ndim> local() const {
+    const detail::array& data = get("local");
+    return {data.template values<const T>(), detail::to_range<ndim>(data.local)};
+  }
+
+ private:
+  friend struct detail::access;
+
+  explicit sharded_tensor(detail::array data) : handle(std::move(data)) {}
+};
+
+namespace detail {
+
+template <class X>
+inline constexpr bool is_tensor = false;
+template <class T, class Mesh, class Spec>
+inline constexpr bool is_tensor<sharded_tensor<T, Mesh, Spec>> = true;
+
+}  // namespace detail
+
+template <class X>
+concept tensor = detail::is_tensor<std::remove_cvref_t<X>>;
+
+template <class X>
+using spec_of = typename std::remove_cvref_t<X>::spec_type;
+template <class X>
+using element_of = typename std::remove_cvref_t<X>::value_type;
+template <class X>
+using mesh_of = typename std::remove_cvref_t<X>::mesh_type;
+
+namespace detail {
+
+template <class X>
+inline constexpr layout layout_of = spec_layout<mesh_of<X>, spec_of<X>>;
+
+template <class T, class Mesh, auto Placed>
+using tensor_for = sharded_tensor<T, Mesh, spec_for<Mesh, Placed>>;
+
+template <class X, class... Others>
+inline constexpr bool same_mesh = (std::same_as<mesh_of<X>, mesh_of<Others>> && ...);
+
+template <class X, class... Others>
+inline constexpr bool same_element = (std::same_as<element_of<X>, element_of<Others>> && ...);
+
+/// A dimension of a tensor, counted from the end if negative. One out of range reads as 0, once it has been reported.
+template <class X, int Dim>
+struct checked_dim {
+  static constexpr int ndim = layout_of<X>.ndim();
+  static constexpr bool in_range = Dim >= -ndim && Dim < ndim;
+  static_assert(in_range, "dimension: the tensor has no such dimension; count from 0, or from -1 for the last");
+  static constexpr int value = in_range ? (Dim + ndim) % std::max(ndim, 1) : 0;
+};
+
+template <class X, int Dim>
+inline constexpr int dim_index = checked_dim<X, Dim>::value;
+
+}  // namespace detail
+
+/// A tensor whose ranks hold addends of its value.
+template <class X>
+concept partial_tensor = tensor<X> && (detail::layout_of<X>.partial != 0);
+
+/// A tensor that every rank holds whole.
+template <class X>
+concept replicated_tensor = tensor<X> && (detail::layout_of<X>.used_axes() == 0);
+
+}  // namespace gshard

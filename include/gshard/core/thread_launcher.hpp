@@ -1,0 +1,82 @@
+#pragma once
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "gshard/comm/threads.hpp"
+#include "gshard/core/rank_body.hpp"
+#include "gshard/core/settings.hpp"
+
+namespace gshard::detail {
+
+/// Runs each rank on a thread of its own, while the calling thread watches for one that never returns.
+class thread_launcher {
+ public:
+  static constexpr int max_threads = 4096;
+
+  thread_launcher(const grid& mesh, const run_settings& settings) : mesh_(mesh), settings_(settings) {
+    if (mesh.size() > max_threads) {
+      fail(error_kind::mesh, "mesh: ", describe(mesh), " needs ", mesh.size(), " ranks, but one process runs at most ",
+           max_threads, "; use an MPI launcher");
+    }
+    const int cores = available_cores();
+    if (settings_.workers == 0) settings_.workers = std::max(cores / mesh.size(), 1);
+    place_ = std::make_shared<rendezvous>(mesh, settings.timeout, mesh.size() <= cores);
+  }
+
+  void run(rank_body body) {
+    std::vector<std::thread> threads;
+    std::unique_lock lock(mutex_);
+    for (int rank = 0; rank < mesh_.size() && !fault_; ++rank) {
+      try {
+        auto self = std::make_shared<context>(mesh_, rank, settings_.workers);
+        self->connect(std::make_unique<thread_transport>(place_, rank, self->space()));
+        threads.emplace_back([this, self, body] { finish(self->rank(), run_rank(self, body)); });
+        running_.insert(rank);
+      } catch (const std::exception& cause) {
+        fault_ = place_->poison({error_kind::mesh, text("mesh: cannot start rank ", rank, ": ", cause.what())});
+      }
+    }
+    changed_.wait(lock, [&] { return running_.empty() || fault_; });
+    const seconds grace = fault_ && fault_->kind() == error_kind::timeout ? seconds(1) : settings_.timeout;
+    if (!changed_.wait_for(lock, grace, [&] { return running_.empty(); })) exit_around_stalled_ranks();
+    lock.unlock();
+    for (std::thread& thread : threads) thread.join();
+    if (fault_) throw error(*fault_);
+  }
+
+ private:
+  void finish(int rank, const std::optional<error>& fault) {
+    const std::scoped_lock lock(mutex_);
+    running_.erase(rank);
+    if (fault) fault_ = fault;
+    changed_.notify_one();
+  }
+
+  // A thread that is still running can be neither joined nor left with references into this stack.
+  [[noreturn]] void exit_around_stalled_ranks() const {
+    std::fprintf(stderr, "gshard: %s\ngshard: exiting, because %s did not return\n", fault_ ? fault_->what() : "",
+                 name_ranks({running_.begin(), running_.end()}).c_str());
+    std::fflush(stdout);
+    std::_Exit(EXIT_FAILURE);
+  }
+
+  grid mesh_;
+  run_settings settings_;
+  std::shared_ptr<rendezvous> place_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::set<int> running_;
+  std::optional<error> fault_;
+};
+
+}  // namespace gshard::detail

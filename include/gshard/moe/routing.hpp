@@ -1,0 +1,214 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "gshard/moe/slots.hpp"
+#include "gshard/ops/random.hpp"
+#include "gshard/ops/shard.hpp"
+#include "gshard/ops/softmax.hpp"
+#include "gshard/ops/sum.hpp"
+
+namespace gshard {
+namespace detail {
+
+template <class T, class F>
+struct dense_routing_kernel {
+  index_t k;
+  index_t experts;
+  index_t capacity;
+  const index_t* choices;
+  const index_t* slots;
+  const F* gates;  // null for a mask of ones
+  T* out;
+
+  GSHARD_FUNCTION void operator()(index_t at) const {
+    if (slots[at] < 0) return;
+    out[(at / k * experts + choices[at]) * capacity + slots[at]] = convert<T>(gates == nullptr ? F{1} : gates[at]);
+  }
+};
+
+template <class T, class F>
+array dense_routing(const char* operation, const slot_table& table, bool weighted) {
+  const router_choices& router = table.router;
+  array result = zero_filled(operation, table.slots.ranks, dtype_of<T>, table.slots.placed.with_last_dim({}),
+                             {table.slots.shape[0], table.tokens(), router.experts, router.capacity});
+  result.space().for_each(table.slots.local.size(), 1,
+                          dense_routing_kernel<T, F>{table.k(), router.experts, router.capacity,
+                                                     router.choices.values<index_t>(), table.slots.values<index_t>(),
+                                                     weighted ? table.gates.values<F>() : nullptr, result.values<T>()});
+  return result;
+}
+
+struct routing_access;
+
+}  // namespace detail
+
+namespace moe {
+
+/// Where each token goes: a sparse list of K (expert, gate, slot) assignments per token. T is the logits' type, and
+/// `Groups` the split of the G groups.
+template <class T, class Mesh, class Groups>
+class routing {
+ public:
+  /// Gates and losses are at least float.
+  using gate_type = accumulator_t<T>;
+
+  template <class U, class... Whole>
+  using per_group = sharded_tensor<U, Mesh, spec<Groups, Whole...>>;
+  template <class U>
+  using scalar = sharded_tensor<U, Mesh, spec<>>;
+
+  /// [G, S, K]: the experts chosen, before capacity.
+  [[nodiscard]] auto choices() const { return wrap<std::int64_t, whole, whole>(table_->router.choices); }
+  /// [G, S, K]: each choice's slot with its expert, or -1 where the token does not go.
+  [[nodiscard]] auto slots() const { return wrap<std::int64_t, whole, whole>(table_->slots); }
+  /// [G, S, K], and 0 where the token does not go.
+  [[nodiscard]] auto gates() const { return wrap<gate_type, whole, whole>(table_->gates); }
+
+  [[nodiscard]] std::int64_t experts() const { return table_->router.experts; }
+  /// Slots per expert per group.
+  [[nodiscard]] std::int64_t capacity() const { return table_->router.capacity; }
+
+  /// [E]: the tokens that each expert gets. This, `dropped` and the losses all-reduce over the groups.
+  [[nodiscard]] sharded_tensor<std::int64_t, Mesh, spec<whole>> loads() const {
+    return replicate(sum<0>(wrap<std::int64_t, whole>(table_->loads)));
+  }
+
+  /// The assignments lost to capacity.
+  [[nodiscard]] scalar<std::int64_t> dropped() const { return sum(wrap<std::int64_t>(table_->dropped)); }
+
+  /// E · Σ_e (share of first choices) · (mean probability), averaged over groups; 1 when load is uniform. Padding, and
+  /// groups of nothing else, are left out.
+  [[nodiscard]] scalar<gate_type> balance_loss() const {
+    const auto padding = padding_mask();
+    const auto per_expert = detail::access::make<per_group<bool, whole, whole>>(
+        detail::with_unit_dim(detail::access::get("balance_loss", padding)));
+    const auto mass = sum<1>(where(per_expert, 0, softmax<2>(cast<gate_type>(logits_))));
+    const auto tokens = sum<1>(cast<gate_type>(!padding));
+    const auto overlap = sum<1>(cast<gate_type>(wrap<std::int64_t, whole>(table_->firsts)) * mass);
+    return sum(overlap / square(maximum(tokens, 1))) * balance_scale_ / maximum(sum(minimum(tokens, 1)), 1);
+  }
+
+  /// The mean over tokens of logsumexp(logits)², with padding left out.
+  [[nodiscard]] scalar<gate_type> z_loss() const {
+    const auto padding = padding_mask();
+    return sum(where(padding, 0, square(logsumexp<2>(cast<gate_type>(logits_))))) /
+           maximum(sum(cast<gate_type>(!padding)), 1);
+  }
+
+  /// The paper's dense [G, S, E, C] tensor of gates, built on each call.
+  template <class U = T>
+  [[nodiscard]] auto combine_weights() const {
+    return wrap<U, whole, whole, whole>(detail::dense_routing<U, gate_type>("combine_weights", *table_, true));
+  }
+
+  /// The same with 1 for every gate.
+  template <class U = T>
+  [[nodiscard]] auto dispatch_mask() const {
+    return wrap<U, whole, whole, whole>(detail::dense_routing<U, gate_type>("dispatch_mask", *table_, false));
+  }
+
+ private:
+  friend struct detail::routing_access;
+
+  routing(std::shared_ptr<const detail::slot_table> table, per_group<T, whole, whole> logits, double balance_scale)
+      : table_(std::move(table)), logits_(std::move(logits)), balance_scale_(balance_scale) {}
+
+  template <class U, class... Whole>
+  static per_group<U, Whole...> wrap(const detail::array& data) {
+    return detail::access::make<per_group<U, Whole...>>(data);
+  }
+
+  [[nodiscard]] per_group<bool, whole> padding_mask() const {
+    if (table_->router.padding.ranks) return wrap<bool, whole>(table_->router.padding);
+    return zeros<bool, spec<Groups, whole>>(logits_.mesh(), {logits_.shape()[0], logits_.shape()[1]});
+  }
+
+  std::shared_ptr<const detail::slot_table> table_;
+  per_group<T, whole, whole> logits_;
+  double balance_scale_;
+};
+
+}  // namespace moe
+
+namespace detail {
+
+template <class Logits>
+struct checked_logits {
+  static constexpr layout placed = layout_of<Logits>;
+  static constexpr bool floating = floating_element<element_of<Logits>>;
+  static constexpr bool three_dims = placed.ndim() == 3;
+  static constexpr bool whole_rows = placed.used_axes() == placed[0].set();
+  static constexpr bool valid = floating && three_dims && whole_rows;
+
+  static_assert(floating, "moe router: the logits are not floating-point; cast them");
+  static_assert(three_dims, "moe router: the logits must be [G, S, E]; give them a dimension of groups");
+  static_assert(whole_rows || !three_dims,
+                "moe router: a group is routed on one rank, so only G may be split and nothing partial; shard the "
+                "logits to spec<Axis, whole, whole>");
+};
+
+/// The routing made from these logits. For faulty ones, a likely type, so that one message is all there is.
+template <class Logits>
+using routing_for = moe::routing<std::conditional_t<floating_element<element_of<Logits>>, element_of<Logits>, float>,
+                                 mesh_of<Logits>, split_for<mesh_of<Logits>, layout_of<Logits>[0].code>>;
+
+struct routing_access {
+  template <class Logits>
+  static routing_for<Logits> make(const char* operation, const router_choices& router, const Logits& logits,
+                                  double balance_scale) {
+    return {fill_slots<accumulator_t<element_of<Logits>>>(operation, router), logits, balance_scale};
+  }
+
+  /// Stands in for a routing after a failed static_assert.
+  template <class Logits>
+  static routing_for<Logits> none() {
+    return {nullptr, {}, 0};
+  }
+
+  template <class Routing>
+  static const std::shared_ptr<const slot_table>& table_of(const char* operation, const Routing& route) {
+    if (!route.table_) fail(error_kind::invalid_argument, operation, ": the routing was moved from");
+    return route.table_;
+  }
+};
+
+/// Checks that an argument has the shape that the logits imply.
+inline const array& checked_against(const char* operation, const array& logits, const char* what, const array& x,
+                                    const dims& shape) {
+  check_same_mesh(operation, logits, x);
+  if (x.shape != shape) {
+    fail(error_kind::shape, operation, ": logits of ", logits.shape, " need ", what, " of ", shape, ", not ", x.shape);
+  }
+  return x;
+}
+
+template <class Padding>
+array checked_padding(const char* operation, const array& logits, const std::optional<Padding>& padding) {
+  if (!padding) return {};
+  return checked_against(operation, logits, "padding", access::get(operation, *padding),
+                         {logits.shape[0], logits.shape[1]});
+}
+
+}  // namespace detail
+
+namespace moe {
+
+/// A router's second argument.
+template <tensor Logits>
+struct router_inputs {
+  using gate_type = typename detail::routing_for<Logits>::gate_type;
+
+  /// Without a key, routing is deterministic, as in evaluation.
+  std::optional<random::key> key = std::nullopt;
+  /// [G, S], true on padding, which takes no slot and is left out of the losses.
+  std::optional<typename detail::routing_for<Logits>::template per_group<bool, whole>> padding = std::nullopt;
+  /// [E], added to the scores that choose the experts, but not to the gates.
+  std::optional<sharded_tensor<gate_type, mesh_of<Logits>, spec<whole>>> bias = std::nullopt;
+};
+
+}  // namespace moe
+}  // namespace gshard

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "gshard/moe/itinerary.hpp"
+#include "gshard/ops/elementwise_rule.hpp"
+
+namespace gshard {
+namespace moe {
+
+/// Rows that `dispatch` brought to this rank's experts, grouped by expert. `Groups` and `Experts` are the splits of G
+/// and E. `Spec` is `spec<whole, Features>`, perhaps partial. Element-wise operations take tokens as they take tensors.
+template <class T, class Mesh, class Groups, class Experts, class Spec>
+class tokens : public detail::handle {
+  static_assert((detail::spec_layout<Mesh, Spec>.used_axes() &
+                 (detail::spec_layout<Mesh, spec<Groups>>.used_axes() |
+                  detail::spec_layout<Mesh, spec<Experts>>.used_axes())) == 0,
+                "moe::tokens: an axis splits both the features and the groups or experts; give the features an axis of "
+                "their own, or keep them whole");
+
+ public:
+  using value_type = T;
+  using mesh_type = Mesh;
+  using spec_type = Spec;
+  using groups_type = Groups;
+  using experts_type = Experts;
+
+  tokens() = default;
+
+  /// The global number of features.
+  [[nodiscard]] std::int64_t features() const { return get("features").shape[1]; }
+
+  /// The global index of this rank's first expert.
+  [[nodiscard]] std::int64_t first_expert() const { return get("first_expert").origin->experts.offset; }
+
+  /// This rank's i-th expert has the rows from offsets()[i] up to offsets()[i + 1].
+  [[nodiscard]] std::span<const std::int64_t> offsets() const { return get("offsets").origin->offsets; }
+
+  /// [rows, local features].
+  [[nodiscard]] local_view<const T, 2> local() const {
+    const detail::array& data = get("local");
+    return {data.template values<const T>(), detail::to_range<2>(data.local)};
+  }
+
+ private:
+  friend struct detail::access;
+
+  explicit tokens(detail::array data) : handle(std::move(data)) {}
+};
+
+}  // namespace moe
+
+namespace detail {
+
+template <class U, class Mesh, class Groups, class Experts, class S>
+struct operand_kind<moe::tokens<U, Mesh, Groups, Experts, S>> {
+  template <class T, class Spec>
+  using rebind = moe::tokens<T, Mesh, Groups, Experts, Spec>;
+
+  // A tensor with rows of its own could not match rows whose number differs from rank to rank.
+  template <class Other>
+  static constexpr bool accepts =
+      tensor<Other> ? layout_of<Other>.ndim() <= 1
+                    : std::same_as<typename operand_kind<Other>::template rebind<U, S>, rebind<U, S>>;
+};
+
+}  // namespace detail
+}  // namespace gshard

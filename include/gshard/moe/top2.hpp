@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "gshard/moe/routing.hpp"
+#include "gshard/ops/largest.hpp"
+
+namespace gshard {
+namespace detail {
+
+template <class F>
+struct top2_kernel {
+  index_t experts;
+  const F* probabilities;
+  const index_t* choices;
+  bool draws;
+  uniform_at<float> uniform;
+  index_t first_token;
+  F* gates;
+  bool* declined;
+
+  GSHARD_FUNCTION void operator()(index_t token) const {
+    const F first = probabilities[token * experts + choices[2 * token]];
+    const F second = probabilities[token * experts + choices[2 * token + 1]];
+    const F total = first + second == 0 ? 1 : first + second;  // a bias can choose two that underflowed
+    gates[2 * token] = first / total;
+    gates[2 * token + 1] = second / total;
+    declined[2 * token] = false;
+    declined[2 * token + 1] = draws && 2 * gates[2 * token + 1] <= uniform(first_token + token);
+  }
+};
+
+template <class F>
+void weigh_top2(router_choices& router, const array& probabilities, std::optional<random::key> key) {
+  router.gates = uninitialized_like("moe::top2", router.choices, dtype_of<F>);
+  router.declined = uninitialized_like("moe::top2", router.choices, dtype::boolean);
+  const box& tokens = router.choices.local;
+  probabilities.space().for_each(tokens.shape[0] * tokens.shape[1], pack_length,
+                                 top2_kernel<F>{router.experts,
+                                                probabilities.values<F>(),
+                                                router.choices.values<index_t>(),
+                                                key.has_value(),
+                                                {key ? key->bits() : 0},
+                                                tokens.offset[0] * tokens.shape[1],
+                                                router.gates.values<F>(),
+                                                router.declined.values<bool>()});
+}
+
+}  // namespace detail
+
+namespace moe {
+
+/// GShard's router. Each token chooses its two likeliest experts, with their probabilities scaled to sum to 1 as gates.
+/// Given a key, it keeps the second only if twice that gate exceeds its value in random::uniform<float>([G, S], key).
+struct top2 {
+  /// Slots per expert per group. If it is not given, ceil(capacity_factor · 2 · S / E), within 1..S.
+  std::optional<std::int64_t> capacity = std::nullopt;
+  double capacity_factor = 1;
+  /// Follow the paper's Algorithm 1 rather than its authors' code: the balance loss is divided by E², and a second
+  /// choice that loses the draw still uses up a slot.
+  bool as_in_paper = false;
+
+  /// Routes logits [G, S, E], of which only G may be split. It does not communicate.
+  template <tensor Logits>
+  [[nodiscard]] detail::routing_for<Logits> operator()(
+      const Logits& logits, const std::type_identity_t<router_inputs<Logits>>& inputs = {}) const {
+    using namespace detail;
+    if constexpr (checked_logits<Logits>::valid) {
+      constexpr const char* operation = "moe::top2";
+      const array& scores = access::get(operation, logits);
+      router_choices router;
+      router.experts = scores.shape[2];
+      if (router.experts < 2) fail(error_kind::shape, operation, ": logits of ", scores.shape, " have under 2 experts");
+      router.capacity = expert_capacity(operation, capacity, capacity_factor, 2, scores.shape[1], router.experts);
+      router.padding = checked_padding(operation, scores, inputs.padding);
+      router.declined_use_slots = as_in_paper;
+      if (inputs.bias)
+        checked_against(operation, scores, "a bias", access::get(operation, *inputs.bias), {router.experts});
+
+      using F = accumulator_t<element_of<Logits>>;
+      const auto probabilities = softmax<2>(cast<F>(logits));
+      router.choices =
+          access::get(operation, largest<2>(inputs.bias ? probabilities + *inputs.bias : probabilities, 2).indices);
+      weigh_top2<F>(router, access::get(operation, probabilities), inputs.key);
+      const auto experts = static_cast<double>(router.experts);
+      return routing_access::make(operation, router, logits, as_in_paper ? 1 / experts : experts);
+    } else {
+      return routing_access::none<Logits>();
+    }
+  }
+};
+
+}  // namespace moe
+}  // namespace gshard

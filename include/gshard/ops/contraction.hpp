@@ -1,0 +1,159 @@
+#pragma once
+
+// One rank's share of an einsum: a product of labelled views, taken two at a time.
+
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "gshard/backend/fold.hpp"
+#include "gshard/ops/gemm_lowering.hpp"
+
+namespace gshard::detail {
+
+struct label_sizes {
+  by_label<index_t> global;
+  by_label<index_t> local;
+};
+
+/// The factor's view with these labels as its dimensions. It stretches along those that it lacks.
+inline view arranged(const factor& f, const labels& order, const by_label<index_t>& sizes) {
+  view result{f.data.data, f.data.type, {}, {}};
+  for (const char label : order) {
+    result.shape.push_back(sizes[label]);
+    result.strides.push_back(f.stride_of(label));
+  }
+  return result;
+}
+
+/// The labels of the factors at `first` and `second` that the output or another factor still needs, batch labels first.
+inline fixed_vector<char, 2 * max_dims> surviving_labels(const std::vector<factor>& factors, std::size_t first,
+                                                         std::size_t second, const labels& output) {
+  fixed_vector<char, 2 * max_dims> kept;
+  const auto keep_if_needed = [&](char label) {
+    bool needed = output.contains(label);
+    for (std::size_t i = 0; i < factors.size(); ++i) {
+      needed = needed || (i != first && i != second && factors[i].names.contains(label));
+    }
+    if (needed && !kept.contains(label)) kept.push_back(label);
+  };
+  for (const char label : factors[first].names) {
+    if (factors[second].names.contains(label)) keep_if_needed(label);
+  }
+  for (const char label : factors[first].names) keep_if_needed(label);
+  for (const char label : factors[second].names) keep_if_needed(label);
+  return kept;
+}
+
+/// The pair whose product grows the least. It goes by global sizes, so every mesh multiplies in the same order.
+inline std::pair<std::size_t, std::size_t> next_pair(const std::vector<factor>& factors, const labels& output,
+                                                     const by_label<index_t>& sizes) {
+  const auto elements = [&](const auto& names) {
+    double count = 1;
+    for (const char label : names) count *= static_cast<double>(sizes[label]);
+    return count;
+  };
+  std::pair<std::size_t, std::size_t> best{0, 0};
+  double least = std::numeric_limits<double>::infinity();
+  for (std::size_t i = 0; i < factors.size(); ++i) {
+    for (std::size_t j = i + 1; j < factors.size(); ++j) {
+      const auto kept = surviving_labels(factors, i, j, output);
+      const double growth = elements(kept) - elements(factors[i].names) - elements(factors[j].names);
+      if (kept.size() > max_dims || growth >= least) continue;
+      least = growth;
+      best = {i, j};
+    }
+  }
+  if (best.second == 0) {
+    fail(error_kind::shape, "einsum: every product of two operands has more than ", max_dims,
+         " dimensions; merge some labels");
+  }
+  return best;
+}
+
+template <class T>
+class contraction {
+ public:
+  contraction(executor& space, const label_sizes& sizes) : space_(&space), sizes_(&sizes) {}
+
+  /// `result` holds accumulators.
+  void run(std::vector<factor> factors, const factor& result) const {
+    for (const factor& f : factors) {
+      if (f.data.size() == 0) return clear(*space_, result.data);
+    }
+    if (factors.size() == 1) return copy_into(result, summed_to(factors[0], result.names));
+    for (std::size_t i = 0; i < factors.size(); ++i) {
+      factors[i] = narrowed(summed_to(factors[i], labels::from(surviving_labels(factors, i, i, result.names))));
+    }
+    while (factors.size() > 2) {
+      const auto [i, j] = next_pair(factors, result.names, sizes_->global);
+      const factor both = temporary(labels::from(surviving_labels(factors, i, j, result.names)), dtype_of<A>);
+      multiply({factors[i], factors[j], both});
+      factors[i] = narrowed(both);
+      factors.erase(factors.begin() + static_cast<std::ptrdiff_t>(j));
+    }
+    multiply({factors[0], factors[1], result});
+  }
+
+ private:
+  using A = accumulator_t<T>;
+
+  [[nodiscard]] factor temporary(const labels& names, dtype type) const {
+    dims shape;
+    for (const char label : names) shape.push_back(sizes_->local[label]);
+    check_shape("einsum", shape);
+    const scratch memory(*space_, "einsum", type, shape);
+    return {names, memory.data, memory.owner};
+  }
+
+  void copy_into(const factor& to, const factor& from) const {
+    copy_converting(*space_, to.data, arranged(from, to.names, sizes_->local));
+  }
+
+  [[nodiscard]] factor dense_copy(const factor& f, dtype type) const {
+    factor result = temporary(f.names, type);
+    copy_into(result, f);
+    return result;
+  }
+
+  [[nodiscard]] factor narrowed(const factor& f) const {
+    return f.data.type == dtype_of<T> ? f : dense_copy(f, dtype_of<T>);
+  }
+
+  template <class In = T>
+  [[nodiscard]] factor summed_to(const factor& f, const labels& needed) const {
+    labels kept;
+    std::uint32_t summed = 0;
+    for (int d = 0; d < f.names.size(); ++d) {
+      if (needed.contains(f.names[d])) {
+        kept.push_back(f.names[d]);
+      } else {
+        summed |= 1U << d;
+      }
+    }
+    if (summed == 0) return f;
+    const factor dense = f.data.is_dense() ? f : dense_copy(f, f.data.type);
+    const scratch totals = sum_dims<In>(*space_, "einsum", dense.data, summed);
+    return {kept, totals.data, totals.owner};
+  }
+
+  // Outer products and dot products would be GEMMs of one row or column, which element-wise kernels do better.
+  void multiply(const gemm_factors& f) const {
+    const auto multiply_elements = [&](const factor& to) {
+      map<A, T, T>(*space_, multiply_op{}, to.data, arranged(f[0], to.names, sizes_->local),
+                   arranged(f[1], to.names, sizes_->local));
+    };
+    if (labels_in_role(f, role::depth).empty()) return multiply_elements(f[2]);
+    if (!labels_in_role(f, role::rows).empty() || !labels_in_role(f, role::columns).empty()) {
+      return multiply_by_gemm<T>(*space_, f, sizes_->local);
+    }
+    const factor products = temporary(f[0].names, dtype_of<A>);
+    multiply_elements(products);
+    copy_into(f[2], summed_to<A>(products, f[2].names));
+  }
+
+  executor* space_;
+  const label_sizes* sizes_;
+};
+
+}  // namespace gshard::detail

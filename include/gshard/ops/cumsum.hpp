@@ -1,0 +1,77 @@
+#pragma once
+
+#include <utility>
+
+#include "gshard/backend/fold.hpp"
+#include "gshard/core/reshard.hpp"
+#include "gshard/core/tensor.hpp"
+
+namespace gshard {
+namespace detail {
+
+template <class T>
+struct cumsum_kernel {
+  using A = accumulator_t<T>;
+
+  around_dim sizes;
+  row_runs columns;
+  const A* shard_totals;  // [outer, shards, inner]
+  index_t shards;
+  index_t shards_before;
+  const T* in;
+  T* out;
+
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    const auto [row, column, count] = columns.at(item);
+    pack<A> totals{};
+    const auto add = [&, width = count](const auto* values, T* results) {
+      for (index_t i = 0; i < width; ++i) {
+        A& total = totals[static_cast<std::size_t>(i)];
+        total = add_op{}(total, static_cast<A>(values[i]));
+        if (results != nullptr) results[i] = convert<T>(total);
+      }
+    };
+    for (index_t shard = 0; shard < shards_before; ++shard) {
+      add(shard_totals + (row * shards + shard) * sizes.inner + column, nullptr);
+    }
+    for (index_t i = 0; i < sizes.length; ++i) {
+      const index_t at = (row * sizes.length + i) * sizes.inner + column;
+      add(in + at, out + at);
+    }
+  }
+};
+
+template <class T>
+array cumulative_sum(const array& x, int dim) {
+  using A = accumulator_t<T>;
+  const around_dim sizes = around_dim::of(x.local.shape, dim);
+  const grid& mesh = x.ranks->mesh();
+  array totals;
+  if (x.ranks->spans_ranks(x.placed[dim].set())) {
+    totals = uninitialized("cumsum", x.ranks, dtype_of<A>, x.placed, per_shard_shape(x, dim, 1));
+    fold<add_op>(x.space(), sizes, x.values<const T>(), totals.values<A>());
+    totals = gathered_along("cumsum", std::move(totals), dim);
+  }
+  array result = uninitialized_like("cumsum", x, x.type);
+  const row_runs columns(sizes.outer, sizes.inner, pack_length);
+  x.space().for_each(
+      columns.size(), columns.cost() * sizes.length,
+      cumsum_kernel<T>{sizes, columns, totals.values<A>(), mesh.size(x.placed[dim].set()),
+                       mesh.shard_index(x.ranks->rank(), x.placed[dim]), x.values<T>(), result.values<T>()});
+  return result;
+}
+GSHARD_COMPILED_NUMBERS(cumulative_sum)
+
+}  // namespace detail
+
+/// Running totals along `Dim`, each including its own element. A split `Dim` all-gathers the shards' totals.
+template <int Dim, tensor X>
+[[nodiscard]] X cumsum(const X& x) {
+  using namespace detail;
+  constexpr bool is_number = !std::same_as<element_of<X>, bool>;
+  static_assert(is_number, "cumsum: bool is not a number; cast the tensor");
+  using T = std::conditional_t<is_number, element_of<X>, float>;
+  return access::make<X>(cumulative_sum<T>(access::get("cumsum", x), dim_index<X, Dim>));
+}
+
+}  // namespace gshard

@@ -1,0 +1,181 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "gshard/base/fixed_string.hpp"
+#include "gshard/core/reshard.hpp"
+#include "gshard/core/tensor.hpp"
+#include "gshard/ops/contraction.hpp"
+#include "gshard/sharding/einsum_planner.hpp"
+
+namespace gshard {
+namespace detail {
+
+/// An einsum_program, whatever its containers.
+struct einsum_call {
+  std::span<const labels> terms;
+  const labels* output;
+  const placement* where;
+  std::span<const step> steps;
+
+  template <class Terms, class Steps>
+  explicit einsum_call(const einsum_program<Terms, Steps>& program)
+      : terms(program.terms), output(&program.output), where(&program.where), steps(program.steps) {}
+
+  [[nodiscard]] std::span<const step> steps_of(int operand) const {
+    const auto first = std::ranges::find(steps, operand, &step::operand);
+    return {first, std::find_if(first, steps.end(), [&](const step& move) { return move.operand != operand; })};
+  }
+};
+
+inline by_label<index_t> global_sizes(std::span<const labels> terms, std::span<const array> operands) {
+  by_label<index_t> sizes;
+  by_label<std::size_t> sources;  // 1 + the first operand with the label
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    check_same_mesh("einsum", operands.front(), operands[i]);
+    for (int d = 0; d < terms[i].size(); ++d) {
+      const char label = terms[i][d];
+      if (sources[label] == 0) {
+        sources[label] = i + 1;
+        sizes[label] = operands[i].shape[d];
+      }
+      if (sizes[label] == operands[i].shape[d]) continue;
+      fail(error_kind::shape, "einsum: '", label, "' is ", sizes[label], " in operand ", sources[label] - 1, " but ",
+           operands[i].shape[d], " in operand ", i);
+    }
+  }
+  return sizes;
+}
+
+/// The part of an operand that this rank multiplies. A repeated label steps along the diagonal.
+inline factor local_factor(const array& x, const labels& term, const placement& where) {
+  box part;
+  for (int d = 0; d < term.size(); ++d) {
+    part.push_back(x.ranks->mesh().interval_of(x.ranks->rank(), where.splits[term[d]], x.shape[d]));
+  }
+  const view data = x.data(part);
+  factor result{{}, {data.data, data.type, {}, {}}, x.storage};
+  for (int d = 0; d < term.size(); ++d) {
+    if (!result.names.contains(term[d])) {
+      result.names.push_back(term[d]);
+      result.data.shape.push_back(data.shape[d]);
+      result.data.strides.push_back(0);
+    }
+    result.data.strides[result.names.find(term[d])] += data.strides[d];
+  }
+  return result;
+}
+
+template <class T>
+array run_einsum(const einsum_call& program, std::span<const array> operands) {
+  label_sizes sizes{global_sizes(program.terms, operands), {}};
+  dims shape;
+  for (const char label : *program.output) shape.push_back(sizes.global[label]);
+  array product = uninitialized("einsum", operands.front().ranks, dtype_of<accumulator_t<T>>,
+                                program.where->result(*program.output), shape);
+
+  std::vector<factor> factors;
+  factors.reserve(operands.size());
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    std::span<const step> steps = program.steps_of(static_cast<int>(i));
+    if (!steps.empty() && steps.back().local) steps = steps.first(steps.size() - 1);  // a view does the last slice
+    const factor& f = factors.emplace_back(
+        local_factor(run_steps("einsum", operands[i], steps, dtype_of<T>), program.terms[i], *program.where));
+    for (int d = 0; d < f.names.size(); ++d) sizes.local[f.names[d]] = f.data.shape[d];
+  }
+  contraction<T>(product.space(), sizes).run(std::move(factors), {*program.output, product.data(), nullptr});
+  return run_steps("einsum", std::move(product), program.steps_of(the_result), dtype_of<T>);
+}
+GSHARD_COMPILED_NUMBERS(run_einsum)
+
+/// In place of an output spec: infer it.
+struct inferred {};
+
+template <class Mesh, class Out>
+constexpr std::optional<layout> wanted_layout() {
+  if constexpr (std::same_as<Out, inferred>) {
+    return std::nullopt;
+  } else {
+    return spec_layout<Mesh, Out>;
+  }
+}
+
+template <fixed_string Equation, class Out, class First, class... More>
+struct checked_einsum {
+  static constexpr int most_steps =
+      (static_cast<int>(sizeof...(More)) + 2) * max_reshard_steps(static_cast<int>(names_of<mesh_of<First>>.size()));
+  static constexpr auto program = plan_einsum<fixed_vector<labels, static_cast<int>(count_operands(Equation.view()))>,
+                                              fixed_vector<step, std::same_as<Out, inferred> ? 0 : most_steps>>(
+      Equation.view(), std::array{layout_of<First>, layout_of<More>...}, wanted_layout<mesh_of<First>, Out>());
+
+  static constexpr bool one_mesh = same_mesh<First, More...>;
+  static constexpr bool one_element = same_element<First, More...>;
+  static constexpr bool numbers = !std::same_as<element_of<First>, bool>;
+  static constexpr bool valid = program.valid() && one_mesh && one_element && numbers;
+  static constexpr equation_fault syntax = program.syntax;
+  static constexpr operand_fault mismatch = program.mismatch;
+  static constexpr conflict clash = one_mesh ? program.where.clash : conflict::none;
+
+  static_assert(one_mesh, "einsum: the operands are on different meshes; make them on one");
+  static_assert(one_element, "einsum: the element types differ, and tensors never promote; cast an operand");
+  static_assert(numbers || !one_element, "einsum: bool is not a number; cast the operands");
+  static_assert(syntax != equation_fault::bad_character,
+                "einsum: the equation is malformed; use only letters, commas and one arrow, as in ab,bc->ac");
+  static_assert(syntax != equation_fault::too_many_dims, "einsum: a term has more than 8 labels; merge some");
+  static_assert(syntax != equation_fault::repeated_output, "einsum: the output repeats a label; name each once");
+  static_assert(syntax != equation_fault::unknown_output,
+                "einsum: an output label is in no operand; check the equation's letters and their case");
+  static_assert(mismatch != operand_fault::count,
+                "einsum: the equation and the call differ in their number of operands; give one term per operand");
+  static_assert(mismatch != operand_fault::operand_dims,
+                "einsum: a term and its operand differ in their number of dimensions; give one label per dimension");
+  static_assert(mismatch != operand_fault::output_dims,
+                "einsum: the output spec and the equation differ in their number of dimensions; give one entry per "
+                "output label");
+  static_assert(clash != conflict::splits_differ,
+                "einsum: the operands split one label by different axes; give an output spec to plan the "
+                "communication, or shard an operand");
+  static_assert(clash != conflict::axis_on_two_labels,
+                "einsum: one axis splits two different labels; give an output spec to plan the communication, or "
+                "shard an operand");
+  static_assert(clash != conflict::partial_not_alone,
+                "einsum: an operand is partial over an axis that another is not replicated over; give an output spec "
+                "to plan the communication, or all_reduce it");
+};
+
+template <fixed_string Equation, class Out, class... Operands>
+constexpr auto make_einsum_plan() {
+  using checked = checked_einsum<Equation, Out, std::remove_cvref_t<Operands>...>;
+  return plan<count_collectives(checked::program.steps)>(checked::program.steps,
+                                                         names_of<mesh_of<nth_type<0, Operands...>>>);
+}
+
+}  // namespace detail
+
+/// The collectives of `einsum<Equation, Out>` on operands of these types.
+template <detail::fixed_string Equation, class Out, tensor... Operands>
+inline constexpr auto einsum_plan = detail::make_einsum_plan<Equation, Out, Operands...>();
+
+/// With no `Out` it never communicates: the result's spec is inferred, and contracting a split label gives a partial.
+/// With `Out` it takes any layouts, and runs the collectives that `einsum_plan` lists. Throws if a label's sizes
+/// differ.
+template <detail::fixed_string Equation, class Out = detail::inferred, tensor First, tensor... More>
+[[nodiscard]] auto einsum(const First& first, const More&... more) {
+  using namespace detail;
+  using checked = checked_einsum<Equation, Out, First, More...>;
+  using T = element_of<First>;
+  if constexpr (checked::valid) {
+    const std::array operands{access::get("einsum", first), access::get("einsum", more)...};
+    return access::make<tensor_for<T, mesh_of<First>, checked::program.result>>(
+        run_einsum<T>(einsum_call(checked::program), operands));
+  } else {
+    return tensor_for<T, mesh_of<First>, layout::replicated(checked::program.output.size())>{};
+  }
+}
+
+}  // namespace gshard

@@ -1,0 +1,205 @@
+#pragma once
+
+// The types of element-wise operations, and the messages for operands that do not fit.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <tuple>
+#include <type_traits>
+
+#include "gshard/core/tensor.hpp"
+#include "gshard/ops/broadcast.hpp"
+#include "gshard/sharding/propagate.hpp"
+
+namespace gshard::detail {
+
+/// A tensor, or moe::tokens.
+template <class X>
+concept operand = std::derived_from<X, handle>;
+
+template <class X>
+concept operand_or_scalar = operand<X> || scalar<X>;
+
+/// The operand that decides a result's mesh and kind: the first that is not a plain tensor, else the first tensor.
+template <class... Xs>
+constexpr std::size_t leader_position() {
+  const std::array<int, sizeof...(Xs)> weights{(operand<Xs> ? 1 : 0) + (operand<Xs> && !tensor<Xs> ? 1 : 0)...};
+  return static_cast<std::size_t>(std::max_element(weights.begin(), weights.end()) - weights.begin());
+}
+template <class... Xs>
+using leader = nth_type<leader_position<Xs...>(), Xs...>;
+
+/// A kind of operand with another element type and spec, and what it can be combined with.
+template <class X>
+struct operand_kind {
+  template <class T, class Spec>
+  using rebind = sharded_tensor<T, mesh_of<X>, Spec>;
+
+  template <class Other>
+  static constexpr bool accepts = true;
+};
+
+template <class X, class T, auto Placed>
+using rebound = typename operand_kind<X>::template rebind<T, spec_for<mesh_of<X>, Placed>>;
+
+/// How an operation treats partials.
+enum class linearity : std::uint8_t { none, sum, product, quotient };
+
+/// The element types that an operation takes.
+enum class domain : std::uint8_t { any, number, floating, boolean };
+
+enum class elementwise_fault : std::uint8_t {
+  none,
+  meshes,
+  kinds,
+  elements,
+  fraction,
+  needs_number,
+  needs_floating,
+  needs_boolean,
+  conflict,
+  nonlinear,
+  unequal_addends,
+  shared_partial_axis,
+};
+
+template <class T>
+constexpr elementwise_fault check_domain(domain takes) {
+  if (takes == domain::number && std::same_as<T, bool>) return elementwise_fault::needs_number;
+  if (takes == domain::floating && !floating_element<T>) return elementwise_fault::needs_floating;
+  if (takes == domain::boolean && !std::same_as<T, bool>) return elementwise_fault::needs_boolean;
+  return elementwise_fault::none;
+}
+
+/// Whether X can stand for a T beside the operand Leader.
+template <class Leader, class T, class X>
+constexpr elementwise_fault check_operand() {
+  if constexpr (scalar<X>) {
+    return floating_element<T> || std::integral<X> ? elementwise_fault::none : elementwise_fault::fraction;
+  } else {
+    if (!same_mesh<Leader, X>) return elementwise_fault::meshes;
+    if (!operand_kind<Leader>::template accepts<X>) return elementwise_fault::kinds;
+    return std::same_as<element_of<X>, T> ? elementwise_fault::none : elementwise_fault::elements;
+  }
+}
+
+template <class X>
+constexpr layout operand_layout() {
+  if constexpr (scalar<X>) {
+    return {};
+  } else {
+    return layout_of<X>;
+  }
+}
+
+struct elementwise_rule {
+  elementwise_fault fault = elementwise_fault::none;
+  layout result;
+};
+
+template <std::size_t N>
+constexpr elementwise_rule infer_elementwise(linearity rule, std::array<layout, N> operands,
+                                             std::initializer_list<elementwise_fault> type_faults) {
+  elementwise_fault fault = elementwise_fault::none;
+  for (std::size_t i = 0; i < N; ++i) {
+    const bool linear = rule != linearity::none && (rule != linearity::quotient || i == 0);
+    if (!linear && operands[i].partial != 0) fault = elementwise_fault::nonlinear;
+    if (rule != linearity::sum || i == 0) continue;
+    if (operands[i].partial != operands[0].partial) fault = elementwise_fault::unequal_addends;
+    operands[i].partial = 0;
+  }
+  const auto [result, clash] = propagate_elementwise(operands);
+  if (fault == elementwise_fault::none && clash != conflict::none) {
+    fault = clash == conflict::partial_not_alone ? elementwise_fault::shared_partial_axis : elementwise_fault::conflict;
+  }
+  for (const elementwise_fault found : type_faults) {
+    if (found != elementwise_fault::none) return {found, layout::replicated(result.ndim())};
+  }
+  return {fault, fault == elementwise_fault::none ? result : result.summed()};
+}
+
+template <class T, class X>
+array operand_array(const char* operation, const context_ptr& ranks, X& x) {
+  if constexpr (scalar<X>) {
+    return constant(operation, ranks, convert<T>(x));
+  } else {
+    return access::take(operation, x);
+  }
+}
+
+/// Applies Op to operands that stand for the types `In`. After a fault it only has to name a type.
+template <elementwise_rule Rule, class Op, class Out, class... In, class... Xs>
+auto apply_elementwise(const char* operation, type_list<In...> /*types*/, Xs&... operands) {
+  using result = rebound<leader<Xs...>, Out, Rule.result>;
+  if constexpr (Rule.fault == elementwise_fault::none) {
+    const context_ptr ranks = access::get(operation, std::get<leader_position<Xs...>()>(std::tie(operands...))).ranks;
+    return access::make<result>(
+        map_arrays<Op, Out, In...>(operation, Rule.result, {operand_array<In>(operation, ranks, operands)...}));
+  } else {
+    return result{};
+  }
+}
+
+/// The rule of an operation whose operands all have one element type. Integer division is not linear.
+template <domain Takes, linearity Linear, class... Xs>
+inline constexpr elementwise_rule uniform_rule = infer_elementwise(
+    Linear == linearity::quotient && !floating_element<element_of<leader<Xs...>>> ? linearity::none : Linear,
+    std::array{operand_layout<Xs>()...},
+    {check_operand<leader<Xs...>, element_of<leader<Xs...>>, Xs>()..., check_domain<element_of<leader<Xs...>>>(Takes)});
+
+template <elementwise_rule Rule, class Op, class... Xs>
+auto apply_uniform(const char* operation, Xs&... operands) {
+  using T = element_of<leader<Xs...>>;
+  using types = type_list<std::conditional_t<true, T, Xs>...>;
+  constexpr bool compares = requires { typename Op::gives_bool; };
+  return apply_elementwise<Rule, Op, std::conditional_t<compares, bool, T>>(operation, types{}, operands...);
+}
+
+}  // namespace gshard::detail
+
+// A static_assert takes only a literal, so naming the operation in one takes a macro.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are literals and names
+#define GSHARD_CHECK_ELEMENTWISE(label, rule)                                                                      \
+  static_assert(rule.fault != detail::elementwise_fault::meshes,                                                   \
+                label ": the operands are on different meshes; make them on one");                                 \
+  static_assert(rule.fault != detail::elementwise_fault::kinds,                                                    \
+                label ": tokens combine only with tokens of the same dispatch, a vector of features or a scalar"); \
+  static_assert(rule.fault != detail::elementwise_fault::elements,                                                 \
+                label ": the element types differ, and tensors never promote; cast one operand");                  \
+  static_assert(rule.fault != detail::elementwise_fault::fraction,                                                 \
+                label ": a floating-point scalar would be truncated to the tensor's type; cast the tensor");       \
+  static_assert(rule.fault != detail::elementwise_fault::needs_number,                                             \
+                label ": bool is not a number; cast the tensor");                                                  \
+  static_assert(rule.fault != detail::elementwise_fault::needs_floating,                                           \
+                label ": the elements are not floating-point; cast the tensor");                                   \
+  static_assert(rule.fault != detail::elementwise_fault::needs_boolean,                                            \
+                label ": the elements are not bool; compare them first");                                          \
+  static_assert(rule.fault != detail::elementwise_fault::conflict,                                                 \
+                label ": the operands' splits conflict; give them one layout with shard or shard_like");           \
+  static_assert(rule.fault != detail::elementwise_fault::nonlinear,                                                \
+                label ": an operand is partial, and the operation is not linear in it; all_reduce it first");      \
+  static_assert(rule.fault != detail::elementwise_fault::unequal_addends, label                                    \
+                ": a partial adds only to a partial over the same axes, or the other operand would count "         \
+                "once per rank; all_reduce it first");                                                             \
+  static_assert(rule.fault != detail::elementwise_fault::shared_partial_axis, label                                \
+                ": an operand is partial over an axis that the other is not replicated over; all_reduce it "       \
+                "first")
+
+#define GSHARD_UNARY(function, label, Op, takes, linear)                                             \
+  template <detail::operand X>                                                                       \
+  [[nodiscard]] auto function(X x) {                                                                 \
+    constexpr auto rule = detail::uniform_rule<detail::domain::takes, detail::linearity::linear, X>; \
+    GSHARD_CHECK_ELEMENTWISE(label, rule);                                                           \
+    return detail::apply_uniform<rule, detail::Op>(label, x);                                        \
+  }
+
+#define GSHARD_BINARY(function, label, Op, takes, linear)                                               \
+  template <detail::operand_or_scalar A, detail::operand_or_scalar B>                                   \
+    requires(detail::operand<A> || detail::operand<B>)                                                  \
+  [[nodiscard]] auto function(A a, B b) {                                                               \
+    constexpr auto rule = detail::uniform_rule<detail::domain::takes, detail::linearity::linear, A, B>; \
+    GSHARD_CHECK_ELEMENTWISE(label, rule);                                                              \
+    return detail::apply_uniform<rule, detail::Op>(label, a, b);                                        \
+  }
+// NOLINTEND(bugprone-macro-parentheses)

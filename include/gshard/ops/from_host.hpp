@@ -1,0 +1,196 @@
+#pragma once
+
+// Tensors from a program's own data.
+
+#include <cstdint>
+#include <memory>
+#include <ranges>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "gshard/ops/create.hpp"
+#include "gshard/ops/read.hpp"
+
+namespace gshard {
+
+/// Memory for `from_local` to use without a copy. See `adopt`.
+template <class T>
+struct adopted {
+  std::span<const T> values;
+  std::shared_ptr<const void> owner;
+};
+
+/// gshard never writes to adopted memory. It must stay unchanged for as long as any tensor uses it; the tensors keep
+/// `owner` alive for that long.
+template <std::ranges::contiguous_range Range>
+  requires std::ranges::borrowed_range<Range>
+[[nodiscard]] adopted<std::ranges::range_value_t<Range>> adopt(Range&& values, std::shared_ptr<const void> owner = {}) {
+  return {std::forward<Range>(values), std::move(owner)};
+}
+
+namespace detail {
+
+template <class Range, class Mesh, class Spec>
+using tensor_of_range = sharded_tensor<std::ranges::range_value_t<Range>, Mesh, Spec>;
+
+template <class = void>
+void upload_shard(const array& to, const void* whole, index_t count) {
+  if (count != product(to.shape)) {
+    fail(error_kind::shape, "from_global: the shape ", to.shape, " has ", product(to.shape), " elements, but ", count,
+         " were given");
+  }
+  const dims strides = row_major_strides(to.shape);
+  index_t first = 0;
+  for (int d = 0; d < strides.size(); ++d) first += to.local.offset[d] * strides[d];
+  strided_loops<2> rows(to.local.shape, {strides, to.data().strides});
+  strided_loops<2> outer = rows;
+  const auto inner = outer.take_innermost();
+  const index_t length = inner.strides[0] == 1 ? inner.extent : 1;
+  if (inner.strides[0] == 1) rows = outer;
+  const index_t width = bytes_of(to.type);
+  for (index_t row = 0; row < rows.size(); ++row) {
+    const auto [from, at] = rows.at(row);
+    to.space().transfer(to.storage.get() + at * width, static_cast<const std::byte*>(whole) + (first + from) * width,
+                        length * width);
+  }
+}
+GSHARD_COMPILED(upload_shard<>)
+
+/// A collective: every rank's numbers, in rank order.
+inline std::vector<index_t> gather_from_all(const char* operation, const context_ptr& ranks, const dims& numbers) {
+  const grid& mesh = ranks->mesh();
+  array mine = outline(operation, ranks, dtype::i64, {{in_mesh_order(mesh.all_axes())}, 0},
+                       {index_t{mesh.size()} * numbers.size()});
+  mine.storage = ranks->space().upload<index_t>(operation, numbers);
+  return host_copy<index_t>(operation, std::move(mine));
+}
+
+/// A collective, so that ranks whose own piece is right throw too.
+template <class = void>
+void check_pieces(const array& x, index_t count) {
+  if (all_reduce_host<index_t>(*x.ranks, "from_local", count != x.local.size() ? 1 : 0, reduce_op::max) == 0) return;
+  std::vector<index_t> expected(static_cast<std::size_t>(x.ranks->mesh().size()));
+  for (std::size_t rank = 0; rank < expected.size(); ++rank) expected[rank] = x.box_of(static_cast<int>(rank)).size();
+  fail(error_kind::shape, "from_local: ", x.shape, " as ", describe(x.placed, x.ranks->mesh().names),
+       " needs pieces of ", joined(expected), " elements, but the ranks gave ",
+       joined(gather_from_all("from_local", x.ranks, {count})), "; ask local_range for the sizes, or use from_uneven");
+}
+GSHARD_COMPILED(check_pieces<>)
+
+/// Where each shard's piece starts along `dim`, and then the total, from every rank's element count and piece shape.
+inline std::vector<index_t> piece_starts(const context_ptr& ranks, axis_list split, int dim, const dims& piece,
+                                         index_t count) {
+  const grid& mesh = ranks->mesh();
+  const std::vector<index_t> counts = gather_from_all("from_uneven", ranks, {count});
+  const std::vector<index_t> shapes = gather_from_all("from_uneven", ranks, piece);
+  const auto shape_of = [&](int rank) {
+    const auto ndim = static_cast<std::size_t>(piece.size());
+    return dims::from(std::span(shapes).subspan(static_cast<std::size_t>(rank) * ndim, ndim));
+  };
+  std::vector<index_t> starts(static_cast<std::size_t>(mesh.size(split.set())) + 1, -1);
+  for (int rank = 0; rank < mesh.size(); ++rank) {
+    const dims theirs = shape_of(rank);
+    check_shape("from_uneven", theirs);
+    if (product(theirs) != counts[static_cast<std::size_t>(rank)]) {
+      fail(error_kind::shape, "from_uneven: rank ", rank, " gave ", counts[static_cast<std::size_t>(rank)],
+           " elements for a piece of ", theirs);
+    }
+    index_t& length = starts[static_cast<std::size_t>(mesh.shard_index(rank, split)) + 1];
+    if (length < 0) length = theirs[dim];
+    if (theirs != with_size(shape_of(0), dim, length)) {
+      fail(error_kind::shape, "from_uneven: rank ", rank, "'s piece is ", theirs, ", but must be ",
+           with_size(shape_of(0), dim, length), " to match its replicas and the other pieces");
+    }
+  }
+  starts[0] = 0;
+  for (std::size_t i = 1; i < starts.size(); ++i) starts[i] += starts[i - 1];
+  return starts;
+}
+
+template <class = void>
+array rebalance(const context_ptr& ranks, dtype type, const layout& placed, int dim, const dims& piece,
+                const void* values, index_t count) {
+  const std::vector<index_t> starts = piece_starts(ranks, placed[dim], dim, piece, count);
+  const auto piece_of = [&](int rank) {
+    const auto shard = static_cast<std::size_t>(ranks->mesh().shard_index(rank, placed[dim]));
+    box part{dims::filled(piece.size(), 0), piece};
+    part.set(dim, {starts[shard], starts[shard + 1] - starts[shard]});
+    return part;
+  };
+  array given = outline("from_uneven", ranks, type, placed, with_size(piece, dim, starts.back()));
+  given.local = piece_of(ranks->rank());
+  allocate("from_uneven", given);
+  given.space().transfer(given.storage.get(), values, count * bytes_of(type));
+  const axis_set axes = placed[dim].set();
+  if (!ranks->spans_ranks(axes)) return given;
+
+  array result = uninitialized_like("from_uneven", given, type);
+  const group& members = ranks->group_along(axes);
+  ranks->all_to_all(collective::exchange, call_for(collective::exchange, "from_uneven", axes, given, placed),
+                    overlaps(given, members, result), overlaps(result, members, piece_of));
+  return result;
+}
+GSHARD_COMPILED(rebalance<>)
+
+}  // namespace detail
+
+/// Every rank passes the whole array, in row-major order, and keeps its own part. Nothing is communicated.
+template <class Spec, class Mesh, std::ranges::contiguous_range Range>
+[[nodiscard]] auto from_global(const Mesh& mesh, const detail::shape_for<Spec>& shape, const Range& values) {
+  using namespace detail;
+  using T = std::ranges::range_value_t<Range>;
+  array result = begin_value<T, Spec>("from_global", mesh, shape);
+  upload_shard(result, std::ranges::data(values), std::ranges::ssize(values));
+  return finish_value<T, Spec, Mesh>("from_global", std::move(result));
+}
+
+/// The part of a tensor of this shape and spec that is this rank's.
+template <class Spec, class Mesh>
+[[nodiscard]] shard_range<detail::spec_ndim<Spec>> local_range(const Mesh& mesh, const detail::shape_for<Spec>& shape) {
+  using namespace detail;
+  return to_range<spec_ndim<Spec>>(
+      outline("local_range", access::context_of(mesh), {}, spec_layout<Mesh, Spec>, dims::from(shape)).local);
+}
+
+/// Each rank passes the part that `local_range` names, or its addend; replicas must be equal. A collective checks the
+/// sizes, and all ranks throw if any is wrong.
+template <class Spec, class Mesh, class T>
+[[nodiscard]] sharded_tensor<T, Mesh, Spec> from_local(const Mesh& mesh, const detail::shape_for<Spec>& shape,
+                                                       const adopted<T>& memory) {
+  using namespace detail;
+  array result =
+      outline("from_local", access::context_of(mesh), dtype_of<T>, spec_layout<Mesh, Spec>, dims::from(shape));
+  check_pieces(result, std::ssize(memory.values));
+  result.storage = buffer(memory.owner, reinterpret_cast<std::byte*>(const_cast<T*>(memory.values.data())));
+  result.adopted = true;
+  return access::make<sharded_tensor<T, Mesh, Spec>>(std::move(result));
+}
+
+/// The same, from a copy of `values`.
+template <class Spec, class Mesh, std::ranges::contiguous_range Range>
+[[nodiscard]] auto from_local(const Mesh& mesh, const detail::shape_for<Spec>& shape, const Range& values) {
+  using namespace detail;
+  using T = std::ranges::range_value_t<Range>;
+  array result =
+      outline("from_local", access::context_of(mesh), dtype_of<T>, spec_layout<Mesh, Spec>, dims::from(shape));
+  check_pieces(result, std::ranges::ssize(values));
+  result.storage = result.space().upload<T>("from_local", values);
+  return access::make<sharded_tensor<T, Mesh, Spec>>(std::move(result));
+}
+
+/// Joins the ranks' pieces, of any lengths along `Dim`, in shard order, and rebalances them with one exchange. `piece`
+/// is the shape of this rank's own.
+template <int Dim, class Spec, class Mesh, std::ranges::contiguous_range Range>
+[[nodiscard]] auto from_uneven(const Mesh& mesh, const detail::shape_for<Spec>& piece, const Range& values) {
+  using namespace detail;
+  using result = tensor_of_range<Range, Mesh, Spec>;
+  constexpr layout placed = layout_of<result>;
+  constexpr int dim = dim_index<result, Dim>;
+  static_assert(placed.split_axes() == placed[dim].set(),
+                "from_uneven: the spec splits a dimension other than Dim; keep the others whole, and shard the result");
+  return access::make<result>(rebalance(access::context_of(mesh), dtype_of<element_of<result>>, placed, dim,
+                                        dims::from(piece), std::ranges::data(values), std::ranges::ssize(values)));
+}
+
+}  // namespace gshard

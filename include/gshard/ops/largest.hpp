@@ -1,0 +1,160 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "gshard/core/reshard.hpp"
+#include "gshard/core/tensor.hpp"
+#include "gshard/ops/elementwise_rule.hpp"
+
+namespace gshard {
+
+/// What `largest` returns.
+template <class Values, class Indices>
+struct ranked {
+  Values values;
+  Indices indices;  ///< Global, as std::int64_t.
+};
+
+namespace detail {
+
+/// Finds each row's k best, best first. A row that has fewer is padded with the index -1.
+template <class T>
+struct largest_kernel {
+  using A = accumulator_t<T>;
+
+  struct entry {
+    A value;
+    index_t index;
+
+    /// NaN is the largest value, as in NumPy, and the lower index wins a tie.
+    [[nodiscard]] GSHARD_FUNCTION bool beats(const entry& other) const {
+      if (index < 0 || other.index < 0) return index > other.index;
+      if (is_nan(value) != is_nan(other.value)) return is_nan(value);
+      return is_nan(value) || value == other.value ? index < other.index : value > other.value;
+    }
+  };
+
+  /// One row of the output, as a heap with its worst entry on top.
+  struct heap {
+    T* values;
+    index_t* indices;
+    index_t stride;
+
+    [[nodiscard]] GSHARD_FUNCTION entry at(index_t i) const {
+      return {static_cast<A>(values[i * stride]), indices[i * stride]};
+    }
+    GSHARD_FUNCTION void put(index_t i, const entry& e) const {
+      values[i * stride] = convert<T>(e.value);
+      indices[i * stride] = e.index;
+    }
+    GSHARD_FUNCTION void replace_top(const entry& e, index_t size) const {
+      index_t hole = 0;
+      for (index_t child = 1; child < size; hole = child, child = 2 * hole + 1) {
+        if (child + 1 < size && at(child).beats(at(child + 1))) ++child;
+        if (!e.beats(at(child))) break;
+        put(hole, at(child));
+      }
+      put(hole, e);
+    }
+  };
+
+  around_dim sizes;
+  index_t k;
+  const T* in;
+  const index_t* in_indices;  // null when they count up from `first_index`
+  index_t first_index;
+  T* values;
+  index_t* indices;
+
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    const index_t row = item / sizes.inner;
+    const index_t column = item % sizes.inner;
+    const heap best{values + row * k * sizes.inner + column, indices + row * k * sizes.inner + column, sizes.inner};
+    for (index_t i = 0; i < k; ++i) best.put(i, {0, -1});
+    entry worst = best.at(0);
+    for (index_t i = 0; i < sizes.length; ++i) {
+      const index_t at = (row * sizes.length + i) * sizes.inner + column;
+      const entry next{static_cast<A>(in[at]), in_indices != nullptr ? in_indices[at] : first_index + i};
+      if (!next.beats(worst)) continue;
+      best.replace_top(next, k);
+      worst = best.at(0);
+    }
+    for (index_t size = k - 1; size > 0; --size) {
+      const entry last = best.at(size);
+      best.put(size, best.at(0));
+      best.replace_top(last, size);
+    }
+  }
+};
+
+template <class T>
+ranked<array, array> largest_per_shard(const char* operation, const array& x, const index_t* indices, int dim,
+                                       index_t k) {
+  ranked<array, array> best{uninitialized(operation, x.ranks, x.type, x.placed, per_shard_shape(x, dim, k)), {}};
+  best.indices = uninitialized_like(operation, best.values, dtype::i64);
+  const around_dim sizes = around_dim::of(x.local.shape, dim);
+  x.space().for_each(k == 0 ? 0 : sizes.outer * sizes.inner, sizes.length,
+                     largest_kernel<T>{sizes, k, x.values<T>(), indices, x.local.offset[dim],
+                                       best.values.template values<T>(), best.indices.template values<index_t>()});
+  return best;
+}
+
+template <class T>
+ranked<array, array> find_largest(const char* operation, const array& x, int dim, index_t k) {
+  if (k < 0 || k > x.shape[dim]) {
+    fail(error_kind::shape, operation, ": cannot take ", k, " from dimension ", dim, " of ", x.shape);
+  }
+  auto [values, indices] = largest_per_shard<T>(operation, x, nullptr, dim, k);
+  values = gathered_along(operation, std::move(values), dim);
+  indices = gathered_along(operation, std::move(indices), dim);
+  if (values.shape[dim] == k) return {values, indices};
+  return largest_per_shard<T>(operation, values, indices.template values<index_t>(), dim, k);
+}
+GSHARD_COMPILED_NUMBERS(find_largest)
+
+template <class X>
+inline constexpr elementwise_rule largest_rule = uniform_rule<domain::number, linearity::none, X>;
+
+template <int Dim, bool KeepDim, class X>
+auto largest_of(const char* operation, const X& x, index_t k) {
+  constexpr int dim = dim_index<X, Dim>;
+  constexpr layout rows = largest_rule<X>.result;
+  constexpr layout placed = KeepDim ? rows.with_whole_dim(dim) : rows.without_dim(dim);
+  using values = tensor_for<element_of<X>, mesh_of<X>, placed>;
+  using indices = tensor_for<std::int64_t, mesh_of<X>, placed>;
+  ranked<values, indices> result;
+  if constexpr (largest_rule<X>.fault == elementwise_fault::none) {
+    const auto best = find_largest<element_of<X>>(operation, access::get(operation, x), dim, k);
+    result = {access::make<values>(KeepDim ? best.values : squeezed(best.values, dim)),
+              access::make<indices>(KeepDim ? best.indices : squeezed(best.indices, dim))};
+  }
+  return result;
+}
+
+}  // namespace detail
+
+/// The k largest along `Dim`, in descending order, with `Dim` whole. The lowest index wins a tie, and NaN counts as the
+/// largest value. A split `Dim` all-gathers each shard's k best.
+template <int Dim = -1, tensor X>
+[[nodiscard]] auto largest(const X& x, std::int64_t k) {
+  GSHARD_CHECK_ELEMENTWISE("largest", detail::largest_rule<X>);
+  return detail::largest_of<Dim, true>("largest", x, k);
+}
+
+/// Removes `Dim`, and throws if it is empty.
+template <int Dim, tensor X>
+[[nodiscard]] auto max(const X& x) {
+  GSHARD_CHECK_ELEMENTWISE("max", detail::largest_rule<X>);
+  return detail::largest_of<Dim, false>("max", x, 1).values;
+}
+
+/// The global index of `max<Dim>`, as std::int64_t.
+template <int Dim, tensor X>
+[[nodiscard]] auto argmax(const X& x) {
+  GSHARD_CHECK_ELEMENTWISE("argmax", detail::largest_rule<X>);
+  return detail::largest_of<Dim, false>("argmax", x, 1).indices;
+}
+
+}  // namespace gshard

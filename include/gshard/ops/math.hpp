@@ -1,0 +1,149 @@
+#pragma once
+
+// The <cmath> functions and the activations, element by element.
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "gshard/ops/operators.hpp"
+
+namespace gshard {
+namespace detail {
+
+/// Eigen's vector form of a function, with `exact` for the rare lanes outside (low, high), where Eigen clamps.
+template <class A, class Fast, class Exact>
+GSHARD_FUNCTION pack<A> by_eigen(const pack<A>& x, A low, A high, Fast fast, Exact exact) {
+  using vector = Eigen::Array<A, pack_length, 1>;
+  pack<A> y;
+  Eigen::Map<vector>(y.data()) = fast(Eigen::Map<const vector>(x.data()));
+  int inside = 0;
+  for (const A lane : x) inside += static_cast<int>(lane > low) & static_cast<int>(lane < high);
+  for (std::size_t i = 0; inside != pack_length && i < lanes; ++i) {
+    if (!(x[i] > low && x[i] < high)) y[i] = exact(x[i]);
+  }
+  return y;
+}
+
+struct exp_op : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& x) const {
+    constexpr A limit = std::same_as<A, float> ? 87 : 708;
+    // Masked logits are far below the limit, and common enough to keep away from the library call.
+    return by_eigen(
+        x, -limit, limit, [](const auto& v) { return v.exp(); }, [](A v) { return v < -2 * limit ? 0 : std::exp(v); });
+  }
+};
+
+struct log_op : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& x) const {
+    using limits = std::numeric_limits<A>;
+    return by_eigen(
+        x, limits::min(), limits::max(), [](const auto& v) { return v.log(); }, [](A v) { return std::log(v); });
+  }
+};
+
+struct tanh_op : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& x) const {
+    constexpr A limit = 7;
+    return by_eigen(x, -limit, limit, [](const auto& v) { return v.tanh(); }, [](A v) { return std::tanh(v); });
+  }
+};
+
+/// scale / (1 + exp(-x)).
+template <class A>
+GSHARD_FUNCTION pack<A> scaled_sigmoid(const pack<A>& scale, const pack<A>& x) {
+  return apply_to_packs([](A s, A e) { return s / (1 + e); }, scale, exp_op{}(apply_to_packs(negate_op{}, x)));
+}
+
+struct sigmoid_op : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& x) const {
+    return scaled_sigmoid(uniform_pack<A>(1), x);
+  }
+};
+
+struct silu_op : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& x) const {
+    return scaled_sigmoid(x, x);
+  }
+};
+
+/// (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its precision for large negative u.
+struct gelu_tanh_op : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& x) const {
+    constexpr A scale = 2 * std::numbers::sqrt2_v<A> * std::numbers::inv_sqrtpi_v<A>;
+    return scaled_sigmoid(x, apply_to_packs([](A v) { return scale * (v + static_cast<A>(0.044715) * v * v * v); }, x));
+  }
+};
+
+struct pow_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A base, A exponent) const {
+    return std::pow(base, exponent);
+  }
+};
+
+#define GSHARD_SCALAR_OP(name, value)            \
+  struct name {                                  \
+    template <class A>                           \
+    GSHARD_FUNCTION auto operator()(A x) const { \
+      return value;                              \
+    }                                            \
+  };
+
+GSHARD_SCALAR_OP(abs_op, x <= 0 ? subtract_op{}(A{0}, x) : x)
+GSHARD_SCALAR_OP(square_op, multiply_op{}(x, x))
+GSHARD_SCALAR_OP(sqrt_op, std::sqrt(x))
+GSHARD_SCALAR_OP(rsqrt_op, 1 / std::sqrt(x))
+GSHARD_SCALAR_OP(expm1_op, std::expm1(x))
+GSHARD_SCALAR_OP(log1p_op, std::log1p(x))
+GSHARD_SCALAR_OP(sin_op, std::sin(x))
+GSHARD_SCALAR_OP(cos_op, std::cos(x))
+GSHARD_SCALAR_OP(erf_op, std::erf(x))
+GSHARD_SCALAR_OP(floor_op, std::floor(x))
+GSHARD_SCALAR_OP(ceil_op, std::ceil(x))
+GSHARD_SCALAR_OP(round_op, std::round(x))
+GSHARD_SCALAR_OP(isnan_op, std::isnan(x))
+GSHARD_SCALAR_OP(isinf_op, std::isinf(x))
+GSHARD_SCALAR_OP(isfinite_op, std::isfinite(x))
+GSHARD_SCALAR_OP(relu_op, x < 0 ? A{0} : x)
+GSHARD_SCALAR_OP(gelu_op, x / 2 * std::erfc(-x / std::numbers::sqrt2_v<A>))
+#undef GSHARD_SCALAR_OP
+
+}  // namespace detail
+
+GSHARD_UNARY(abs, "abs", abs_op, number, none)
+GSHARD_UNARY(square, "square", square_op, number, none)
+GSHARD_UNARY(sqrt, "sqrt", sqrt_op, floating, none)
+GSHARD_UNARY(rsqrt, "rsqrt", rsqrt_op, floating, none)
+GSHARD_UNARY(exp, "exp", exp_op, floating, none)
+GSHARD_UNARY(expm1, "expm1", expm1_op, floating, none)
+GSHARD_UNARY(log, "log", log_op, floating, none)
+GSHARD_UNARY(log1p, "log1p", log1p_op, floating, none)
+GSHARD_UNARY(sin, "sin", sin_op, floating, none)
+GSHARD_UNARY(cos, "cos", cos_op, floating, none)
+GSHARD_UNARY(tanh, "tanh", tanh_op, floating, none)
+GSHARD_UNARY(erf, "erf", erf_op, floating, none)
+GSHARD_UNARY(floor, "floor", floor_op, floating, none)
+GSHARD_UNARY(ceil, "ceil", ceil_op, floating, none)
+GSHARD_UNARY(round, "round", round_op, floating, none)
+GSHARD_UNARY(isnan, "isnan", test_op<detail::isnan_op>, floating, none)
+GSHARD_UNARY(isinf, "isinf", test_op<detail::isinf_op>, floating, none)
+GSHARD_UNARY(isfinite, "isfinite", test_op<detail::isfinite_op>, floating, none)
+GSHARD_BINARY(pow, "pow", pow_op, floating, none)
+
+GSHARD_UNARY(relu, "relu", relu_op, number, none)
+GSHARD_UNARY(sigmoid, "sigmoid", sigmoid_op, floating, none)
+/// x · sigmoid(x), also called swish.
+GSHARD_UNARY(silu, "silu", silu_op, floating, none)
+/// The exact form, by erf.
+GSHARD_UNARY(gelu, "gelu", gelu_op, floating, none)
+/// The approximation by tanh.
+GSHARD_UNARY(gelu_tanh, "gelu_tanh", gelu_tanh_op, floating, none)
+
+}  // namespace gshard

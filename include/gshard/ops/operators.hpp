@@ -1,0 +1,152 @@
+#pragma once
+
+// Arithmetic, comparison, selection and casts. Each broadcasts as NumPy does, and none communicates.
+
+#include <concepts>
+#include <functional>
+#include <limits>
+#include <utility>
+
+#include "gshard/ops/elementwise_rule.hpp"
+
+namespace gshard {
+namespace detail {
+
+struct subtract_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A a, A b) const {
+    return static_cast<A>(wrapping(a) - wrapping(b));
+  }
+};
+
+struct negate_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A x) const {
+    return static_cast<A>(-wrapping(x));
+  }
+};
+
+struct divide_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A a, A b) const {
+    if constexpr (std::integral<A>) {
+      if (b == 0) return 0;
+      if (b == -1) return negate_op{}(a);
+    }
+    return a / b;
+  }
+};
+
+template <class Test>
+struct test_op {
+  using gives_bool = void;
+
+  template <class... A>
+  GSHARD_FUNCTION bool operator()(A... values) const {
+    return Test{}(values...);
+  }
+};
+
+struct select_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(bool condition, A a, A b) const {
+    return condition ? a : b;
+  }
+};
+
+template <class To>
+struct cast_op {
+  template <class A>
+  GSHARD_FUNCTION accumulator_t<To> operator()(A x) const {
+    if constexpr (std::floating_point<A> && std::signed_integral<To>) {
+      using limits = std::numeric_limits<To>;
+      if (is_nan(x)) return 0;
+      if (x <= static_cast<A>(limits::min())) return limits::min();
+      if (x >= static_cast<A>(limits::max())) return limits::max();
+    }
+    return static_cast<accumulator_t<To>>(x);
+  }
+};
+
+template <class A, class B>
+constexpr auto chosen_element() {
+  if constexpr (operand<A> || operand<B>) {
+    return element_of<leader<A, B>>{};
+  } else {
+    return std::common_type_t<A, B>{};
+  }
+}
+
+}  // namespace detail
+
+GSHARD_BINARY(operator+, "operator+", add_op, number, sum)
+GSHARD_BINARY(operator-, "operator-", subtract_op, number, sum)
+GSHARD_BINARY(operator*, "operator*", multiply_op, number, product)
+/// Integer division truncates, and gives 0 for a divisor of 0.
+GSHARD_BINARY(operator/, "operator/", divide_op, number, quotient)
+GSHARD_UNARY(operator-, "operator-", negate_op, number, sum)
+
+GSHARD_BINARY(operator==, "operator==", test_op<std::equal_to<>>, any, none)
+GSHARD_BINARY(operator!=, "operator!=", test_op<std::not_equal_to<>>, any, none)
+GSHARD_BINARY(operator<, "operator<", test_op<std::less<>>, number, none)
+GSHARD_BINARY(operator<=, "operator<=", test_op<std::less_equal<>>, number, none)
+GSHARD_BINARY(operator>, "operator>", test_op<std::greater<>>, number, none)
+GSHARD_BINARY(operator>=, "operator>=", test_op<std::greater_equal<>>, number, none)
+GSHARD_BINARY(operator&&, "operator&&", test_op<std::logical_and<>>, boolean, none)
+GSHARD_BINARY(operator||, "operator||", test_op<std::logical_or<>>, boolean, none)
+GSHARD_UNARY(operator!, "operator!", test_op<std::logical_not<>>, boolean, none)
+
+/// A NaN in either operand gives NaN.
+GSHARD_BINARY(minimum, "minimum", minimum_op, number, none)
+GSHARD_BINARY(maximum, "maximum", maximum_op, number, none)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is an operator
+#define GSHARD_COMPOUND(symbol)                                                                           \
+  template <detail::operand X, detail::operand_or_scalar B>                                               \
+  X& operator symbol##=(X & x, B b) {                                                                     \
+    constexpr bool keeps_type = std::same_as<decltype(x symbol b), X>;                                    \
+    static_assert(keeps_type, "operator" #symbol                                                          \
+                              "=: the result's spec differs from the left operand's; use shard_like, or " \
+                              "assign to a new tensor");                                                  \
+    if constexpr (keeps_type) x = x symbol std::move(b);                                                  \
+    return x;                                                                                             \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+/// These rebind the left handle, and leave it as it was if they throw.
+GSHARD_COMPOUND(+)
+GSHARD_COMPOUND(-)
+GSHARD_COMPOUND(*)
+GSHARD_COMPOUND(/)
+#undef GSHARD_COMPOUND
+
+/// `a` where the condition holds, else `b`.
+template <detail::operand C, detail::operand_or_scalar A, detail::operand_or_scalar B>
+[[nodiscard]] auto where(C condition, A a, B b) {
+  using namespace detail;
+  using T = decltype(chosen_element<A, B>());
+  using first = leader<C, A, B>;
+  constexpr auto rule =
+      infer_elementwise(linearity::none, std::array{layout_of<C>, operand_layout<A>(), operand_layout<B>()},
+                        {check_domain<element_of<C>>(domain::boolean), check_operand<first, bool, C>(),
+                         check_operand<first, T, A>(), check_operand<first, T, B>()});
+  GSHARD_CHECK_ELEMENTWISE("where", rule);
+  return apply_elementwise<rule, select_op, T>("where", type_list<bool, T, T>{}, condition, a, b);
+}
+
+/// A floating-point value becomes an integer by truncating and saturating, and NaN becomes 0.
+template <class To, detail::operand X>
+[[nodiscard]] auto cast(X x) {
+  using namespace detail;
+  using From = element_of<X>;
+  if constexpr (std::same_as<To, From>) {
+    return x;
+  } else {
+    constexpr auto rule = uniform_rule < domain::any,
+                   floating_element<To> && floating_element<From> ? linearity::sum : linearity::none, X > ;
+    GSHARD_CHECK_ELEMENTWISE("cast", rule);
+    return apply_elementwise<rule, cast_op<To>, To>("cast", type_list<From>{}, x);
+  }
+}
+
+}  // namespace gshard

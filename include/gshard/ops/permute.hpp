@@ -1,0 +1,77 @@
+#pragma once
+
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "gshard/core/reshard.hpp"
+#include "gshard/core/tensor.hpp"
+
+namespace gshard {
+namespace detail {
+
+using permute_pairs = std::span<const std::pair<int, int>>;
+
+/// Checks the shards of all ranks, not just this one's, so that every rank throws or none does.
+inline void check_permute(const array& x, int axis, permute_pairs pairs) {
+  const grid& mesh = x.ranks->mesh();
+  const int size = mesh.sizes[axis];
+  const int dim = x.placed.dim_of(axis);
+  const std::vector<int> lines = mesh.ranks_along(0, x.placed[dim].set() & ~only(axis));
+  std::vector<bool> taken(static_cast<std::size_t>(size));
+  for (const auto& [source, destination] : pairs) {
+    if (source < 0 || source >= size || destination < 0 || destination >= size) {
+      fail(error_kind::invalid_argument, "collective_permute: the pair (", source, ", ", destination,
+           ") is outside axis ", mesh.names[axis], " of size ", size);
+    }
+    if (taken[static_cast<std::size_t>(destination)]) {
+      fail(error_kind::invalid_argument, "collective_permute: destination ", destination, " is repeated");
+    }
+    taken[static_cast<std::size_t>(destination)] = true;
+    for (const int first : lines) {
+      const index_t sent = x.box_of(first + source * mesh.stride(axis)).shape[dim];
+      const index_t room = x.box_of(first + destination * mesh.stride(axis)).shape[dim];
+      if (sent == room) continue;
+      fail(error_kind::shape, "collective_permute: in dimension ", dim, " of ", x.shape, ", shard ", source,
+           " has size ", sent, " but shard ", destination, " has size ", room);
+    }
+  }
+}
+
+template <class = void>
+array permute(const array& x, int axis, permute_pairs pairs) {
+  check_permute(x, axis, pairs);
+  const bool alone = !x.ranks->spans_ranks(only(axis));
+  if (alone && !pairs.empty()) return x;
+
+  array result = uninitialized_like("collective_permute", x, x.type);
+  call c = call_for(collective::collective_permute, "collective_permute", only(axis), x, x.placed);
+  const int self = x.ranks->mesh().coordinate(x.ranks->rank(), axis);
+  std::vector<parcel> sent;
+  std::vector<parcel> received;
+  for (const auto& [source, destination] : pairs) {
+    c.arguments += (hasher() << source << destination).value();
+    if (source == self && x.local.size() > 0) sent.push_back({destination, x.data()});
+    if (destination == self && x.local.size() > 0) received.push_back({source, result.data()});
+  }
+  std::ranges::sort(sent, {}, &parcel::member);
+  if (received.empty()) clear(x.space(), result.data());
+  if (!alone) x.ranks->all_to_all(collective::collective_permute, c, sent, received);
+  return result;
+}
+GSHARD_COMPILED(permute<>)
+
+}  // namespace detail
+
+/// Moves shards along `Axis` by (source, destination) pairs, and leaves zeros where none arrives. Throws if a
+/// destination is repeated, or if the two shards of a pair differ in size.
+template <class Axis, tensor X>
+[[nodiscard]] X collective_permute(const X& x, const std::vector<std::pair<int, int>>& pairs) {
+  using namespace detail;
+  constexpr int axis = axis_position<mesh_of<X>, Axis>;
+  static_assert(axis >= 0 && layout_of<X>.dim_of(axis) >= 0,
+                "collective_permute: the axis does not split a dimension of this tensor; split one by it first");
+  return access::make<X>(permute(access::get("collective_permute", x), axis, pairs));
+}
+
+}  // namespace gshard

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <Random123/philox.h>
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <numbers>
+#include <utility>
+
+#include "gshard/ops/create.hpp"
+
+namespace gshard {
+namespace random {
+
+/// A seed. The same key gives the same values on every mesh, so derive a new one for each use.
+class key {
+ public:
+  constexpr explicit key(std::uint64_t seed) : bits_(seed) {}
+
+  /// `key(k.bits())` is `k`.
+  [[nodiscard]] constexpr std::uint64_t bits() const { return bits_; }
+
+  friend constexpr bool operator==(key, key) = default;
+
+ private:
+  std::uint64_t bits_;
+};
+
+}  // namespace random
+
+namespace detail {
+
+/// Keeps the uses of one key apart.
+enum class random_stream : std::uint8_t { uniform, normal, split, fold_in };
+
+using random_words = std::array<std::uint32_t, 4>;
+
+GSHARD_FUNCTION inline random_words philox(std::uint64_t key, random_stream stream, std::uint64_t counter) {
+  const auto low = [](std::uint64_t bits) { return static_cast<std::uint32_t>(bits); };
+  const auto words = r123::Philox4x32()({{low(counter), low(counter >> 32U), static_cast<std::uint32_t>(stream), 0}},
+                                        {{low(key), low(key >> 32U)}});
+  return {words[0], words[1], words[2], words[3]};
+}
+
+GSHARD_FUNCTION inline std::uint64_t word_pair(const random_words& words, std::size_t pair) {
+  return std::uint64_t{words[2 * pair]} << 32U | words[2 * pair + 1];
+}
+
+/// One Philox block holds four numbers in [0, 1), or two doubles. Each has just as many bits as T can hold.
+template <class T>
+struct unit_numbers {
+  using A = accumulator_t<T>;
+  static constexpr index_t count = std::same_as<T, double> ? 2 : 4;
+
+  random_words words;
+
+  GSHARD_FUNCTION unit_numbers(std::uint64_t key, random_stream stream, index_t position)
+      : words(philox(key, stream, static_cast<std::uint64_t>(position / count))) {}
+
+  GSHARD_FUNCTION A operator[](index_t position) const {
+    constexpr unsigned digits = std::numeric_limits<T>::digits;
+    const auto i = static_cast<std::size_t>(position % count);
+    const std::uint64_t bits = count == 2 ? word_pair(words, i) : std::uint64_t{words[i]} << 32U;
+    return static_cast<A>(bits >> (64 - digits)) / static_cast<A>(std::uint64_t{1} << digits);
+  }
+};
+
+template <class T>
+struct uniform_at {
+  std::uint64_t key;
+
+  GSHARD_FUNCTION T operator()(index_t position) const {
+    return convert<T>(unit_numbers<T>(key, random_stream::uniform, position)[position]);
+  }
+};
+
+/// Box and Muller's transform. Neighbours share a radius and an angle.
+template <class T>
+struct normal_at {
+  using A = accumulator_t<T>;
+
+  std::uint64_t key;
+
+  GSHARD_FUNCTION T operator()(index_t position) const {
+    const unit_numbers<A> unit(key, random_stream::normal, position);
+    const index_t even = position - position % 2;
+    const A radius = std::sqrt(-2 * std::log(1 - unit[even]));
+    const A angle = 2 * std::numbers::pi_v<A> * unit[even + 1];
+    return convert<T>(radius * (position == even ? std::cos(angle) : std::sin(angle)));
+  }
+};
+
+template <class T>
+void fill_uniform(const array& out, random::key key) {
+  generate<T>(out, row_major_strides(out.shape), uniform_at<T>{key.bits()});
+}
+GSHARD_COMPILED_FLOATS(fill_uniform)
+
+template <class T>
+void fill_normal(const array& out, random::key key) {
+  generate<T>(out, row_major_strides(out.shape), normal_at<T>{key.bits()});
+}
+GSHARD_COMPILED_FLOATS(fill_normal)
+
+inline random::key derived_key(random::key key, random_stream stream, std::uint64_t number) {
+  return random::key(word_pair(philox(key.bits(), stream, number), 0));
+}
+
+}  // namespace detail
+
+namespace random {
+
+template <std::size_t N>
+[[nodiscard]] std::array<key, N> split(key parent) {
+  return [&]<std::size_t... I>(std::index_sequence<I...>) {
+    return std::array<key, N>{detail::derived_key(parent, detail::random_stream::split, I)...};
+  }(std::make_index_sequence<N>{});
+}
+
+/// A key for step, layer or sample `number`. It is none of the keys that `split` gives.
+[[nodiscard]] inline key fold_in(key parent, std::uint64_t number) {
+  return detail::derived_key(parent, detail::random_stream::fold_in, number);
+}
+
+/// Uniform in [0, 1).
+template <class T, class Spec, class Mesh>
+[[nodiscard]] sharded_tensor<T, Mesh, Spec> uniform(const Mesh& mesh, const detail::shape_for<Spec>& shape, key seed) {
+  using namespace detail;
+  static_assert(floating_element<T>, "random::uniform: the element type is not floating-point; draw floats and cast");
+  array result = begin_value<T, Spec>("random::uniform", mesh, shape);
+  if constexpr (floating_element<T>) fill_uniform<T>(result, seed);
+  return finish_value<T, Spec, Mesh>("random::uniform", std::move(result));
+}
+
+/// Mean 0 and variance 1.
+template <class T, class Spec, class Mesh>
+[[nodiscard]] sharded_tensor<T, Mesh, Spec> normal(const Mesh& mesh, const detail::shape_for<Spec>& shape, key seed) {
+  using namespace detail;
+  static_assert(floating_element<T>, "random::normal: the element type is not floating-point; draw floats and cast");
+  array result = begin_value<T, Spec>("random::normal", mesh, shape);
+  if constexpr (floating_element<T>) fill_normal<T>(result, seed);
+  return finish_value<T, Spec, Mesh>("random::normal", std::move(result));
+}
+
+}  // namespace random
+}  // namespace gshard

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <utility>
+
+#include "gshard/backend/fold.hpp"
+#include "gshard/core/reshard.hpp"
+#include "gshard/core/tensor.hpp"
+#include "gshard/ops/math.hpp"
+
+namespace gshard {
+namespace detail {
+
+/// x less the row's maximum. An infinite maximum is left out, so that a row of -inf has a log-sum of -inf.
+struct shift_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A x, A peak) const {
+    return x - (std::abs(peak) < std::numeric_limits<A>::infinity() ? peak : 0);
+  }
+};
+
+struct shifted_exp_op : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& x, const pack<A>& peak) const {
+    return exp_op{}(apply_to_packs(shift_op{}, x, peak));
+  }
+};
+
+struct log_probability_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A x, A peak, A log_total) const {
+    return shift_op{}(x, peak) - log_total;
+  }
+};
+
+struct unshift_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A log_total, A peak) const {
+    return shift_op{}(log_total, -peak);
+  }
+};
+
+/// Folds a dimension to size 1 over all its shards.
+template <class Op, class T>
+array row_statistic(const char* operation, const array& x, int dim, reduce_op across_shards) {
+  using A = accumulator_t<T>;
+  const layout placed = x.placed.with_whole_dim(dim);
+  array result = uninitialized(operation, x.ranks, dtype_of<A>, placed, with_size(x.shape, dim, 1));
+  fold<Op>(x.space(), around_dim::of(x.local.shape, dim), x.values<const T>(), result.values<A>());
+  return all_reduced(operation, std::move(result), x.placed[dim].set(), across_shards);
+}
+
+enum class softmax_output : std::uint8_t { probabilities, log_probabilities, log_total };
+
+template <class T>
+array normalize_exponentials(const char* operation, array x, int dim, softmax_output output) {
+  using A = accumulator_t<T>;
+  const layout placed = x.placed;
+  const array peak = row_statistic<maximum_op, T>(operation, x, dim, reduce_op::max);
+  array kept = output == softmax_output::log_probabilities ? x : array{};
+  array weights = map_arrays<shifted_exp_op, A, T, A>(operation, placed, {std::move(x), peak});
+  array total = row_statistic<add_op, A>(operation, weights, dim, reduce_op::sum);
+  if (output == softmax_output::probabilities) {
+    return map_arrays<divide_op, T, A, A>(operation, placed, {std::move(weights), std::move(total)});
+  }
+  total = map_arrays<log_op, A, A>(operation, peak.placed, {std::move(total)});
+  if (output == softmax_output::log_probabilities) {
+    return map_arrays<log_probability_op, T, T, A, A>(operation, placed, {std::move(kept), peak, std::move(total)});
+  }
+  return squeezed(map_arrays<unshift_op, T, A, A>(operation, peak.placed, {std::move(total), peak}), dim);
+}
+GSHARD_COMPILED_FLOATS(normalize_exponentials)
+
+template <softmax_output Output, int Dim, elementwise_rule Rule, class X>
+auto softmax_family(const char* operation, X& x) {
+  constexpr int dim = dim_index<X, Dim>;
+  using T = element_of<X>;
+  using result =
+      tensor_for<T, mesh_of<X>, Output == softmax_output::log_total ? Rule.result.without_dim(dim) : Rule.result>;
+  if constexpr (Rule.fault == elementwise_fault::none) {
+    return access::make<result>(normalize_exponentials<T>(operation, access::take(operation, x), dim, Output));
+  } else {
+    return result{};
+  }
+}
+
+template <class X>
+inline constexpr elementwise_rule softmax_rule = uniform_rule<domain::floating, linearity::none, X>;
+
+}  // namespace detail
+
+/// A split `Dim` costs two all-reduces of one value per row, here and in the two functions below.
+template <int Dim = -1, tensor X>
+[[nodiscard]] auto softmax(X x) {
+  GSHARD_CHECK_ELEMENTWISE("softmax", detail::softmax_rule<X>);
+  return detail::softmax_family<detail::softmax_output::probabilities, Dim, detail::softmax_rule<X>>("softmax", x);
+}
+
+template <int Dim = -1, tensor X>
+[[nodiscard]] auto log_softmax(X x) {
+  GSHARD_CHECK_ELEMENTWISE("log_softmax", detail::softmax_rule<X>);
+  return detail::softmax_family<detail::softmax_output::log_probabilities, Dim, detail::softmax_rule<X>>("log_softmax",
+                                                                                                         x);
+}
+
+/// Removes `Dim`.
+template <int Dim = -1, tensor X>
+[[nodiscard]] auto logsumexp(X x) {
+  GSHARD_CHECK_ELEMENTWISE("logsumexp", detail::softmax_rule<X>);
+  return detail::softmax_family<detail::softmax_output::log_total, Dim, detail::softmax_rule<X>>("logsumexp", x);
+}
+
+}  // namespace gshard
