@@ -20,3 +20,11 @@
 #include "gshard/ops/shard.hpp"
 #include "gshard/ops/softmax.hpp"
 #include "gshard/ops/sum.hpp"
+
+// The definitions that are slowest to parse, which gshard::compiled spares its users.
+#ifndef GSHARD_USE_COMPILED
+#include "gshard/backend/arena.hpp"
+#include "gshard/core/launchers.hpp"
+#include "gshard/ops/philox.hpp"
+#include "gshard/ops/run_einsum.hpp"
+#endif

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <oneapi/tbb/blocked_range.h>
-#include <oneapi/tbb/info.h>
-#include <oneapi/tbb/parallel_for.h>
-#include <oneapi/tbb/task_arena.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -27,24 +22,19 @@ namespace detail {
 
 inline constexpr const char* backend_name = "oneTBB";
 
-/// The cores that this process may run on.
-inline int available_cores() { return tbb::info::default_concurrency(); }
-
 using range_body = function_ref<void(index_t, index_t)>;
 
+// These are defined in backend/arena.hpp.
+struct arena;
 template <class = void>
-void run_in_arena(tbb::task_arena& arena, index_t items, index_t grain, range_body body) {
-  arena.execute([&] {
-    tbb::parallel_for(tbb::blocked_range<index_t>(0, items, static_cast<std::size_t>(grain)),
-                      [&](const tbb::blocked_range<index_t>& range) { body(range.begin(), range.end()); });
-  });
-}
-GSHARD_COMPILED(run_in_arena<>)
+std::shared_ptr<arena> make_arena(int workers);
+template <class = void>
+void run_in_arena(arena& workers, index_t items, index_t grain, range_body body);
 
 /// One rank's workers and memory. With one worker, loops run on the rank's own thread and oneTBB is never entered.
 class executor {
  public:
-  explicit executor(int workers) : workers_(workers), arena_(workers) {}
+  explicit executor(int workers) : workers_(workers), arena_(workers > 1 ? make_arena(workers) : nullptr) {}
 
   [[nodiscard]] int workers() const { return workers_; }
   [[nodiscard]] memory_stats memory() const { return pool_->stats(); }
@@ -62,7 +52,7 @@ class executor {
   void for_ranges(index_t items, index_t cost, range_body body) {
     const index_t grain = ceil_div(elements_per_task, std::max<index_t>(cost, 1));
     if (workers_ > 1 && items > grain) {
-      run_in_arena(arena_, items, grain, body);
+      run_in_arena(*arena_, items, grain, body);
     } else if (items > 0) {
       body(0, items);
     }
@@ -86,7 +76,7 @@ class executor {
   static constexpr index_t elements_per_task = 32768;
 
   int workers_;
-  tbb::task_arena arena_;
+  std::shared_ptr<arena> arena_;
   std::shared_ptr<pool> pool_ = std::make_shared<pool>();
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -30,11 +31,26 @@ class error : public std::runtime_error {
 
 namespace detail {
 
+/// Anything that streams, so that each message does not compile a stream of its own.
+struct printable {
+  const void* value;
+  void (*print)(std::ostream&, const void*);
+};
+
+template <class T>
+void print_as(std::ostream& out, const void* value) {
+  out << *static_cast<const T*>(value);
+}
+
+[[gnu::noinline]] inline std::string concatenate(std::initializer_list<printable> parts) {
+  std::ostringstream out;
+  for (const printable& part : parts) part.print(out, part.value);
+  return out.str();
+}
+
 template <class... Parts>
 std::string text(const Parts&... parts) {
-  std::ostringstream out;
-  (out << ... << parts);
-  return out.str();
+  return concatenate({{&parts, print_as<Parts>}...});
 }
 
 template <class Range>
@@ -48,9 +64,13 @@ std::string joined(const Range& items, const char* separator = ", ") {
   return out.str();
 }
 
+[[noreturn, gnu::cold]] inline void throw_error(error_kind kind, std::initializer_list<printable> parts) {
+  throw error(kind, concatenate(parts));
+}
+
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(error_kind kind, const Parts&... parts) {
-  throw error(kind, text(parts...));
+[[noreturn]] void fail(error_kind kind, const Parts&... parts) {
+  throw_error(kind, {{&parts, print_as<Parts>}...});
 }
 
 }  // namespace detail

@@ -22,6 +22,14 @@ struct array {
   bool adopted = false;                      // the storage is the user's, and never written
   std::shared_ptr<const row_origin> origin;  // if set, shape[0] is this rank's own row count
 
+  // Out of line, because every typed call copies or drops arrays, and inlining that slows users' builds.
+  [[gnu::noinline]] array() = default;
+  [[gnu::noinline]] array(const array&) = default;
+  [[gnu::noinline]] array(array&&) noexcept = default;
+  [[gnu::noinline]] array& operator=(const array&) = default;
+  [[gnu::noinline]] array& operator=(array&&) noexcept = default;
+  [[gnu::noinline]] ~array() = default;
+
   [[nodiscard]] executor& space() const { return ranks->space(); }
   [[nodiscard]] view data() const { return view::dense(storage.get(), type, local.shape); }
 
@@ -42,15 +50,24 @@ struct array {
 };
 
 /// An array with no storage yet.
-inline array outline(const char* operation, const context_ptr& ranks, dtype type, const layout& placed,
-                     const dims& shape) {
+template <class = void>
+array outline(const char* operation, const context_ptr& ranks, dtype type, const layout& placed, const dims& shape) {
   check_shape(operation, shape);
-  return {ranks, type, placed, shape, ranks->mesh().box_of(ranks->rank(), placed, shape), nullptr, false, nullptr};
+  array result;
+  result.ranks = ranks;
+  result.type = type;
+  result.placed = placed;
+  result.shape = shape;
+  result.local = result.box_of(ranks->rank());
+  return result;
 }
+GSHARD_COMPILED(outline<>)
 
-inline void allocate(const char* operation, array& target) {
+template <class = void>
+void allocate(const char* operation, array& target) {
   target.storage = target.space().allocate(operation, target.local.size() * bytes_of(target.type));
 }
+GSHARD_COMPILED(allocate<>)
 
 inline array uninitialized(const char* operation, const context_ptr& ranks, dtype type, const layout& placed,
                            const dims& shape) {

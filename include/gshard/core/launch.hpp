@@ -1,55 +1,22 @@
 #pragma once
 
-#include <cstdio>
-#include <cstdlib>
-#include <exception>
 #include <type_traits>
 
 #include "gshard/core/mesh.hpp"
-#include "gshard/core/rank_body.hpp"
 #include "gshard/core/tensor.hpp"
-#include "gshard/core/thread_launcher.hpp"
 
 namespace gshard {
 namespace detail {
 
+// These are defined in core/launchers.hpp.
 template <class = void>
-void run_ranks(const grid& asked, const run_settings& settings, rank_body body) {
-  if (under_mpi_launcher()) {
-#ifdef GSHARD_HAS_MPI
-    start_mpi(nullptr, nullptr);
-    if (const auto fault = run_rank(join_mpi(MPI_COMM_WORLD, asked, settings, true), body)) throw error(*fault);
-    return;
-#else
-    fail(error_kind::mesh, "mesh: an MPI launcher started this program, but gshard was built without MPI");
-#endif
-  }
-  thread_launcher(resolve_sizes(asked, std::nullopt), settings).run(body);
-}
-GSHARD_COMPILED(run_ranks<>)
-
+void run_ranks(const grid& asked, const run_settings& settings, function_ref<void(const context_ptr&)> body);
 /// Under a launcher every process holds the same results and errors, so only the first prints them.
-inline bool speaks_for_the_job() {
-  int rank = 0;
-#ifdef GSHARD_HAS_MPI
-  if (under_mpi_launcher() && mpi_is_running()) MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-#endif
-  return rank == 0;
-}
-
+template <class = void>
+bool speaks_for_the_job();
 /// Turns a program's exceptions into a message and an exit code.
-inline int exit_code_of([[maybe_unused]] int argc, [[maybe_unused]] char** argv, function_ref<void()> program) {
-  try {
-#ifdef GSHARD_HAS_MPI
-    if (under_mpi_launcher()) start_mpi(&argc, &argv);
-#endif
-    program();
-    return EXIT_SUCCESS;
-  } catch (const std::exception& fault) {
-    if (speaks_for_the_job()) std::fprintf(stderr, "gshard: %s\n", fault.what());
-    return EXIT_FAILURE;
-  }
-}
+template <class = void>
+int exit_code_of(int argc, char** argv, function_ref<void()> program);
 
 }  // namespace detail
 

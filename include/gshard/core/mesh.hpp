@@ -1,5 +1,9 @@
 #pragma once
 
+#ifdef GSHARD_HAS_MPI
+#include <mpi.h>
+#endif
+
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
@@ -10,14 +14,17 @@
 #include "gshard/core/context.hpp"
 #include "gshard/core/settings.hpp"
 #include "gshard/sharding/spec_layout.hpp"
-#ifdef GSHARD_HAS_MPI
-#include "gshard/core/mpi_launcher.hpp"
-#endif
 
 namespace gshard {
 namespace detail {
 
 struct access;
+
+#ifdef GSHARD_HAS_MPI
+// Defined in core/mpi_launcher.hpp.
+template <class = void>
+context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& settings, bool may_abort);
+#endif
 
 template <class Names>
 constexpr bool all_distinct(const Names& names) {

@@ -7,8 +7,9 @@
 #include <memory>
 #include <thread>
 
+#include "gshard/backend/arena.hpp"
 #include "gshard/comm/mpi.hpp"
-#include "gshard/core/context.hpp"
+#include "gshard/core/mesh.hpp"
 #include "gshard/core/settings.hpp"
 
 namespace gshard::detail {
@@ -43,7 +44,7 @@ inline int ranks_on_node(MPI_Comm ranks) {
 }
 
 /// A collective over `ranks`.
-template <class = void>
+template <class>
 context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& settings, bool may_abort) {
   if (!mpi_is_running()) fail(error_kind::mesh, "mesh: MPI is not running; call MPI_Init first, and MPI_Finalize last");
   if (ranks == MPI_COMM_NULL) fail(error_kind::mesh, "mesh: the communicator is MPI_COMM_NULL");

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "gshard/backend/arena.hpp"
 #include "gshard/comm/threads.hpp"
 #include "gshard/core/rank_body.hpp"
 #include "gshard/core/settings.hpp"

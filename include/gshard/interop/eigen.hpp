@@ -2,7 +2,8 @@
 
 #include <type_traits>
 
-#include "gshard/core/tensor.hpp"
+#include "gshard/base/eigen.hpp"
+#include "gshard/core/local_view.hpp"
 
 namespace gshard {
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "gshard/core/tensor.hpp"
+#include "gshard/core/local_view.hpp"
 
 namespace gshard {
 

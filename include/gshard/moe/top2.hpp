@@ -14,9 +14,7 @@ struct top2_kernel {
   index_t experts;
   const F* probabilities;
   const index_t* choices;
-  bool draws;
-  uniform_at<float> uniform;
-  index_t first_token;
+  const float* draws;  // null without a key
   F* gates;
   bool* declined;
 
@@ -27,7 +25,7 @@ struct top2_kernel {
     gates[2 * token] = first / total;
     gates[2 * token + 1] = second / total;
     declined[2 * token] = false;
-    declined[2 * token + 1] = draws && 2 * gates[2 * token + 1] <= uniform(first_token + token);
+    declined[2 * token + 1] = draws != nullptr && 2 * gates[2 * token + 1] <= draws[token];
   }
 };
 
@@ -35,17 +33,19 @@ template <class F>
 void weigh_top2(router_choices& router, const array& probabilities, std::optional<random::key> key) {
   router.gates = uninitialized_like("moe::top2", router.choices, dtype_of<F>);
   router.declined = uninitialized_like("moe::top2", router.choices, dtype::boolean);
-  const box& tokens = router.choices.local;
-  probabilities.space().for_each(tokens.shape[0] * tokens.shape[1], pack_length,
-                                 top2_kernel<F>{router.experts,
-                                                probabilities.values<F>(),
-                                                router.choices.values<index_t>(),
-                                                key.has_value(),
-                                                {key ? key->bits() : 0},
-                                                tokens.offset[0] * tokens.shape[1],
-                                                router.gates.values<F>(),
-                                                router.declined.values<bool>()});
+  array draws =
+      outline("moe::top2", probabilities.ranks, dtype::f32, probabilities.placed, with_size(probabilities.shape, 2, 1));
+  if (key) {
+    allocate("moe::top2", draws);
+    fill_uniform<float>(draws, *key);
+  }
+  draws.space().for_each(
+      draws.local.size(), pack_length,
+      top2_kernel<F>{router.experts, probabilities.values<F>(), router.choices.values<index_t>(), draws.values<float>(),
+                     router.gates.values<F>(), router.declined.values<bool>()});
 }
+GSHARD_COMPILED(weigh_top2<float>)
+GSHARD_COMPILED(weigh_top2<double>)
 
 }  // namespace detail
 

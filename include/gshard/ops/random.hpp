@@ -1,12 +1,7 @@
 #pragma once
 
-#include <Random123/philox.h>
-
 #include <array>
-#include <cmath>
 #include <cstdint>
-#include <limits>
-#include <numbers>
 #include <utility>
 
 #include "gshard/ops/create.hpp"
@@ -35,78 +30,13 @@ namespace detail {
 /// Keeps the uses of one key apart.
 enum class random_stream : std::uint8_t { uniform, normal, split, fold_in };
 
-using random_words = std::array<std::uint32_t, 4>;
-
-GSHARD_FUNCTION inline random_words philox(std::uint64_t key, random_stream stream, std::uint64_t counter) {
-  const auto low = [](std::uint64_t bits) { return static_cast<std::uint32_t>(bits); };
-  const auto words = r123::Philox4x32()({{low(counter), low(counter >> 32U), static_cast<std::uint32_t>(stream), 0}},
-                                        {{low(key), low(key >> 32U)}});
-  return {words[0], words[1], words[2], words[3]};
-}
-
-GSHARD_FUNCTION inline std::uint64_t word_pair(const random_words& words, std::size_t pair) {
-  return std::uint64_t{words[2 * pair]} << 32U | words[2 * pair + 1];
-}
-
-/// One Philox block holds four numbers in [0, 1), or two doubles. Each has just as many bits as T can hold.
+// These are defined in ops/philox.hpp.
 template <class T>
-struct unit_numbers {
-  using A = accumulator_t<T>;
-  static constexpr index_t count = std::same_as<T, double> ? 2 : 4;
-
-  random_words words;
-
-  GSHARD_FUNCTION unit_numbers(std::uint64_t key, random_stream stream, index_t position)
-      : words(philox(key, stream, static_cast<std::uint64_t>(position / count))) {}
-
-  GSHARD_FUNCTION A operator[](index_t position) const {
-    constexpr unsigned digits = std::numeric_limits<T>::digits;
-    const auto i = static_cast<std::size_t>(position % count);
-    const std::uint64_t bits = count == 2 ? word_pair(words, i) : std::uint64_t{words[i]} << 32U;
-    return static_cast<A>(bits >> (64 - digits)) / static_cast<A>(std::uint64_t{1} << digits);
-  }
-};
-
+void fill_uniform(const array& out, random::key key);
 template <class T>
-struct uniform_at {
-  std::uint64_t key;
-
-  GSHARD_FUNCTION T operator()(index_t position) const {
-    return convert<T>(unit_numbers<T>(key, random_stream::uniform, position)[position]);
-  }
-};
-
-/// Box and Muller's transform. Neighbours share a radius and an angle.
-template <class T>
-struct normal_at {
-  using A = accumulator_t<T>;
-
-  std::uint64_t key;
-
-  GSHARD_FUNCTION T operator()(index_t position) const {
-    const unit_numbers<A> unit(key, random_stream::normal, position);
-    const index_t even = position - position % 2;
-    const A radius = std::sqrt(-2 * std::log(1 - unit[even]));
-    const A angle = 2 * std::numbers::pi_v<A> * unit[even + 1];
-    return convert<T>(radius * (position == even ? std::cos(angle) : std::sin(angle)));
-  }
-};
-
-template <class T>
-void fill_uniform(const array& out, random::key key) {
-  generate<T>(out, row_major_strides(out.shape), uniform_at<T>{key.bits()});
-}
-GSHARD_COMPILED_FLOATS(fill_uniform)
-
-template <class T>
-void fill_normal(const array& out, random::key key) {
-  generate<T>(out, row_major_strides(out.shape), normal_at<T>{key.bits()});
-}
-GSHARD_COMPILED_FLOATS(fill_normal)
-
-inline random::key derived_key(random::key key, random_stream stream, std::uint64_t number) {
-  return random::key(word_pair(philox(key.bits(), stream, number), 0));
-}
+void fill_normal(const array& out, random::key key);
+template <class = void>
+random::key derived_key(random::key key, random_stream stream, std::uint64_t number);
 
 }  // namespace detail
 

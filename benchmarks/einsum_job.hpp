@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "arguments.hpp"
+#include "job.hpp"
+
+namespace bench {
+
+struct einsum_request {
+  std::string equation;
+  size_table sizes;
+  std::vector<std::string> inputs;    // a sharding per operand, or none if all are whole
+  std::optional<std::string> output;  // inferred if there is none
+  dtype type = dtype::f32;
+};
+
+/// Throws if the request is faulty. Only the mesh's names matter here.
+job make_einsum_job(const einsum_request& request, const grid& mesh);
+
+}  // namespace bench

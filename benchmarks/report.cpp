@@ -1,0 +1,95 @@
+#include "report.hpp"
+
+#include <gshard/backend/host_gemm.hpp>
+#include <iomanip>
+#include <nlohmann/json.hpp>
+#include <sstream>
+#include <string_view>
+#include <vector>
+
+namespace bench {
+namespace {
+
+using gs::detail::joined;
+using json = nlohmann::ordered_json;
+
+double gflops(const measurement& m) { return m.flops / m.seconds.wall / 1e9; }
+
+json to_record(const std::string& name, dtype type, const measurement& m) {
+  json record{{"name", name},
+              {"dtype", gs::detail::name_of(type)},
+              {"mesh", describe(m.mesh)},
+              {"ranks", m.mesh.size()},
+              {"transport", m.transport},
+              {"workers_per_rank", m.workers},
+              {"backend", gs::detail::backend_name},
+              {"gemm", gs::detail::gemm_name(type)},
+              {"shardings", m.shardings},
+              {"plan", m.plan},
+              {"repeats", m.repeats},
+              {"time_ms", 1e3 * m.seconds.wall},
+              {"compute_ms", 1e3 * m.seconds.compute},
+              {"communication_ms", 1e3 * m.seconds.communication},
+              {"flops", m.flops},
+              {"gflops", gflops(m)},
+              {"bytes_moved", m.traffic.total().bytes},
+              {"peak_bytes_per_rank", m.peak_bytes},
+              {"warm_allocations", m.warm_allocations},
+              {"check_error", nullptr},
+              {"check_passed", nullptr}};
+  if (m.check) record.update({{"check_error", m.check->error}, {"check_passed", m.check->passed()}});
+  return record;
+}
+
+std::string csv_cell(const json& value) {
+  if (value.is_null()) return "";
+  if (!value.is_string() && !value.is_array()) return value.dump();
+  std::string cell = value.is_array() ? joined(value.get<std::vector<std::string>>(), "; ") : value.get<std::string>();
+  if (cell.find_first_of("=+-@") == 0) cell.insert(0, 1, '\'');  // or a spreadsheet would take it for a formula
+  std::ostringstream out;
+  out << std::quoted(cell, '"', '"');
+  return out.str();
+}
+
+void write_csv(std::ostream& out, const json& record) {
+  std::vector<std::string> names;
+  std::vector<std::string> cells;
+  for (const auto& field : record.items()) {
+    names.push_back(field.key());
+    cells.push_back(csv_cell(field.value()));
+  }
+  out << joined(names, ",") << '\n' << joined(cells, ",") << '\n';
+}
+
+void write_text(std::ostream& out, const std::string& name, dtype type, const measurement& m) {
+  constexpr int indent = 15;
+  const std::string next_line = '\n' + std::string(indent, ' ');
+  const auto row = [&](const char* label) -> std::ostream& { return out << std::left << std::setw(indent) << label; };
+  out << std::setprecision(4);
+  row("job") << name << " in " << gs::detail::name_of(type) << '\n';
+  row("mesh") << describe(m.mesh) << " on " << m.transport << "; workers per rank: " << m.workers << "; "
+              << gs::detail::backend_name << " and " << gs::detail::gemm_name(type) << '\n';
+  row("shardings") << joined(m.shardings, next_line.c_str()) << '\n';
+  row("plan") << (m.plan.empty() ? "no communication" : joined(m.plan, next_line.c_str())) << '\n';
+  row("time") << 1e3 * m.seconds.wall << " ms, the median of " << m.repeats << " steps\n";
+  row("compute") << 1e3 * m.seconds.compute << " ms\n";
+  row("communication") << 1e3 * m.seconds.communication << " ms\n";
+  row("rate") << gflops(m) << " GFLOP/s\n";
+  row("bytes moved") << m.traffic.total().bytes << ": " << m.traffic << '\n';
+  row("memory") << m.peak_bytes << " bytes per rank at the peak; " << m.warm_allocations
+                << " allocations outside the pool once warm\n";
+  if (m.check) {
+    row("check") << (m.check->passed() ? "passed" : "FAILED") << ": relative error " << m.check->error
+                 << " against one rank, with " << m.check->tolerance << " allowed\n";
+  }
+}
+
+}  // namespace
+
+void write_report(std::ostream& out, report_format format, const std::string& name, dtype type, const measurement& m) {
+  if (format == report_format::text) write_text(out, name, type, m);
+  if (format == report_format::json) out << to_record(name, type, m).dump(2) << '\n';
+  if (format == report_format::csv) write_csv(out, to_record(name, type, m));
+}
+
+}  // namespace bench

@@ -1,0 +1,110 @@
+#include "workload_runner.hpp"
+
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <gshard/backend/host_gemm.hpp>
+#include <iostream>
+#include <utility>
+
+#include "measure.hpp"
+#include "memory_limit.hpp"
+#include "workload_file.hpp"
+
+namespace bench {
+namespace {
+
+using gs::detail::index_t;
+
+/// Rank 0 runs Google Benchmark, which decides what runs and for how long, and tells the other rank to keep step.
+class case_runner {
+ public:
+  case_runner(const std::vector<workload>& cases, context_ptr ranks) : cases_(&cases), ranks_(std::move(ranks)) {}
+
+  void lead() {
+    for (index_t id = 0; id < std::ssize(*cases_); ++id) {
+      benchmark::RegisterBenchmark(case_at(id).name.c_str(), [this, id](benchmark::State& state) {
+        lead_case(id, state);
+      })->Unit(benchmark::kMillisecond);
+    }
+    const std::size_t matched = benchmark::RunSpecifiedBenchmarks();
+    benchmark::ClearRegisteredBenchmarks();
+    announce(no_case);
+    if (matched == 0) refuse("no case that can run matches the filter");
+  }
+
+  void follow() {
+    for (index_t id = announce(no_case); id != no_case; id = announce(no_case)) {
+      const ready_job& ready = prepared(id);
+      for (index_t steps = announce(0); steps > 0; --steps) time_step(ready, *ranks_);
+    }
+  }
+
+ private:
+  static constexpr index_t no_case = -1;
+
+  [[nodiscard]] const workload& case_at(index_t id) const { return (*cases_)[static_cast<std::size_t>(id)]; }
+
+  /// Gives every rank the leader's value; the others pass the least there is.
+  index_t announce(index_t value) { return all_reduce_host(*ranks_, "gshard-bench", value, gs::reduce_op::max); }
+
+  /// Only one case's inputs are in memory at a time. The check is also the warm-up.
+  const ready_job& prepared(index_t id) {
+    if (id == current_) return ready_;
+    const auto& [name, work] = case_at(id);
+    ready_ = {};
+    require_memory(work, ranks_, true);
+    ready_ = work.prepare(ranks_);
+    current_ = id;
+    const check_result check = check_against_one_rank(work, ready_, ranks_);
+    if (!check.passed()) refuse(name, " differs from one rank's result by ", check.error);
+    time_step(ready_, *ranks_);
+    return ready_;
+  }
+
+  void lead_case(index_t id, benchmark::State& state) {
+    const ready_job& ready = prepared(announce(id));
+    announce(static_cast<index_t>(state.max_iterations));
+    const std::int64_t allocations = ranks_->space().memory().system_allocations;
+    std::vector<double> times;
+    times.reserve(static_cast<std::size_t>(state.max_iterations));
+    while (state.KeepRunning()) times.push_back(time_step(ready, *ranks_).wall);
+    const double seconds = median(times);
+    state.counters["median_ms"] = 1e3 * seconds;
+    state.counters["gflops"] = ready.flops / seconds / 1e9;
+    state.counters["warm_allocations"] = static_cast<double>(ranks_->space().memory().system_allocations - allocations);
+  }
+
+  const std::vector<workload>* cases_;
+  context_ptr ranks_;
+  index_t current_ = no_case;
+  ready_job ready_;
+};
+
+}  // namespace
+
+void run_workloads(const std::string& path, std::vector<std::string> flags) {
+  flags.insert(flags.begin(), "gshard-bench");
+  std::vector<char*> arguments(flags.size());
+  std::ranges::transform(flags, arguments.begin(), [](std::string& flag) { return flag.data(); });
+  int unrecognised = static_cast<int>(arguments.size());
+  benchmark::Initialize(&unrecognised, arguments.data());
+  if (unrecognised > 1) refuse("'", arguments[1], "' is not a flag of gshard-bench or of Google Benchmark");
+
+  const workload_file file = read_workloads(path);
+  if (gs::detail::speaks_for_the_job()) {
+    for (const std::string& note : file.skipped) std::cerr << "skipped " << note << '\n';
+  }
+  if (file.cases.empty()) return;
+  gs::detail::run_ranks(workload_mesh(), {}, [&](const context_ptr& ranks) {
+    case_runner runner(file.cases, ranks);
+    if (ranks->rank() != 0) return runner.follow();
+    benchmark::AddCustomContext(
+        "gshard", gs::detail::text("2 ranks on ", ranks->link().name(), "; ", gs::detail::backend_name, " and ",
+                                   gs::detail::gemm_name(dtype::f32)));
+    runner.lead();
+  });
+  benchmark::Shutdown();
+}
+
+}  // namespace bench

@@ -1,0 +1,58 @@
+#pragma once
+
+// Chooses between threads and MPI.
+
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+
+#include "gshard/core/launch.hpp"
+#include "gshard/core/rank_body.hpp"
+#include "gshard/core/thread_launcher.hpp"
+#ifdef GSHARD_HAS_MPI
+#include "gshard/core/mpi_launcher.hpp"
+#endif
+
+namespace gshard::detail {
+
+template <class>
+void run_ranks(const grid& asked, const run_settings& settings, rank_body body) {
+  if (under_mpi_launcher()) {
+#ifdef GSHARD_HAS_MPI
+    start_mpi(nullptr, nullptr);
+    if (const auto fault = run_rank(join_mpi(MPI_COMM_WORLD, asked, settings, true), body)) throw error(*fault);
+    return;
+#else
+    fail(error_kind::mesh, "mesh: an MPI launcher started this program, but gshard was built without MPI");
+#endif
+  }
+  thread_launcher(resolve_sizes(asked, std::nullopt), settings).run(body);
+}
+GSHARD_COMPILED(run_ranks<>)
+
+template <class>
+bool speaks_for_the_job() {
+  int rank = 0;
+#ifdef GSHARD_HAS_MPI
+  if (under_mpi_launcher() && mpi_is_running()) MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+#endif
+  return rank == 0;
+}
+GSHARD_COMPILED(speaks_for_the_job<>)
+
+template <class>
+int exit_code_of([[maybe_unused]] int argc, [[maybe_unused]] char** argv, function_ref<void()> program) {
+  try {
+#ifdef GSHARD_HAS_MPI
+    if (under_mpi_launcher()) start_mpi(&argc, &argv);
+#endif
+    program();
+    return EXIT_SUCCESS;
+  } catch (const std::exception& fault) {
+    if (speaks_for_the_job()) std::fprintf(stderr, "gshard: %s\n", fault.what());
+    return EXIT_FAILURE;
+  }
+}
+GSHARD_COMPILED(exit_code_of<>)
+
+}  // namespace gshard::detail
