@@ -94,8 +94,11 @@ check_result check_against_one_rank(const job& work, const ready_job& ready, con
 
 measurement measure(const job& work, const grid& mesh, int repeats, bool check) {
   measurement reported;
+  std::optional<std::string> refusal;
   run_ranks(mesh, {}, [&](const context_ptr& ranks) {
-    require_memory(work, ranks, check);
+    const auto shortfall = memory_shortfall(work, ranks, check);
+    if (ranks->rank() == 0) refusal = shortfall;
+    if (shortfall) return;
     const ready_job ready = work.prepare(ranks);
     measurement result{ranks->mesh(),
                        ranks->link().name(),
@@ -115,6 +118,7 @@ measurement measure(const job& work, const grid& mesh, int repeats, bool check) 
     if (check) result.check = check_against_one_rank(work, ready, ranks);
     if (ranks->rank() == 0) reported = result;
   });
+  if (refusal) refuse(*refusal);
   return reported;
 }
 

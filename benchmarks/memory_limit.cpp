@@ -31,7 +31,7 @@ double process_bytes() {
 
 }  // namespace
 
-void require_memory(const job& work, const context_ptr& ranks, bool with_check) {
+std::optional<std::string> memory_shortfall(const job& work, const context_ptr& ranks, bool with_check) {
   const grid& mesh = ranks->mesh();
   int on_machine = mesh.size();
   int processes = 1;
@@ -41,10 +41,10 @@ void require_memory(const job& work, const context_ptr& ranks, bool with_check) 
   double needed = on_machine * work.bytes_per_rank(mesh);
   if (with_check) needed += on_machine * work.result_bytes + work.bytes_per_rank(with_one_rank(mesh));
   const double available = std::min(machine_bytes(), processes * process_bytes());
-  if (all_reduce_host(*ranks, "gshard-bench", needed / available, gs::reduce_op::max) <= 1) return;
+  if (all_reduce_host(*ranks, "gshard-bench", needed / available, gs::reduce_op::max) <= 1) return std::nullopt;
   constexpr double gib = 1 << 30;
-  fail(gs::error_kind::out_of_memory, std::setprecision(3), "the job does not fit in memory: it needs at least ",
-       needed / gib, " GiB on this machine, which has ", available / gib, " GiB; use smaller sizes or more machines");
+  return text(std::setprecision(3), "the job does not fit in memory: it needs at least ", needed / gib,
+              " GiB on this machine, which has ", available / gib, " GiB; use smaller sizes or more machines");
 }
 
 }  // namespace bench

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "job.hpp"
 
 namespace bench {
 
-/// A collective. Throws on every rank if the job, and its check if there is one, cannot fit on some rank's machine.
-void require_memory(const job& work, const context_ptr& ranks, bool with_check);
+/// A collective. If the job, with its check, cannot fit on some rank's machine, every rank gets the reason.
+std::optional<std::string> memory_shortfall(const job& work, const context_ptr& ranks, bool with_check);
 
 }  // namespace bench

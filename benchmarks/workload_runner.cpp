@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <gshard/backend/host_gemm.hpp>
 #include <iostream>
+#include <optional>
+#include <set>
 #include <utility>
 
 #include "measure.hpp"
@@ -21,7 +23,8 @@ class case_runner {
  public:
   case_runner(const std::vector<workload>& cases, context_ptr ranks) : cases_(&cases), ranks_(std::move(ranks)) {}
 
-  void lead() {
+  /// Returns what went wrong. One case's failure does not stop the others.
+  std::set<std::string> lead() {
     for (index_t id = 0; id < std::ssize(*cases_); ++id) {
       benchmark::RegisterBenchmark(case_at(id).name.c_str(), [this, id](benchmark::State& state) {
         lead_case(id, state);
@@ -30,13 +33,14 @@ class case_runner {
     const std::size_t matched = benchmark::RunSpecifiedBenchmarks();
     benchmark::ClearRegisteredBenchmarks();
     announce(no_case);
-    if (matched == 0) refuse("no case that can run matches the filter");
+    if (matched == 0) failures_.insert("no case that can run matches the filter");
+    return failures_;
   }
 
   void follow() {
     for (index_t id = announce(no_case); id != no_case; id = announce(no_case)) {
-      const ready_job& ready = prepared(id);
-      for (index_t steps = announce(0); steps > 0; --steps) time_step(ready, *ranks_);
+      if (prepare(id)) continue;
+      for (index_t steps = announce(0); steps > 0; --steps) time_step(ready_, *ranks_);
     }
   }
 
@@ -48,30 +52,34 @@ class case_runner {
   /// Gives every rank the leader's value; the others pass the least there is.
   index_t announce(index_t value) { return all_reduce_host(*ranks_, "gshard-bench", value, gs::reduce_op::max); }
 
-  /// Only one case's inputs are in memory at a time. The check is also the warm-up.
-  const ready_job& prepared(index_t id) {
-    if (id == current_) return ready_;
-    const auto& [name, work] = case_at(id);
+  /// Makes and checks a case's inputs, of which one set is in memory at a time, and says why if it cannot be timed.
+  std::optional<std::string> prepare(index_t id) {
+    if (id == current_) return std::nullopt;
+    const job& work = case_at(id).work;
+    current_ = no_case;
     ready_ = {};
-    require_memory(work, ranks_, true);
+    if (auto shortfall = memory_shortfall(work, ranks_, true)) return shortfall;
     ready_ = work.prepare(ranks_);
-    current_ = id;
     const check_result check = check_against_one_rank(work, ready_, ranks_);
-    if (!check.passed()) refuse(name, " differs from one rank's result by ", check.error);
+    if (!check.passed()) return gs::detail::text("the result differs from one rank's by ", check.error);
     time_step(ready_, *ranks_);
-    return ready_;
+    current_ = id;
+    return std::nullopt;
   }
 
   void lead_case(index_t id, benchmark::State& state) {
-    const ready_job& ready = prepared(announce(id));
+    if (const auto fault = prepare(announce(id))) {
+      failures_.insert(case_at(id).name + ": " + *fault);
+      return state.SkipWithError(fault->c_str());
+    }
     announce(static_cast<index_t>(state.max_iterations));
     const std::int64_t allocations = ranks_->space().memory().system_allocations;
     std::vector<double> times;
     times.reserve(static_cast<std::size_t>(state.max_iterations));
-    while (state.KeepRunning()) times.push_back(time_step(ready, *ranks_).wall);
+    while (state.KeepRunning()) times.push_back(time_step(ready_, *ranks_).wall);
     const double seconds = median(times);
     state.counters["median_ms"] = 1e3 * seconds;
-    state.counters["gflops"] = ready.flops / seconds / 1e9;
+    state.counters["gflops"] = ready_.flops / seconds / 1e9;
     state.counters["warm_allocations"] = static_cast<double>(ranks_->space().memory().system_allocations - allocations);
   }
 
@@ -79,6 +87,7 @@ class case_runner {
   context_ptr ranks_;
   index_t current_ = no_case;
   ready_job ready_;
+  std::set<std::string> failures_;
 };
 
 }  // namespace
@@ -96,15 +105,17 @@ void run_workloads(const std::string& path, std::vector<std::string> flags) {
     for (const std::string& note : file.skipped) std::cerr << "skipped " << note << '\n';
   }
   if (file.cases.empty()) return;
+  std::set<std::string> failures;
   gs::detail::run_ranks(workload_mesh(), {}, [&](const context_ptr& ranks) {
     case_runner runner(file.cases, ranks);
     if (ranks->rank() != 0) return runner.follow();
     benchmark::AddCustomContext(
         "gshard", gs::detail::text("2 ranks on ", ranks->link().name(), "; ", gs::detail::backend_name, " and ",
                                    gs::detail::gemm_name(dtype::f32)));
-    runner.lead();
+    failures = runner.lead();
   });
   benchmark::Shutdown();
+  if (!failures.empty()) refuse(path, ": ", gs::detail::joined(failures, "; "));
 }
 
 }  // namespace bench

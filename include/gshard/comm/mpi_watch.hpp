@@ -78,6 +78,7 @@ class mpi_watch {
   error abandon(const error& cause) {
     if (fault_) return *fault_;
     current_ = meeting("the report of an error", mesh_);
+    unreported_ = thrown_error(rank_, cause);
     vote({INT64_MAX, INT64_MAX, 0});
     return compare_reports(&cause);
   }
@@ -165,6 +166,7 @@ class mpi_watch {
   }
 
   [[noreturn]] void give_up() {
+    if (unreported_) std::fprintf(stderr, "gshard: %s\n", unreported_->what());
     const std::vector<int> missing = connected_ ? call_the_roll() : std::vector<int>{};
     fault_ = timeout_error(missing, describe(current_, mesh_), timeout_);
     if (may_abort_) {
@@ -189,6 +191,7 @@ class mpi_watch {
   int rank_ = 0;
   call current_;
   std::unique_ptr<ballot> ballot_ = std::make_unique<ballot>();
+  std::optional<error> unreported_;  // what this rank threw, while it waits to tell the others
   std::optional<error> fault_;
 };
 

@@ -1,0 +1,57 @@
+"""Each mistake in must_not_compile/control.cpp gives one error, with its own message.
+
+GSHARD_TEST_COMPILER replaces the build's compiler.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from support.programs import BUILD, SOURCE
+
+CONTROL = SOURCE / "tests/must_not_compile/control.cpp"
+
+
+def control_command():
+    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    compiler, *flags = shlex.split(next(e["command"] for e in entries if CONTROL.samefile(e["file"])))
+    return [os.environ.get("GSHARD_TEST_COMPILER", compiler), *flags[: flags.index("-o")]]
+
+
+class CompileErrors(unittest.TestCase):
+    def test_each_mistake_gives_its_message_alone(self):
+        source = CONTROL.read_text()
+        mistakes = list(re.finditer(r"// wrong: (.*)\n *// error: (.*)", source))
+        self.assertEqual(len(mistakes), source.count("// wrong:"))
+        self.assertGreaterEqual(len(mistakes), 25)
+        programs = [source] + [source[: m.start()] + m[1] + source[m.end() :] for m in mistakes]
+
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+            header = Path(folder) / "library.hpp"
+            header.write_text("#include <gshard/gshard.hpp>\n")
+            subprocess.run([*control_command(), "-x", "c++-header", header, "-o", f"{header}.gch"], check=True)
+
+            def compile_program(text):
+                command = [*control_command(), "-include", header, "-fsyntax-only", "-x", "c++", "-"]
+                return subprocess.run(
+                    command, input=text, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C"}
+                )
+
+            control, *results = pool.map(compile_program, programs)
+
+        self.assertEqual(control.returncode, 0, control.stderr)
+        for mistake, result in zip(mistakes, results, strict=True):
+            with self.subTest(mistake[1]):
+                errors = re.findall(r"\berror: .*", result.stderr)
+                self.assertEqual(len(errors), 1, errors)
+                self.assertIn(mistake[2], errors[0])
+
+
+if __name__ == "__main__":
+    unittest.main()

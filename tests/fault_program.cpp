@@ -1,0 +1,51 @@
+// Faults that end the process, for fault_test.py to watch from outside.
+
+#include <chrono>
+#include <csignal>
+#include <gshard/gshard.hpp>
+#include <iostream>
+#include <stdexcept>
+#include <string_view>
+#include <thread>
+
+namespace {
+
+namespace gs = gshard;
+
+struct a : gs::axis<"a"> {};
+struct b : gs::axis<"b"> {};
+using plane = gs::mesh<a, b>;
+
+void misbehave(std::string_view fault, const plane& mesh) {
+  using addends = gs::partial<gs::spec<gs::whole>, a, b>;
+  if (mesh.rank() == 0 && fault == "throw-and-stall") throw std::runtime_error("planned");
+  if (mesh.rank() == 3) {
+    if (fault == "die") std::raise(SIGKILL);
+    if (fault == "exhaust") static_cast<void>(gs::zeros<float, addends>(mesh, {std::int64_t{1} << 55}));
+    if (fault.ends_with("stall")) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+  // Rank 0 waits for rank 2, which waits for rank 3.
+  static_cast<void>(gs::all_reduce<a>(gs::all_reduce<b>(gs::zeros<float, addends>(mesh, {4}))));
+}
+
+#ifdef GSHARD_HAS_MPI
+void stall_on_borrowed_communicator() {
+  MPI_Init(nullptr, nullptr);
+  try {
+    misbehave("stall", plane(MPI_COMM_WORLD, {2, 2}));
+  } catch (const gs::error& fault) {
+    std::cerr << "the owner caught: " + std::string(fault.what()) + '\n';
+    MPI_Abort(MPI_COMM_WORLD, 7);
+  }
+}
+#endif
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string_view fault = argc > 1 ? argv[1] : "";
+#ifdef GSHARD_HAS_MPI
+  if (fault == "borrowed") stall_on_borrowed_communicator();
+#endif
+  return gs::launch<plane>(argc, argv, {2, 2}, [&](const plane& mesh) { misbehave(fault, mesh); });
+}

@@ -1,0 +1,58 @@
+"""Nothing waits for ever: a job with a stalled or dead rank ends, and names it."""
+
+import unittest
+
+from support.programs import ProgramTest, needs_mpi, run
+
+
+def fault(name, ranks=None):
+    return run("fault_program", name, ranks=ranks, GSHARD_TIMEOUT="3")
+
+
+class Threads(ProgramTest):
+    def test_no_fault(self):
+        self.assertEqual(self.output(fault("none")), "")
+
+    def test_stall(self):
+        self.refused(fault("stall"), "rank 3 stalled", "all_reduce of float[4]", "GSHARD_TIMEOUT")
+
+    def test_throw_beside_a_stall(self):
+        self.refused(fault("throw-and-stall"), "rank 0 threw: planned", "rank 3 did not return")
+
+    def test_out_of_memory(self):
+        self.refused(fault("exhaust"), f"rank 3 threw: zeros: cannot allocate {4 << 55} bytes")
+
+    def test_bad_settings(self):
+        self.refused(run("fault_program", GSHARD_TIMEOUT="soon"), "GSHARD_TIMEOUT is 'soon'")
+        self.refused(run("fault_program", GSHARD_THREADS="0"), "GSHARD_THREADS is '0'")
+
+
+@needs_mpi
+class Mpi(ProgramTest):
+    def test_stall(self):
+        self.refused(fault("stall", 4), "rank 3 stalled", "all_reduce of float[4]")
+
+    def test_throw_beside_a_stall(self):
+        self.refused(fault("throw-and-stall", 4), "rank 3 stalled", "rank 0 threw: planned")
+
+    def test_death(self):
+        done = fault("die", 4)
+        self.assertNotEqual(done.returncode, 0)
+        self.assertRegex(done.stdout + done.stderr, "(?i)rank 3")
+
+    def test_an_error_is_printed_once(self):
+        done = fault("exhaust", 4)
+        self.refused(done, "rank 3 threw: zeros")
+        self.assertEqual(done.stderr.count("gshard:"), 1)
+
+    def test_wrong_process_count(self):
+        self.refused(fault("none", 3), "needs 4 ranks, but MPI has 3")
+
+    def test_a_borrowed_communicator_leaves_the_abort_to_its_owner(self):
+        done = fault("borrowed", 4)
+        self.refused(done, "the owner caught: rank 3 stalled")
+        self.assertEqual(done.returncode, 7)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,200 @@
+// This file compiles. Each "wrong" line below it is a program that must not: compile_error_test.py puts it in place of
+// its comment, and requires exactly one error, with the "error" line's words.
+
+#include <gshard/gshard.hpp>
+
+namespace gs = gshard;
+using gs::axes;
+using gs::partial;
+using gs::spec;
+using gs::whole;
+
+struct a : gs::axis<"a"> {};
+struct b : gs::axis<"b"> {};
+struct other : gs::axis<"other"> {};
+using Mesh = gs::mesh<a, b>;
+
+template <class Spec, class T = float>
+using tensor = gs::sharded_tensor<T, Mesh, Spec>;
+
+template <class... Values>
+void use(const Values&... /*values*/) {}
+
+struct inputs {
+  tensor<spec<whole, whole>> all;
+  tensor<spec<a, whole>> rows;
+  tensor<spec<b, whole>> rows_b;
+  tensor<spec<whole, a>> columns;
+  tensor<spec<axes<a, b>, whole>> nested;
+  tensor<partial<spec<whole, whole>, a>> addends;
+  tensor<spec<a, whole>, double> doubles;
+  tensor<spec<a, whole>, std::int32_t> ints;
+  tensor<spec<a, whole>, bool> flags;
+  tensor<spec<a, whole, whole>> groups;
+  tensor<spec<a, whole, b>> features;
+  gs::sharded_tensor<float, gs::mesh<other>, spec<whole, whole>> foreign;
+};
+
+void meshes_and_specs(const Mesh& mesh) {
+  // wrong: gs::run<Mesh>({2}, [](const Mesh&) {});
+  // error: mesh: the number of sizes differs from the number of axes
+  // wrong: gs::run<Mesh>({2, 2}, [](const Mesh&) { return 1; });
+  // error: run: the body returns a value
+  // wrong: use(sizeof(gs::mesh<a, a>));
+  // error: mesh: two axes have the same name
+  // wrong: use(sizeof(gs::mesh<a, int>));
+  // error: mesh: a parameter is not an axis
+  gs::run<Mesh>({2, 2}, [](const Mesh& /*mesh*/) {});
+
+  // wrong: use(gs::relu(gs::zeros<float, spec<a, a>>(mesh, {2, 2})));
+  // error: spec: an axis appears twice
+  // wrong: use(gs::zeros<float, partial<spec<a, whole>, a>>(mesh, {2, 2}));
+  // error: spec: an axis appears twice
+  // wrong: use(gs::zeros<float, spec<other, whole>>(mesh, {2, 2}));
+  // error: spec: an axis is not in the mesh
+  // wrong: use(mesh.size<other>());
+  // error: spec: an axis is not in the mesh
+  // wrong: use(gs::zeros<float, spec<int, whole>>(mesh, {2, 2}));
+  // error: spec: an entry is not an axis
+  // wrong: use(gs::zeros<float, spec<a, b>>(mesh, {2, 2, 2}));
+  // error: shape: the number of sizes differs from the number of dimensions
+  // wrong: use(gs::zeros<char, spec<a, b>>(mesh, {2, 2}));
+  // error: sharded_tensor: unsupported element type
+  // wrong: use(gs::zeros<bool, partial<spec<>, a>>(mesh, {}));
+  // error: sharded_tensor: bool values cannot be partial
+  // wrong: use(gs::random::normal<int, spec<a>>(mesh, {2}, gs::random::key(0)));
+  // error: random::normal: the element type is not floating-point
+  // wrong: use(gs::from_uneven<0, spec<a, b>>(mesh, {1, 1}, std::array{1.0F}));
+  // error: from_uneven: the spec splits a dimension other than Dim
+  use(gs::zeros<float, spec<a, b>>(mesh, {2, 2}), mesh.size<a>());
+}
+
+void communication(const inputs& t) {
+  // wrong: use(gs::shard<spec<a>>(t.rows));
+  // error: shard: the spec and the tensor differ in their number of dimensions
+  // wrong: use(gs::split<2, a>(t.rows));
+  // error: dimension: the tensor has no such dimension
+  use(gs::shard<spec<b, a>>(t.rows), gs::split<1, a>(t.rows));
+
+  // wrong: use(gs::all_reduce<a>(t.rows));
+  // error: all_reduce: the tensor is not partial over this axis
+  // wrong: use(gs::reduce_scatter<0, b>(t.addends));
+  // error: reduce_scatter: the tensor is not partial over this axis
+  use(gs::all_reduce<a>(t.addends), gs::reduce_scatter<0, a>(t.addends));
+
+  // wrong: use(gs::all_gather<a>(t.nested));
+  // error: all_gather: the axis is not the minor split of a dimension
+  // wrong: use(gs::all_to_all<0, a>(t.rows));
+  // error: all_to_all: the axis is not the minor split of another dimension
+  // wrong: use(gs::collective_permute<b>(t.rows, {{0, 1}}));
+  // error: collective_permute: the axis does not split a dimension
+  use(gs::all_gather<b>(t.nested), gs::all_to_all<1, a>(t.rows), gs::collective_permute<a>(t.rows, {{0, 1}}));
+}
+
+void einsums(const inputs& t) {
+  // wrong: use(gs::relu(gs::einsum<"ij,jk->ik">(t.rows, t.columns)) + t.all);
+  // error: einsum: one axis splits two different labels; give an output spec
+  // wrong: use(gs::einsum<"ij,jk->ik">(t.columns, t.rows_b));
+  // error: einsum: the operands split one label by different axes; give an output spec
+  // wrong: use(gs::einsum<"ij,jk->ik">(t.addends, t.addends));
+  // error: einsum: an operand is partial over an axis that another is not replicated over
+  use(gs::einsum<"ij,jk->ik", spec<a, whole>>(t.rows, t.columns), gs::einsum<"ij,jk->ik">(t.addends, t.all));
+
+  // wrong: use(gs::einsum<"ij,jk=>ik">(t.rows, t.all));
+  // error: einsum: the equation is malformed
+  // wrong: use(gs::einsum<"ij,jk->iK">(t.rows, t.all));
+  // error: einsum: an output label is in no operand
+  // wrong: use(gs::einsum<"ij,jk->ii">(t.rows, t.all));
+  // error: einsum: the output repeats a label
+  // wrong: use(gs::einsum<"ij,jk->ik">(t.rows));
+  // error: einsum: the equation and the call differ in their number of operands
+  // wrong: use(gs::einsum<"hij,jk->ik">(t.rows, t.all));
+  // error: einsum: a term and its operand differ in their number of dimensions
+  // wrong: use(gs::einsum_plan<"ij,jk->ik", spec<a>, decltype(t.rows), decltype(t.all)>);
+  // error: einsum: the output spec and the equation differ in their number of dimensions
+  // wrong: use(gs::einsum<"ij,jk->ik">(t.doubles, t.all));
+  // error: einsum: the element types differ
+  // wrong: use(gs::einsum<"ij,jk->ik">(t.rows, t.foreign));
+  // error: einsum: the operands are on different meshes
+  use(gs::einsum<"ij,jk->ik">(t.rows, t.all));
+}
+
+void partials(const inputs& t) {
+  // wrong: use(t.addends + 10);
+  // error: operator+: a partial adds only to a partial over the same axes
+  // wrong: use(t.all - t.addends);
+  // error: operator-: a partial adds only to a partial over the same axes
+  // wrong: use(t.addends * t.addends);
+  // error: operator*: an operand is partial over an axis that the other is not replicated over
+  // wrong: use(t.addends * t.rows);
+  // error: operator*: an operand is partial over an axis that the other is not replicated over
+  // wrong: use(1 / t.addends);
+  // error: operator/: an operand is partial, and the operation is not linear
+  use(t.addends + t.addends, t.addends * 10, t.addends * t.rows_b);
+
+  // wrong: use(gs::exp(gs::relu(t.addends)));
+  // error: relu: an operand is partial, and the operation is not linear
+  // wrong: use(gs::max<0>(t.addends));
+  // error: max: an operand is partial, and the operation is not linear
+  // wrong: use(gs::softmax<1>(t.addends));
+  // error: softmax: an operand is partial, and the operation is not linear
+  // wrong: use(gs::cast<std::int32_t>(t.addends));
+  // error: cast: an operand is partial, and the operation is not linear
+  // wrong: use(gs::where(t.flags, t.addends, 0));
+  // error: where: an operand is partial, and the operation is not linear
+  use(gs::relu(gs::replicate(t.addends)), gs::cast<double>(t.addends), gs::sum<0>(t.addends));
+}
+
+void elements(inputs t) {
+  // wrong: use(t.rows + t.rows_b);
+  // error: operator+: the operands' splits conflict
+  // wrong: use(gs::maximum(t.rows, t.columns));
+  // error: maximum: the operands' splits conflict
+  // wrong: t.all += t.rows;
+  // error: operator+=: the result's spec differs from the left operand's
+  // wrong: use(t.rows * t.doubles);
+  // error: operator*: the element types differ, and tensors never promote
+  // wrong: use(t.ints * 0.5);
+  // error: operator*: a floating-point scalar would be truncated
+  // wrong: use(t.rows + t.foreign);
+  // error: operator+: the operands are on different meshes
+  t.nested += t.rows;
+
+  // wrong: use(gs::exp(t.ints));
+  // error: exp: the elements are not floating-point
+  // wrong: use(gs::where(t.rows, 1, 0));
+  // error: where: the elements are not bool
+  // wrong: use(gs::sum(t.flags));
+  // error: sum: bool is not a number
+  // wrong: use(gs::mean<0>(t.ints));
+  // error: mean: the elements are not floating-point
+  // wrong: use(gs::sum<1, -1>(t.rows));
+  // error: a dimension is named twice
+  // wrong: use(gs::one_hot<float, a>(t.ints, 4));
+  // error: one_hot: the classes' axis already splits the indices
+  use(gs::where(t.flags, t.rows, 0), gs::sum<0, 1>(t.ints), gs::one_hot<float, b>(t.ints, 4));
+}
+
+void experts(const inputs& t) {
+  // wrong: use(gs::moe::top2{}(t.features).dispatch_mask());
+  // error: moe router: a group is routed on one rank
+  // wrong: use(gs::moe::top2{}(t.rows));
+  // error: moe router: the logits must be [G, S, E]
+  // wrong: use(gs::moe::assign_slots(t.groups, t.groups, t.groups));
+  // error: moe::assign_slots: choices must be integers
+  const auto route = gs::moe::top2{}(t.groups);
+
+  // wrong: use(gs::moe::dispatch<a>(gs::split<1, b>(t.groups), route));
+  // error: moe::dispatch: the input must be [G, S, M]
+  // wrong: use(gs::moe::dispatch<b>(t.features, route));
+  // error: moe::tokens: an axis splits both the features and the groups or experts
+  const auto rows = gs::moe::dispatch<a>(t.groups, route);
+
+  // wrong: use(gs::moe::grouped_matmul(rows, gs::split<2, a>(t.groups)));
+  // error: moe::grouped_matmul: the weights must be [E, K, N]
+  // wrong: use(rows + t.all);
+  // error: operator+: tokens combine only with tokens of the same dispatch
+  // wrong: use(gs::relu(gs::moe::grouped_matmul(rows, gs::split<1, b>(t.groups))));
+  // error: relu: an operand is partial
+  use(gs::moe::combine(gs::relu(gs::moe::grouped_matmul(rows, t.features)), route));
+}

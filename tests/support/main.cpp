@@ -1,0 +1,14 @@
+#define DOCTEST_CONFIG_IMPLEMENT
+#include <doctest/doctest.h>
+
+#include <gshard/gshard.hpp>
+
+int main(int argc, char** argv) {
+  int failures = 0;
+  const int status = gshard::detail::exit_code_of(argc, argv, [&] {
+    doctest::Context tests(argc, argv);
+    tests.setOption("minimal", !gshard::detail::speaks_for_the_job());
+    failures = tests.run();
+  });
+  return status != 0 ? status : failures;
+}
