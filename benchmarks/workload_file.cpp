@@ -49,9 +49,8 @@ json parse_file(const std::string& path) {
   }
 }
 
-const json& as_object(const json& value, std::string_view what) {
+void check_object(const json& value, std::string_view what) {
   if (!value.is_object()) refuse(what, " must be an object, not ", value.type_name());
-  return value;
 }
 
 void check_known(const json& object, names known) {
@@ -61,7 +60,8 @@ void check_known(const json& object, names known) {
 }
 
 void check_fields(const json& entry, names fields) {
-  check_known(as_object(entry, "the case"), fields);
+  check_object(entry, "the case");
+  check_known(entry, fields);
   for (const std::string_view field : fields) {
     if (!entry.contains(field)) refuse("'", field, "' is missing");
   }
@@ -85,7 +85,8 @@ void read_einsum(const std::string& name, const json& entry, workload_file& file
   check_fields(entry, {"equation", "sizes", "split"});
   einsum_request request;
   request.equation = as_text(entry["equation"], "equation");
-  for (const auto& size : as_object(entry["sizes"], "'sizes'").items()) {
+  check_object(entry["sizes"], "'sizes'");
+  for (const auto& size : entry["sizes"].items()) {
     if (size.key().size() != 1) refuse("the label '", size.key(), "' in 'sizes' is not one letter");
     request.sizes[size.key()[0]] = as_count(size.value(), size.key());
   }
@@ -137,10 +138,12 @@ workload_file read_workloads(const std::string& path) {
   std::string name;
   try {
     const json root = parse_file(path);
-    check_known(as_object(root, "the top level"), {"moe", "einsum"});
+    check_object(root, "the top level");
+    check_known(root, {"moe", "einsum"});
     for (const auto& kind : root.items()) {
       name.clear();
-      for (const auto& entry : as_object(kind.value(), kind.key()).items()) {
+      check_object(kind.value(), kind.key());
+      for (const auto& entry : kind.value().items()) {
         name = kind.key() + '/' + entry.key();
         (kind.key() == "moe" ? read_moe : read_einsum)(name, entry.value(), file);
       }

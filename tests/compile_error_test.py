@@ -52,6 +52,14 @@ class CompileErrors(unittest.TestCase):
                 self.assertEqual(len(errors), 1, errors)
                 self.assertIn(mistake[2], errors[0])
 
+    def test_the_readme_shows_the_example_and_its_real_error(self):
+        readme, example = (SOURCE / "README.md").read_text(), (SOURCE / "examples/algorithm2.cpp").read_text()
+        self.assertIn(example, readme)
+        broken = example.replace("gs::split<0, dev>", "", 1)
+        command = [*control_command(), "-fsyntax-only", "-x", "c++", "-"]
+        errors = subprocess.run(command, input=broken, capture_output=True, text=True).stderr
+        self.assertIn(re.search("static assertion failed: (.*)", readme)[1], errors)
+
 
 if __name__ == "__main__":
     unittest.main()

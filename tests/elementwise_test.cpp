@@ -7,9 +7,6 @@
 namespace test {
 namespace {
 
-constexpr double inf = std::numeric_limits<double>::infinity();
-constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-
 TEST_CASE("operands broadcast as in NumPy, and the longer split wins") {
   on_planes([](const plane& mesh) {
     const auto grid = gs::iota<float, spec<axes<a, b>, whole>>(mesh, {3, 2});
@@ -96,7 +93,7 @@ void check_functions(const line& mesh, double roundings) {
   const auto check = [&](const char* name, const numbers& got, double (*function)(double)) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const auto expected = gs::detail::convert<double>(gs::detail::convert<T>(function(inputs[i])));
-      const double epsilon = gs::detail::convert<double>(std::numeric_limits<T>::epsilon());
+      const auto epsilon = gs::detail::convert<double>(std::numeric_limits<T>::epsilon());
       CHECK_MESSAGE(distance({got[i]}, {expected}) <= roundings * epsilon, std::string(name), '(', inputs[i],
                     ") = ", got[i]);
     }
@@ -142,6 +139,26 @@ TEST_CASE("an element's bits do not depend on where in a shard it lies") {
     const auto all = gs::random::normal<float, spec<whole>>(mesh, {101}, gs::random::key(1));
     CHECK(values_of(gs::tanh(gs::exp(gs::shard<spec<x>>(all)))) == values_of(gs::tanh(gs::exp(all))));
   });
+}
+
+TEST_CASE("a scalar that an integer tensor cannot hold is refused") {
+  on_line(1, [](const line& mesh) {
+    const auto n = gs::iota<std::int32_t, spec<x>>(mesh, {3});
+    CHECK_ERROR(n < (std::int64_t{1} << 32), invalid_argument, "operator<: the scalar", "not a value of int32");
+    CHECK_ERROR((gs::full<std::int64_t, spec<x>>(mesh, {1}, inf)), invalid_argument, "full: the scalar inf");
+    CHECK_ERROR((gs::full<std::int32_t, spec<x>>(mesh, {1}, 2.7)), invalid_argument, "full: the scalar 2.7");
+    CHECK(gs::item(gs::full<std::int64_t, spec<x>>(mesh, {1}, INT64_MAX)) == INT64_MAX);
+  });
+}
+
+template <class T>
+bool is_nan(T /*anything*/) {  // NOLINT(performance-unnecessary-value-param): the same signature as ours
+  return true;
+}
+
+TEST_CASE("the library's helpers do not clash with a user's own") {
+  CHECK(is_nan(gs::sharded_tensor<float, plane, partial<spec<a>, b>>{}));
+  CHECK(is_nan(spec<axes<a, b>>{}));
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ using plane = gs::mesh<a, b>;
 
 void misbehave(std::string_view fault, const plane& mesh) {
   using addends = gs::partial<gs::spec<gs::whole>, a, b>;
-  if (mesh.rank() == 0 && fault == "throw-and-stall") throw std::runtime_error("planned");
+  if (mesh.rank() == 0 && fault.starts_with("throw")) throw std::runtime_error("planned");
   if (mesh.rank() == 3) {
     if (fault == "die") std::raise(SIGKILL);
     if (fault == "exhaust") static_cast<void>(gs::zeros<float, addends>(mesh, {std::int64_t{1} << 55}));
@@ -29,23 +29,25 @@ void misbehave(std::string_view fault, const plane& mesh) {
 }
 
 #ifdef GSHARD_HAS_MPI
-void stall_on_borrowed_communicator() {
+void misbehave_on_borrowed_communicator(std::string_view what) {
   MPI_Init(nullptr, nullptr);
   try {
-    misbehave("stall", plane(MPI_COMM_WORLD, {2, 2}));
+    misbehave(what, plane(MPI_COMM_WORLD, {2, 2}));
   } catch (const gs::error& fault) {
     std::cerr << "the owner caught: " + std::string(fault.what()) + '\n';
     MPI_Abort(MPI_COMM_WORLD, 7);
+  } catch (const std::runtime_error&) {
+    std::this_thread::sleep_for(std::chrono::hours(1));  // the other ranks must learn of it without this one's help
   }
 }
 #endif
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): the planned one is caught
   const std::string_view fault = argc > 1 ? argv[1] : "";
 #ifdef GSHARD_HAS_MPI
-  if (fault == "borrowed") stall_on_borrowed_communicator();
+  if (fault.starts_with("borrowed-")) misbehave_on_borrowed_communicator(fault.substr(fault.find('-') + 1));
 #endif
   return gs::launch<plane>(argc, argv, {2, 2}, [&](const plane& mesh) { misbehave(fault, mesh); });
 }

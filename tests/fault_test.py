@@ -49,9 +49,12 @@ class Mpi(ProgramTest):
         self.refused(fault("none", 3), "needs 4 ranks, but MPI has 3")
 
     def test_a_borrowed_communicator_leaves_the_abort_to_its_owner(self):
-        done = fault("borrowed", 4)
+        done = fault("borrowed-stall", 4)
         self.refused(done, "the owner caught: rank 3 stalled")
         self.assertEqual(done.returncode, 7)
+
+    def test_a_throw_on_a_borrowed_communicator_reaches_the_others(self):
+        self.refused(run("fault_program", "borrowed-throw", ranks=4), "the owner caught: rank 0 threw")
 
 
 if __name__ == "__main__":

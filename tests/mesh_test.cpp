@@ -23,6 +23,10 @@ TEST_CASE("host scalars are reduced") {
     CHECK(mesh.all_reduce(mesh.rank() + 1) == ranks * (ranks + 1) / 2);
     CHECK(mesh.all_reduce(0.5F - static_cast<float>(mesh.rank()), gs::reduce_op::min) == 1.5 - ranks);
     CHECK(mesh.all_reduce(mesh.rank() == 0 ? UINT64_MAX : 1, gs::reduce_op::max) == UINT64_MAX);
+    CHECK(mesh.all_reduce(-1.5 - mesh.rank(), gs::reduce_op::max) == -1.5);
+    for (const auto op : {gs::reduce_op::sum, gs::reduce_op::min, gs::reduce_op::max}) {
+      CHECK(std::isnan(mesh.all_reduce(mesh.rank() == ranks - 1 ? nan : -1, op)));
+    }
     CHECK(mesh.all_reduce(mesh.rank() == 0, gs::reduce_op::min) == (ranks == 1));
   });
 }
@@ -46,7 +50,7 @@ TEST_CASE("a mesh may have many axes") {
   struct d : gs::axis<"d"> {};
   using wide = gs::mesh<d, x, c, b, a>;
   if (!can_run(8)) return;
-  gs::run<wide>({2, 1, 2, 1, 2}, [](const wide& mesh) {
+  gs::run<wide>(std::array{2, 1, 2, 1, 2}, [](const wide& mesh) {
     const std::vector values{dense::random({5, 6}, 1), dense::random({6, 7}, 2)};
     const auto product = gs::einsum<"ij,jk->ik", spec<axes<c, x>, axes<a, d, b>>>(
         tensor_of<float, partial<spec<axes<a, b>, d>, c>>(mesh, values[0]),
@@ -69,6 +73,7 @@ void check_poisoned(gs::error_kind kind, const std::vector<std::string>& parts,
       FAIL_CHECK("rank ", mesh.rank(), " saw no error");
     } catch (const gs::error&) {
       check_error([&] { mesh.fence(); }, kind, parts);
+      check_error([&] { static_cast<void>(gs::item(gs::zeros<float, spec<>>(mesh, {}))); }, kind, parts);
     }
   };
   check_error([&] { on_plane(2, 2, poisoned); }, kind, parts);

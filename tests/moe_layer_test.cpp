@@ -159,5 +159,29 @@ TEST_CASE("a warm step takes every buffer from the pool, and the sparse form bui
   });
 }
 
+TEST_CASE("ranks that combine different dispatches get an error") {
+  if (!can_run(2)) return;
+  const auto swapped = [](const line& mesh) {
+    const auto tokens = gs::iota<float, by_group>(mesh, {2, 2, 1});
+    const std::array routes{route_to(mesh, {0, 0, 0, 0}, 2, 1, 2), route_to(mesh, {1, 1, 1, 1}, 2, 1, 2)};
+    const std::array rows{moe::dispatch<x>(tokens, routes[0]), moe::dispatch<x>(tokens, routes[1])};
+    const auto mine = static_cast<std::size_t>(mesh.rank());
+    static_cast<void>(moe::combine(rows.at(mine), routes.at(mine)));
+  };
+  CHECK_ERROR(on_line(2, swapped), collective_mismatch, "moe::combine");
+}
+
+TEST_CASE("partial tokens are all-reduced, whatever their number") {
+  on_planes([](const plane& mesh) {
+    const auto tokens = gs::full<float, spec<a, whole, b>>(mesh, {3, 5, 4}, 1);
+    const auto route = moe::top2{.capacity = 5}(gs::zeros<float, spec<a, whole, whole>>(mesh, {3, 5, 3}));
+    const auto addends =
+        moe::grouped_matmul(moe::dispatch<a>(tokens, route), gs::full<float, spec<a, b, whole>>(mesh, {3, 4, 2}, 1));
+    const auto squares = gs::square(gs::all_reduce<b>(addends));
+    CHECK(values_of(moe::combine(squares, route)) == numbers(30, 16));
+    CHECK(text(squares).starts_with("tokens of float spec<whole, whole>, rank "));
+  });
+}
+
 }  // namespace
 }  // namespace test

@@ -190,7 +190,7 @@ TEST_CASE("plans are constants that users can assert on and print") {
 }
 
 TEST_CASE("offsets past 2^31 are exact") {
-  const box part = grid_of({2}).box_of(1, {{in_mesh_order(0b1), axis_list{}}, 0}, {2 * 299594, 7168});
+  const box part = grid_of({2}).box_of(1, {{in_mesh_order(0b1), axis_list{}}, 0}, {599188, 7168});
   CHECK(part.offset[0] == 299594);
   const strided_loops<1> elements({599188, 7168}, {row_major_strides({599188, 7168})});
   CHECK(elements.at(part.size())[0] == 2147489792);

@@ -1,15 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 #include "support/reference.hpp"
 
 namespace test {
 namespace {
-
-constexpr double inf = std::numeric_limits<double>::infinity();
-constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 
 /// Applies a function to each row along the middle of three dimensions.
 numbers along_middle(const dense& in, std::int64_t length, const std::function<numbers(const numbers&)>& function) {
@@ -46,7 +42,8 @@ TEST_CASE("sums and means over a split dimension are partials") {
     const auto middle = gs::mean<1>(t);
     const auto again = gs::sum<1>(gs::sum<0>(t));
     static_assert(has_spec<decltype(ends), partial<spec<whole>, a, b>> && has_spec<decltype(middle), spec<a, b>>);
-    static_assert(has_spec<decltype(gs::sum(ends)), spec<>> && has_spec<decltype(gs::mean(t)), spec<>>);
+    static_assert(has_spec<decltype(gs::sum(ends)), spec<>>);
+    static_assert(has_spec<decltype(gs::mean(t)), spec<>>);
     CHECK(mesh.traffic().total().calls == 0);
     CHECK(values_of(ends) == naive_einsum({"ijk"}, "j", value).values);
     CHECK(values_of(again) == values_of(ends));
@@ -70,6 +67,7 @@ TEST_CASE("long sums keep their precision") {
     const auto tenths = gs::full<float, spec<x, whole>>(mesh, {1 << 20, 2}, 0.1);
     CHECK(distance(values_of(gs::mean(tenths) * 10), {1}) < 1e-5);
     CHECK(distance(values_of(gs::mean<0>(tenths) * 10), {1, 1}) < 1e-5);
+    CHECK(distance({values_of(gs::cumsum<0>(tenths)).back()}, {104857.6}) < 1e-5);
     CHECK(values_of(gs::sum(gs::full<gs::bfloat16, spec<x>>(mesh, {1032}, 1))) == numbers{1032});
   });
 }

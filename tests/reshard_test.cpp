@@ -65,6 +65,7 @@ TEST_CASE("the other element types travel too") {
     const std::array flags{true, false, false, true, true, false};
     const auto t = gs::split<1, x>(gs::from_global<spec<x, whole>>(mesh, {3, 2}, flags));
     CHECK(gs::to_vector(t) == std::vector<bool>(flags.begin(), flags.end()));
+    CHECK(values_of(gs::from_global<spec<x>>(mesh, {6}, gs::to_vector(t))) == values_of(t));
   });
 }
 
@@ -93,14 +94,14 @@ TEST_CASE("the named collectives give the promised types, by that collective alo
     };
     const auto addends = tensor_of<float, partial<spec<a, whole>, b>>(mesh, value);
     const auto nested = tensor_of<float, spec<axes<a, b>, whole>>(mesh, value);
-    check(spec<a, whole>{}, collective::all_reduce, [](auto t) { return gs::all_reduce<b>(t); }, addends);
+    check(spec<a, whole>{}, collective::all_reduce, [](const auto& t) { return gs::all_reduce<b>(t); }, addends);
     check(
-        spec<axes<a, b>, whole>{}, collective::reduce_scatter, [](auto t) { return gs::reduce_scatter<0, b>(t); },
-        addends);
-    check(spec<a, b>{}, collective::reduce_scatter, [](auto t) { return gs::split<-1, b>(t); }, addends);
-    check(spec<a, whole>{}, collective::all_gather, [](auto t) { return gs::all_gather<b>(t); }, nested);
-    check(spec<a, b>{}, collective::all_to_all, [](auto t) { return gs::all_to_all<1, b>(t); }, nested);
-    check(spec<a, b>{}, collective::all_to_all, [](auto t) { return gs::split<1, b>(t); }, nested);
+        spec<axes<a, b>, whole>{}, collective::reduce_scatter,
+        [](const auto& t) { return gs::reduce_scatter<0, b>(t); }, addends);
+    check(spec<a, b>{}, collective::reduce_scatter, [](const auto& t) { return gs::split<-1, b>(t); }, addends);
+    check(spec<a, whole>{}, collective::all_gather, [](const auto& t) { return gs::all_gather<b>(t); }, nested);
+    check(spec<a, b>{}, collective::all_to_all, [](const auto& t) { return gs::all_to_all<1, b>(t); }, nested);
+    check(spec<a, b>{}, collective::all_to_all, [](const auto& t) { return gs::split<1, b>(t); }, nested);
 
     const auto swapped = gs::split<0, a>(nested);
     static_assert(has_spec<decltype(swapped), spec<axes<b, a>, whole>>);
@@ -169,6 +170,13 @@ TEST_CASE("collective_permute moves shards, and leaves zeros where none arrives"
     CHECK_ERROR(gs::collective_permute<b>(uneven, {{0, 1}}), shape, "shard 0 has size 2", "shard 1 has size 1");
     CHECK_ERROR(gs::collective_permute<a>(t, {{0, 1}, {1, 1}}), invalid_argument, "destination 1 is repeated");
     CHECK_ERROR(gs::collective_permute<a>(t, {{0, 2}}), invalid_argument, "(0, 2) is outside axis a");
+  });
+}
+
+TEST_CASE("a large all-reduce is right when only some ranks can donate their buffer") {
+  on_lines([](const line& mesh) {
+    const auto ones = gs::full<float, spec<whole>>(mesh, {100001}, 1);  // rank 0's addend shares this memory
+    CHECK((values_of(gs::all_reduce<x>(gs::shard<partial<spec<whole>, x>>(ones))) == numbers(100001, 1)));
   });
 }
 

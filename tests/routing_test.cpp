@@ -1,5 +1,4 @@
 #include <cmath>
-#include <limits>
 
 #include "support/moe_reference.hpp"
 
@@ -76,7 +75,7 @@ TEST_CASE("pitfall: capacity stays within 1..S, and rounding adds no slot") {
     CHECK(capacity({.capacity_factor = 1.1}, 100, 4) == 55);
     CHECK(capacity({.capacity_factor = 1.1F}, 100, 4) == 55);
     CHECK(capacity({.capacity_factor = 1.101}, 100, 4) == 56);
-    CHECK(capacity({.capacity_factor = std::numeric_limits<double>::infinity()}, 7, 4) == 7);
+    CHECK(capacity({.capacity_factor = inf}, 7, 4) == 7);
     CHECK(capacity({.capacity = 9}, 2, 2) == 9);
     CHECK(capacity({}, 0, 2) == 1);
     const auto one = gs::zeros<float, by_group>(mesh, {1, 1, 1});
@@ -84,14 +83,13 @@ TEST_CASE("pitfall: capacity stays within 1..S, and rounding adds no slot") {
                                 {.capacity_factor = 1})
               .capacity() == 1);
     CHECK_ERROR(capacity({.capacity = 0}, 2, 2), invalid_argument, "moe::top2: the capacity is 0");
-    CHECK_ERROR(capacity({.capacity_factor = std::nan("")}, 2, 2), invalid_argument, "capacity factor is nan");
+    CHECK_ERROR(capacity({.capacity_factor = nan}, 2, 2), invalid_argument, "capacity factor is nan");
     CHECK_ERROR(capacity({}, 2, 1), shape, "under 2 experts");
   });
 }
 
 TEST_CASE("pitfall: padding takes no slot, even if its logits are NaN") {
   on_line(2, [](const line& mesh) {
-    const double nan = std::nan("");
     const auto logits = one_group(mesh, 4, {nan, nan, 1, 0, 1, 0, 1, 0});
     const auto padding = gs::from_global<spec<x, whole>>(mesh, {1, 4}, std::array{true, true, false, false});
     const auto route = gs::moe::top2{.capacity = 2}(logits, {.padding = padding});
@@ -108,7 +106,6 @@ TEST_CASE("pitfall: padding takes no slot, even if its logits are NaN") {
 
 TEST_CASE("pitfall: a router's ties are stable") {
   on_line(1, [](const line& mesh) {
-    const double nan = std::nan("");
     const auto route = gs::moe::top2{}(one_group(mesh, 3, {1, 2, 2, 2, 0, 0, 0, 0, nan, nan, nan, nan}));
     CHECK(values_of(route.choices()) == numbers{1, 2, 0, 1, 0, 1});
   });
@@ -135,6 +132,20 @@ TEST_CASE("pitfall: slots carry on after the second choice") {
     CHECK(values_of(assign({0, -1, -1, -1, -1, -1, 0, 2, -1}).gates()) == numbers{1, 0, 0, 0, 0, 0, 1, 1, 0});
     CHECK_ERROR(assign({0, 1, 3, 1, 2, 0, 2, 2, 1}), invalid_argument, "2 tokens choose one expert twice, or one past");
     CHECK_ERROR(assign({0, 1, 2}), shape, "need gates of [1, 3, 1], not [1, 3, 3]");
+  });
+}
+
+TEST_CASE("a router's inputs may be replicated, and an empty routing throws") {
+  on_lines([](const line& mesh) {
+    const auto logits = gs::zeros<float, by_group>(mesh, {3, 1, 2});
+    const auto padding = gs::from_global<spec<whole, whole>>(mesh, {3, 1}, {false, true, false});
+    const auto choices = gs::from_global<spec<whole, whole, whole>>(mesh, {3, 1, 1}, {0, 1, 1});
+    gs::moe::routing<float, line, x> route;
+    CHECK_ERROR(route.capacity(), invalid_argument, "moe::routing: it is empty");
+    route = gs::moe::top2{}(logits, {.padding = padding});
+    CHECK(values_of(route.loads()) == numbers{2, 2});
+    route = gs::moe::assign_slots(logits, choices, gs::cast<float>(choices), {.padding = padding});
+    CHECK(values_of(route.gates()) == numbers{0, 0, 1});
   });
 }
 

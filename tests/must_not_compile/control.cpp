@@ -17,6 +17,8 @@ using Mesh = gs::mesh<a, b>;
 template <class Spec, class T = float>
 using tensor = gs::sharded_tensor<T, Mesh, Spec>;
 
+// NOLINTBEGIN(misc-use-internal-linkage): nothing calls these functions
+
 template <class... Values>
 void use(const Values&... /*values*/) {}
 
@@ -86,6 +88,8 @@ void communication(const inputs& t) {
   // error: all_gather: the axis is not the minor split of a dimension
   // wrong: use(gs::all_to_all<0, a>(t.rows));
   // error: all_to_all: the axis is not the minor split of another dimension
+  // wrong: use(gs::all_to_all<5, a>(t.rows));
+  // error: dimension: the tensor has no such dimension
   // wrong: use(gs::collective_permute<b>(t.rows, {{0, 1}}));
   // error: collective_permute: the axis does not split a dimension
   use(gs::all_gather<b>(t.nested), gs::all_to_all<1, a>(t.rows), gs::collective_permute<a>(t.rows, {{0, 1}}));
@@ -152,6 +156,8 @@ void elements(inputs t) {
   // error: maximum: the operands' splits conflict
   // wrong: t.all += t.rows;
   // error: operator+=: the result's spec differs from the left operand's
+  // wrong: t.addends += 10;
+  // error: operator+: a partial adds only to a partial over the same axes
   // wrong: use(t.rows * t.doubles);
   // error: operator*: the element types differ, and tensors never promote
   // wrong: use(t.ints * 0.5);
@@ -178,6 +184,8 @@ void elements(inputs t) {
 void experts(const inputs& t) {
   // wrong: use(gs::moe::top2{}(t.features).dispatch_mask());
   // error: moe router: a group is routed on one rank
+  // wrong: use(gs::moe::top2{}(t.groups, {.padding = t.rows}));
+  // error: moe router: padding must be bool [G, S]
   // wrong: use(gs::moe::top2{}(t.rows));
   // error: moe router: the logits must be [G, S, E]
   // wrong: use(gs::moe::assign_slots(t.groups, t.groups, t.groups));
@@ -186,7 +194,7 @@ void experts(const inputs& t) {
 
   // wrong: use(gs::moe::dispatch<a>(gs::split<1, b>(t.groups), route));
   // error: moe::dispatch: the input must be [G, S, M]
-  // wrong: use(gs::moe::dispatch<b>(t.features, route));
+  // wrong: use(gs::moe::combine(gs::moe::dispatch<b>(t.features, route), route));
   // error: moe::tokens: an axis splits both the features and the groups or experts
   const auto rows = gs::moe::dispatch<a>(t.groups, route);
 
@@ -198,3 +206,5 @@ void experts(const inputs& t) {
   // error: relu: an operand is partial
   use(gs::moe::combine(gs::relu(gs::moe::grouped_matmul(rows, t.features)), route));
 }
+
+// NOLINTEND(misc-use-internal-linkage)

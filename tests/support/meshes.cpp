@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 namespace test {
 
@@ -75,13 +74,12 @@ void dirty_pool(const gs::detail::context_ptr& ranks) {
 }
 
 double distance(const numbers& got, const numbers& expected) {
-  constexpr double far = std::numeric_limits<double>::infinity();
-  if (got.size() != expected.size()) return far;
+  if (got.size() != expected.size()) return inf;
   double largest = 0;
   for (std::size_t i = 0; i < got.size(); ++i) {
     if (got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i]))) continue;
     const double gap = std::abs(got[i] - expected[i]) / std::max(std::abs(expected[i]), 1.0);
-    largest = std::isnan(gap) ? far : std::max(largest, gap);
+    largest = std::isnan(gap) ? inf : std::max(largest, gap);
   }
   return largest;
 }

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <functional>
 #include <gshard/gshard.hpp>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -56,6 +57,9 @@ template <class X, class Spec>
 inline constexpr bool has_spec = std::same_as<gs::spec_of<X>, Spec>;
 
 using numbers = std::vector<double>;
+
+inline constexpr double inf = std::numeric_limits<double>::infinity();
+inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 
 template <gs::tensor X>
 numbers values_of(const X& t) {

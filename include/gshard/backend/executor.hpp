@@ -38,6 +38,7 @@ class executor {
 
   [[nodiscard]] int workers() const { return workers_; }
   [[nodiscard]] memory_stats memory() const { return pool_->stats(); }
+  void stop_recycling() { pool_->stop_recycling(); }
   buffer allocate(const char* operation, index_t bytes) { return pool_->allocate(operation, bytes); }
 
   /// Calls kernel(i) for each i below `items`. `cost` is roughly the elements that one call touches.

@@ -75,7 +75,8 @@ scratch sum_dims(executor& space, const char* operation, const view& in, std::ui
   scratch totals(space, operation, dtype_of<A>, shape);
   fold<add_op>(space, around_dim::of(in.shape, first, last), as<T>(in.data), as<A>(totals.data.data));
   const std::uint32_t rest = summed & ((1U << first) - 1);
-  return rest == 0 ? totals : sum_dims<A>(space, operation, totals.data, rest);
+  if (rest != 0) totals = sum_dims<A>(space, operation, totals.data, rest);
+  return totals;
 }
 GSHARD_COMPILED_NUMBERS(sum_dims)
 

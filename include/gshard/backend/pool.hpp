@@ -47,6 +47,12 @@ class pool : public std::enable_shared_from_this<pool> {
     return {taken.data, [owner = shared_from_this(), size = taken.size](std::byte* data) { owner->give(data, size); }};
   }
 
+  /// From now on freed blocks are neither reused nor released, because an abandoned transfer may still touch them.
+  void stop_recycling() {
+    const std::scoped_lock lock(mutex_);
+    recycling_ = false;
+  }
+
   [[nodiscard]] memory_stats stats() const {
     const std::scoped_lock lock(mutex_);
     return stats_;
@@ -109,7 +115,7 @@ class pool : public std::enable_shared_from_this<pool> {
 
   void give(std::byte* data, index_t size) {
     const std::scoped_lock lock(mutex_);
-    cached_[size].push_back(data);
+    if (recycling_) cached_[size].push_back(data);
     stats_.bytes_in_use -= size;
   }
 
@@ -124,6 +130,7 @@ class pool : public std::enable_shared_from_this<pool> {
   mutable std::mutex mutex_;
   std::map<index_t, std::vector<std::byte*>> cached_;
   memory_stats stats_;
+  bool recycling_ = true;
 };
 
 }  // namespace detail

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "gshard/base/config.hpp"
 #include "gshard/base/eigen.hpp"
+#include "gshard/base/error.hpp"
 
 namespace gshard {
 
@@ -49,6 +52,20 @@ concept scalar = std::is_arithmetic_v<T> || std::same_as<T, bfloat16>;
 template <class To, class From>
 GSHARD_FUNCTION To convert(From value) {
   return static_cast<To>(static_cast<accumulator_t<To>>(static_cast<accumulator_t<From>>(value)));
+}
+
+/// A user's scalar as a tensor's element. Floating-point types round it; the others must hold it exactly.
+template <class T, scalar Value>
+T scalar_as(const char* operation, Value value) {
+  if constexpr (std::integral<T>) {
+    const auto exact = convert<long double>(value);
+    if (exact != std::trunc(exact) || exact < std::numeric_limits<T>::lowest() ||
+        exact > std::numeric_limits<T>::max()) {
+      fail(error_kind::invalid_argument, operation, ": the scalar ", exact, " is not a value of ",
+           name_of(dtype_of<T>));
+    }
+  }
+  return convert<T>(value);
 }
 
 }  // namespace detail

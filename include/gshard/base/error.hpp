@@ -50,7 +50,7 @@ void print_as(std::ostream& out, const void* value) {
 
 template <class... Parts>
 std::string text(const Parts&... parts) {
-  return concatenate({{&parts, print_as<Parts>}...});
+  return concatenate({{static_cast<const void*>(&parts), print_as<Parts>}...});
 }
 
 template <class Range>
@@ -70,7 +70,7 @@ std::string joined(const Range& items, const char* separator = ", ") {
 
 template <class... Parts>
 [[noreturn]] void fail(error_kind kind, const Parts&... parts) {
-  throw_error(kind, {{&parts, print_as<Parts>}...});
+  throw_error(kind, {{static_cast<const void*>(&parts), print_as<Parts>}...});
 }
 
 }  // namespace detail

@@ -27,7 +27,7 @@ struct whereabouts {
 inline error mismatch_error(const std::vector<whereabouts>& ranks) {
   std::vector<std::pair<std::string, std::vector<int>>> places;
   for (const whereabouts& where : ranks) {
-    auto known = std::find_if(places.begin(), places.end(), [&](const auto& p) { return p.first == where.place; });
+    auto known = std::ranges::find_if(places, [&](const auto& p) { return p.first == where.place; });
     if (known == places.end()) known = places.insert(known, {where.place, {}});
     known->second.push_back(where.rank);
   }

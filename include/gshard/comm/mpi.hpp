@@ -27,7 +27,9 @@ inline MPI_Op mpi_op(reduce_op op) { return std::array{MPI_SUM, MPI_MIN, MPI_MAX
 class mpi_transport final : public transport {
  public:
   mpi_transport(std::unique_ptr<mpi_watch> watch, executor& space, index_t max_count)
-      : watch_(std::move(watch)), space_(&space), max_count_(max_count) {}
+      : watch_(std::move(watch)), space_(&space), max_count_(max_count) {
+    watch_->guard(space);
+  }
 
   [[nodiscard]] const char* name() const override { return "MPI"; }
 
@@ -35,7 +37,14 @@ class mpi_transport final : public transport {
 
   void all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) override {
     watch_->agree(c, 0);
-    reduce_in_pieces(communicator_of(members), in, out, op);
+    // MPI_IN_PLACE must be the choice of every member or of none, and only some may have a buffer to donate.
+    if (in.data != out.data) copy(*space_, out, in);
+    MPI_Comm comm = communicator_of(members);
+    in_pieces(out, [&](index_t at, int count) {
+      watch_->complete("MPI_Iallreduce", [&](MPI_Request* request) {
+        return MPI_Iallreduce(MPI_IN_PLACE, out.data + at, count, mpi_type(out.type), mpi_op(op), comm, request);
+      });
+    });
   }
 
   void reduce_scatter(const call& c, const group& members, parcels sent, const view& out) override {
@@ -44,9 +53,10 @@ class mpi_transport final : public transport {
     const bool fits = watch_->agree(c, addends.length()) <= max_count_;
     MPI_Comm comm = communicator_of(members);
     if (fits) {
-      const std::vector<int> counts = addends.int_counts();
+      const mpi_layout& parts = watch_->hold(0, narrowed(addends));
       return watch_->complete("MPI_Ireduce_scatter", [&](MPI_Request* request) {
-        return MPI_Ireduce_scatter(addends.data(), out.data, counts.data(), mpi_type(c.type), MPI_SUM, comm, request);
+        return MPI_Ireduce_scatter(addends.data(), out.data, parts.counts.data(), mpi_type(c.type), MPI_SUM, comm,
+                                   request);
       });
     }
     for (int root = 0; root < members.size(); ++root) {
@@ -65,11 +75,10 @@ class mpi_transport final : public transport {
     const bool fits = watch_->agree(c, to.length()) <= max_count_;
     MPI_Comm comm = communicator_of(members);
     if (fits) {
-      const std::vector<int> counts = to.int_counts();
-      const std::vector<int> offsets = to.int_offsets();
+      const mpi_layout& parts = watch_->hold(0, narrowed(to));
       watch_->complete("MPI_Iallgatherv", [&](MPI_Request* request) {
-        return MPI_Iallgatherv(in.data, static_cast<int>(in.size()), mpi_type(c.type), to.data(), counts.data(),
-                               offsets.data(), mpi_type(c.type), comm, request);
+        return MPI_Iallgatherv(in.data, static_cast<int>(in.size()), mpi_type(c.type), to.data(), parts.counts.data(),
+                               parts.offsets.data(), mpi_type(c.type), comm, request);
       });
     } else {
       send_in_pieces(comm, members, [&](int /*member*/) { return in; }, to);
@@ -84,11 +93,11 @@ class mpi_transport final : public transport {
     const bool fits = watch_->agree(c, std::max(from.length(), to.length())) <= max_count_;
     MPI_Comm comm = communicator_of(members);
     if (fits) {
-      const std::array counts{from.int_counts(), to.int_counts()};
-      const std::array offsets{from.int_offsets(), to.int_offsets()};
+      const mpi_layout& out = watch_->hold(0, narrowed(from));
+      const mpi_layout& in = watch_->hold(1, narrowed(to));
       watch_->complete("MPI_Ialltoallv", [&](MPI_Request* request) {
-        return MPI_Ialltoallv(from.data(), counts[0].data(), offsets[0].data(), mpi_type(c.type), to.data(),
-                              counts[1].data(), offsets[1].data(), mpi_type(c.type), comm, request);
+        return MPI_Ialltoallv(from.data(), out.counts.data(), out.offsets.data(), mpi_type(c.type), to.data(),
+                              in.counts.data(), in.offsets.data(), mpi_type(c.type), comm, request);
       });
     } else {
       send_in_pieces(comm, members, [&](int member) { return from.stretch(member); }, to);
@@ -99,9 +108,15 @@ class mpi_transport final : public transport {
     for (std::size_t i = 0; i < kept.size(); ++i) copy(*space_, places[i].data, kept[i].data);
   }
 
+  void check() override { watch_->check(); }
+
   error abandon(const error& cause) override { return watch_->abandon(cause); }
 
  private:
+  static mpi_layout narrowed(const staging& parts) {
+    return {{parts.counts().begin(), parts.counts().end()}, {parts.offsets().begin(), parts.offsets().end()}};
+  }
+
   // Only after watch_->agree, which shows that the whole mesh is here to take part in the split.
   MPI_Comm communicator_of(const group& members) {
     communicator& comm = communicators_[members.axes];
@@ -116,15 +131,6 @@ class mpi_transport final : public transport {
     for (index_t at = 0; at < data.size(); at += max_count_) {
       visit(at * bytes_of(data.type), static_cast<int>(std::min(max_count_, data.size() - at)));
     }
-  }
-
-  void reduce_in_pieces(MPI_Comm comm, const view& in, const view& out, reduce_op op) {
-    in_pieces(in, [&](index_t at, int count) {
-      watch_->complete("MPI_Iallreduce", [&](MPI_Request* request) {
-        return MPI_Iallreduce(in.data == out.data ? MPI_IN_PLACE : in.data + at, out.data + at, count,
-                              mpi_type(in.type), mpi_op(op), comm, request);
-      });
-    });
   }
 
   // Messages between two ranks arrive in the order they were sent, so the pieces need no tags.

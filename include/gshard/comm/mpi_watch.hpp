@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,36 +15,16 @@
 #include <thread>
 #include <vector>
 
+#include "gshard/backend/executor.hpp"
 #include "gshard/comm/faults.hpp"
+#include "gshard/comm/mpi_basics.hpp"
 #include "gshard/comm/transport.hpp"
 
 namespace gshard::detail {
 
-inline void check_mpi(int code, const char* function) {
-  if (code == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> message{};
-  int length = 0;
-  MPI_Error_string(code, message.data(), &length);
-  fail(error_kind::backend, function, ": ", message.data());
-}
-
-/// Owns a communicator. A tensor may outlive MPI_Finalize, after which nothing may be freed.
-class communicator {
- public:
-  communicator() = default;
-  communicator(const communicator&) = delete;
-  communicator& operator=(const communicator&) = delete;
-  ~communicator() {
-    int finalized = 0;
-    MPI_Finalized(&finalized);
-    if (finalized == 0 && handle_ != MPI_COMM_NULL) MPI_Comm_free(&handle_);
-  }
-
-  MPI_Comm* out() { return &handle_; }
-  [[nodiscard]] MPI_Comm get() const { return handle_; }
-
- private:
-  MPI_Comm handle_ = MPI_COMM_NULL;
+struct mpi_layout {
+  std::vector<int> counts;
+  std::vector<int> offsets;
 };
 
 /// Keeps MPI ranks from hanging. Before each collective the whole mesh compares calls in one small all-reduce, in
@@ -63,11 +44,32 @@ class mpi_watch {
     agree(start, 0);
   }
 
+  mpi_watch(const mpi_watch&) = delete;
+  mpi_watch& operator=(const mpi_watch&) = delete;
+
+  // On a borrowed communicator no launcher catches a rank's exception, so unwinding is the only sign of it. The rank
+  // must not wait, since the others may have nothing more to do on this mesh.
+  ~mpi_watch() {
+    if (fault_ || may_abort_ || std::uncaught_exceptions() <= exceptions_at_start_ || !mpi_is_running()) return;
+    tell_everyone(unwinding);
+    *control_.out() = MPI_COMM_NULL;  // so that no later communicator inherits the messages
+  }
+
+  /// The pool whose buffers MPI is given.
+  void guard(executor& space) { space_ = &space; }
+
+  /// Keeps a collective's arguments for as long as MPI may read them.
+  const mpi_layout& hold(std::size_t side, mpi_layout parts) { return lent_->layouts.at(side) = std::move(parts); }
+
+  void check() const {
+    if (fault_) throw error(*fault_);
+  }
+
   [[nodiscard]] MPI_Comm everyone() const { return control_.get(); }
 
   /// Returns the largest `size` on any rank, once all have made this call.
   index_t agree(const call& c, index_t size) {
-    if (fault_) throw error(*fault_);
+    check();
     current_ = c;
     const auto signature = static_cast<std::int64_t>(c.signature() >> 2U);
     const ballot result = vote({signature, -signature, size});
@@ -90,7 +92,8 @@ class mpi_watch {
                 "MPI_Testall");
       if (done != 0) return;
       const seconds waited = clock::now() - start;
-      if (waited > timeout_ || (waited > patience && connected_ && someone_called_the_roll())) give_up();
+      if (waited > patience && connected_) listen();
+      if (waited > timeout_) give_up();
       if (waited > patience / 1000) std::this_thread::yield();
     }
   }
@@ -113,20 +116,29 @@ class mpi_watch {
     std::array<char, 1000> message{};
   };
 
+  struct lent_memory {
+    ballot votes{};
+    std::vector<report> reports;
+    std::array<mpi_layout, 2> layouts;
+  };
+
   static constexpr seconds patience{0.05};
   static constexpr seconds roll_call_length{1};
-  static constexpr int present = 1;  // the tag of a roll call's messages
+  // Tags of messages with no content.
+  static constexpr int present = 1;
+  static constexpr int unwinding = 2;
 
   ballot vote(const ballot& mine) {
-    *ballot_ = mine;
+    lent_->votes = mine;
     complete("MPI_Iallreduce", [&](MPI_Request* request) {
-      return MPI_Iallreduce(MPI_IN_PLACE, ballot_->data(), 3, MPI_INT64_T, MPI_MAX, everyone(), request);
+      return MPI_Iallreduce(MPI_IN_PLACE, lent_->votes.data(), 3, MPI_INT64_T, MPI_MAX, everyone(), request);
     });
-    return *ballot_;
+    return lent_->votes;
   }
 
   error compare_reports(const error* cause) {
-    std::vector<report> reports(static_cast<std::size_t>(mesh_.size()));
+    std::vector<report>& reports = lent_->reports;
+    reports.resize(static_cast<std::size_t>(mesh_.size()));
     report& mine = reports[static_cast<std::size_t>(rank_)];
     if (cause != nullptr) mine = {1, cause->kind(), {}};
     (cause != nullptr ? cause->what() : describe(current_, mesh_)).copy(mine.message.data(), mine.message.size() - 1);
@@ -143,24 +155,35 @@ class mpi_watch {
     return fault_.emplace(mismatch_error(places));
   }
 
-  [[nodiscard]] bool heard_from(int rank) const {
-    int heard = 0;
-    check_mpi(MPI_Iprobe(rank, present, everyone(), &heard, MPI_STATUS_IGNORE), "MPI_Iprobe");
-    return heard != 0;
+  void tell_everyone(int tag) const {
+    for (int rank = 0; rank < mesh_.size(); ++rank) {
+      MPI_Request request = MPI_REQUEST_NULL;
+      if (rank != rank_ && MPI_Isend(nullptr, 0, MPI_BYTE, rank, tag, everyone(), &request) == MPI_SUCCESS) {
+        MPI_Request_free(&request);
+      }
+    }
   }
-  [[nodiscard]] bool someone_called_the_roll() const { return heard_from(MPI_ANY_SOURCE); }
+
+  [[nodiscard]] std::optional<int> sender(int rank, int tag) const {
+    int heard = 0;
+    MPI_Status status;
+    check_mpi(MPI_Iprobe(rank, tag, everyone(), &heard, &status), "MPI_Iprobe");
+    return heard != 0 ? std::optional(status.MPI_SOURCE) : std::nullopt;
+  }
+
+  void listen() {
+    if (const auto rank = sender(MPI_ANY_SOURCE, unwinding)) {
+      walk_away(
+          thrown_error(*rank, {error_kind::rank_failed, text("its mesh was gone before ", describe(current_, mesh_))}));
+    }
+    if (sender(MPI_ANY_SOURCE, present)) give_up();
+  }
 
   std::vector<int> call_the_roll() {
-    std::vector<int> missing;
-    for (int rank = 0; rank < mesh_.size(); ++rank) {
-      if (rank == rank_) continue;
-      missing.push_back(rank);
-      MPI_Request request = MPI_REQUEST_NULL;
-      check_mpi(MPI_Isend(nullptr, 0, MPI_BYTE, rank, present, everyone(), &request), "MPI_Isend");
-      MPI_Request_free(&request);
-    }
+    tell_everyone(present);
+    std::vector<int> missing = mesh_.ranks_along(rank_, mesh_.all_axes());
     for (const auto start = clock::now(); clock::now() - start < roll_call_length; std::this_thread::yield()) {
-      std::erase_if(missing, [&](int rank) { return heard_from(rank); });
+      std::erase_if(missing, [&](int rank) { return rank == rank_ || sender(rank, present); });
     }
     return missing;
   }
@@ -168,19 +191,25 @@ class mpi_watch {
   [[noreturn]] void give_up() {
     if (unreported_) std::fprintf(stderr, "gshard: %s\n", unreported_->what());
     const std::vector<int> missing = connected_ ? call_the_roll() : std::vector<int>{};
-    fault_ = timeout_error(missing, describe(current_, mesh_), timeout_);
+    const error fault = timeout_error(missing, describe(current_, mesh_), timeout_);
     if (may_abort_) {
       // The lowest rank that answered speaks for all, and the rest leave it time to.
       if (std::ranges::lower_bound(missing, rank_) - missing.begin() < rank_) {
         std::this_thread::sleep_for(2 * roll_call_length);
       }
-      std::fprintf(stderr, "gshard: %s\n", fault_->what());
+      std::fprintf(stderr, "gshard: %s\n", fault.what());
       MPI_Abort(MPI_COMM_WORLD, 1);
     }
-    // A collective cannot be cancelled, so MPI may still use the communicator and write to the ballot.
+    walk_away(fault);
+  }
+
+  // A collective cannot be cancelled, so all that MPI was given for it is left to MPI for good.
+  [[noreturn]] void walk_away(const error& fault) {
+    fault_ = fault;
     *control_.out() = MPI_COMM_NULL;
-    [[maybe_unused]] const ballot* kept = ballot_.release();
-    throw error(*fault_);
+    if (space_ != nullptr) space_->stop_recycling();
+    [[maybe_unused]] const lent_memory* kept = lent_.release();
+    throw error(fault);
   }
 
   grid mesh_;
@@ -190,7 +219,9 @@ class mpi_watch {
   bool connected_ = false;
   int rank_ = 0;
   call current_;
-  std::unique_ptr<ballot> ballot_ = std::make_unique<ballot>();
+  std::unique_ptr<lent_memory> lent_ = std::make_unique<lent_memory>();
+  executor* space_ = nullptr;
+  int exceptions_at_start_ = std::uncaught_exceptions();
   std::optional<error> unreported_;  // what this rank threw, while it waits to tell the others
   std::optional<error> fault_;
 };

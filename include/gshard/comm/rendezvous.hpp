@@ -37,7 +37,7 @@ class rendezvous {
   void meet(const call& c, const group& members, const offer& mine, function_ref<void()> work) {
     const int rank = members.rank(members.self);
     seat& me = seat_of(rank);
-    if (poisoned_) throw fault();
+    check();
     const std::uint64_t arrived = me.progress + 1;
     const std::uint64_t signature = (hasher(c.signature()) << arrived).value();
     {
@@ -53,7 +53,7 @@ class rendezvous {
         if (seat_of(peer).signature.load(std::memory_order_relaxed) != signature) throw poison(mismatch(rank, peer));
       }
       me.working = true;
-      if (poisoned_) throw fault();
+      check();
       work();
       me.working = false;
       advance(me);
@@ -62,6 +62,10 @@ class rendezvous {
       withdraw(rank, members);
       throw;
     }
+  }
+
+  void check() {
+    if (poisoned_) throw poison({error_kind::rank_failed, "the mesh is poisoned"});
   }
 
   [[nodiscard]] const offer& offer_of(int rank) { return seat_of(rank).offered; }
@@ -79,17 +83,15 @@ class rendezvous {
   static constexpr std::size_t cache_line_pair = 128;
 
   struct alignas(cache_line_pair) seat {
+    std::atomic<bool> working = false;
     std::atomic<std::uint64_t> progress = 0;  // rises on arriving at a collective, and again on finishing its work
     std::atomic<std::uint64_t> signature = 0;
     offer offered;
-    alignas(cache_line_pair) std::atomic<bool> working = false;
     std::mutex mutex;
     call current;
   };
 
   seat& seat_of(int rank) { return seats_[static_cast<std::size_t>(rank)]; }
-
-  error fault() { return poison({error_kind::rank_failed, "the mesh is poisoned"}); }
 
   void advance(seat& me) {
     ++me.progress;

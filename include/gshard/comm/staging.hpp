@@ -43,8 +43,8 @@ class staging {
     return view::dense(base_ + offsets_[static_cast<std::size_t>(member)] * bytes_of(type_), type_, {count(member)});
   }
 
-  [[nodiscard]] std::vector<int> int_counts() const { return {counts_.begin(), counts_.end()}; }
-  [[nodiscard]] std::vector<int> int_offsets() const { return {offsets_.begin(), offsets_.end()}; }
+  [[nodiscard]] std::span<const index_t> counts() const { return counts_; }
+  [[nodiscard]] std::span<const index_t> offsets() const { return offsets_; }
 
   void pack() const {
     if (!owner_) return;

@@ -83,6 +83,8 @@ class thread_transport final : public transport {
     });
   }
 
+  void check() override { place_->check(); }
+
   error abandon(const error& cause) override { return place_->poison(thrown_error(rank_, cause)); }
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <span>
@@ -110,13 +111,15 @@ class transport {
 
   virtual void all_to_all(const call& c, const group& members, parcels sent, parcels received) = 0;
 
+  /// Throws if this rank already knows that the mesh is poisoned.
+  virtual void check() = 0;
+
   /// Poisons the mesh because this rank cannot go on, and returns the error that all ranks will report.
   virtual error abandon(const error& cause) = 0;
 };
 
 inline parcels parcels_of(parcels all, int member) {
-  const auto first = std::partition_point(all.begin(), all.end(), [&](const parcel& p) { return p.member < member; });
-  return {first, std::partition_point(first, all.end(), [&](const parcel& p) { return p.member == member; })};
+  return std::ranges::equal_range(all, member, {}, &parcel::member);
 }
 
 }  // namespace detail

@@ -8,8 +8,10 @@
 
 namespace gshard::detail {
 
-/// Says how rows whose number depends on the data came to be on this rank. See moe::tokens.
-struct row_origin;
+/// Says how rows whose number depends on the data came to be on this rank. See moe/itinerary.hpp.
+struct row_origin {
+  index_t serial = 0;  // the same on every rank, and different for each dispatch that crosses ranks
+};
 
 /// One rank's handle on an untyped sharded tensor. Only the operation that makes an array writes to its storage.
 struct array {

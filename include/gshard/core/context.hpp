@@ -35,6 +35,10 @@ class context {
     return *link_;
   }
 
+  void check() {
+    if (link_) link_->check();
+  }
+
   const group& group_along(axis_set axes) {
     group& members = groups_[axes & ~unit_axes_];
     if (members.ranks.empty()) {

@@ -38,9 +38,9 @@ class local_view {
   template <std::integral... Indices>
     requires(sizeof...(Indices) == N)
   GSHARD_FUNCTION T& operator()(Indices... indices) const {
+    const std::array<std::int64_t, N> at{static_cast<std::int64_t>(indices)...};
     std::int64_t position = 0;
-    [[maybe_unused]] std::size_t d = 0;
-    ((position = position * range_.shape[d++] + static_cast<std::int64_t>(indices)), ...);
+    for (std::size_t d = 0; d != N; ++d) position = position * range_.shape[d] + at[d];
     return data_[position];
   }
 

@@ -5,10 +5,14 @@
 #endif
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
 #include <concepts>
 #include <cstdint>
 #include <ostream>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "gshard/core/context.hpp"
@@ -31,6 +35,23 @@ constexpr bool all_distinct(const Names& names) {
   return std::ranges::all_of(names, [&](std::string_view name) { return std::ranges::count(names, name) == 1; });
 }
 
+/// Minima and maxima go as integers in the same order, because MPI leaves their NaNs unspecified.
+template <class T>
+T all_reduce_scalar(context& ranks, T value, reduce_op op) {
+  const auto reduce = [&](auto number) { return all_reduce_host(ranks, "mesh.all_reduce", number, op); };
+  if constexpr (std::floating_point<T>) {
+    const auto wide = static_cast<double>(value);
+    if (op == reduce_op::sum) return static_cast<T>(reduce(wide));
+    const auto ordered = [](std::int64_t bits) { return bits < 0 ? bits ^ INT64_MAX : bits; };
+    const double signed_nan = std::copysign(wide, op == reduce_op::max ? 1.0 : -1.0);
+    const auto bits = std::bit_cast<std::int64_t>(std::isnan(wide) ? signed_nan : wide);
+    return static_cast<T>(std::bit_cast<double>(ordered(reduce(ordered(bits)))));
+  } else {
+    const std::int64_t flip = std::unsigned_integral<T> && op != reduce_op::sum ? INT64_MIN : 0;
+    return static_cast<T>(reduce(static_cast<std::int64_t>(value) ^ flip) ^ flip);
+  }
+}
+
 }  // namespace detail
 
 /// One size per axis of a mesh, such as `{2, 4}` or `{rest, 4}`.
@@ -44,6 +65,9 @@ class mesh_sizes {
     (grid_.sizes.push_back(static_cast<int>(std::clamp<double>(static_cast<double>(sizes), INT_MIN, INT_MAX))), ...);
     grid_.names = decltype(grid_.names)::from(detail::names_of<Mesh>);
   }
+
+  template <std::integral Size, std::size_t N>
+  mesh_sizes(const std::array<Size, N>& sizes) : mesh_sizes(std::make_from_tuple<mesh_sizes>(sizes)) {}
 
  private:
   friend struct detail::access;
@@ -86,18 +110,11 @@ class mesh {
   /// A collective: waits until every rank has finished its work so far.
   void fence() const { context_->barrier("fence"); }
 
-  /// A collective: gives every rank the sum, minimum or maximum of the ranks' values.
+  /// A collective: gives every rank the sum, minimum or maximum of the ranks' values. A NaN always wins.
   template <class T>
     requires std::is_arithmetic_v<T>
   [[nodiscard]] T all_reduce(T value, reduce_op op = reduce_op::sum) const {
-    if constexpr (std::floating_point<T>) {
-      return static_cast<T>(detail::all_reduce_host(*context_, "mesh.all_reduce", static_cast<double>(value), op));
-    } else {
-      // Flipping the top bit makes signed comparisons order unsigned values.
-      const std::int64_t flip = std::unsigned_integral<T> && op != reduce_op::sum ? INT64_MIN : 0;
-      return static_cast<T>(
-          detail::all_reduce_host(*context_, "mesh.all_reduce", static_cast<std::int64_t>(value) ^ flip, op) ^ flip);
-    }
+    return detail::all_reduce_scalar(*context_, value, op);
   }
 
   [[nodiscard]] gshard::traffic traffic() const { return context_->traffic(); }

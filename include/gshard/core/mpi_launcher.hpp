@@ -14,14 +14,6 @@
 
 namespace gshard::detail {
 
-inline bool mpi_is_running() {
-  int initialized = 0;
-  int finalized = 0;
-  MPI_Initialized(&initialized);
-  MPI_Finalized(&finalized);
-  return initialized != 0 && finalized == 0;
-}
-
 /// Starts MPI unless the program has, and in that case ends it at exit.
 inline void start_mpi(int* argc, char*** argv) {
   int initialized = 0;

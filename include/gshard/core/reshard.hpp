@@ -51,6 +51,10 @@ inline array all_reduced(const char* operation, array x, axis_set axes, reduce_o
   if (!x.ranks->spans_ranks(axes)) return x;
   const view in = x.data();
   call c = call_for(collective::all_reduce, operation, axes, x, x.placed);
+  if (x.origin) {  // each group of ranks has its own number of rows
+    c.shape.erase(0);
+    c.arguments += static_cast<std::uint64_t>(x.origin->serial);
+  }
   c.arguments += static_cast<std::uint64_t>(op);
   array result = x.can_donate() ? x : uninitialized_like(operation, x, x.type);
   x.ranks->all_reduce(c, in, result.data(), op);

@@ -13,6 +13,8 @@
 namespace gshard {
 namespace detail {
 
+namespace tag {
+
 /// What tensors and moe::tokens share: an array that only the library can reach.
 class handle {
  protected:
@@ -27,10 +29,14 @@ class handle {
   }
 
  private:
-  friend struct access;
+  friend struct detail::access;
 
   array array_;
 };
+
+}  // namespace tag
+
+using tag::handle;
 
 /// The typed layer's way into the untyped core and back.
 struct access {

@@ -56,30 +56,32 @@ struct slot_options {
   decltype(router_inputs<Logits>::padding) padding = std::nullopt;
 };
 
-/// Finishes a user's router. `choices` and `gates` are [G, S, K], split as the logits are, and a negative choice is
-/// none. All first choices take slots in token order, then all second choices, and so on. The logits give the losses.
-/// One all-reduce checks that no token names an expert twice, or one that does not exist.
+/// Finishes a user's router. `choices` and `gates` are [G, S, K], split as the logits are or less, and a negative
+/// choice is none. All first choices take slots in token order, then all second choices, and so on. The logits give the
+/// losses. One all-reduce checks that no token names an expert twice, or one that does not exist.
 template <tensor Logits, tensor Choices, tensor Gates>
 [[nodiscard]] detail::routing_for<Logits> assign_slots(const Logits& logits, const Choices& choices, const Gates& gates,
                                                        const std::type_identity_t<slot_options<Logits>>& options = {}) {
   using namespace detail;
   constexpr bool valid = checked_logits<Logits>::valid;
   constexpr bool types_fit = std::signed_integral<element_of<Choices>> && floating_element<element_of<Gates>>;
-  constexpr bool specs_fit = same_mesh<Logits, Choices, Gates> && layout_of<Choices> == layout_of<Logits> &&
-                             layout_of<Gates> == layout_of<Logits>;
+  constexpr bool specs_fit =
+      same_mesh<Logits, Choices, Gates> && slices_to<Choices, Logits> && slices_to<Gates, Logits>;
   static_assert(types_fit, "moe::assign_slots: choices must be integers and gates floating-point; cast them");
-  static_assert(specs_fit || !valid,
-                "moe::assign_slots: choices and gates must be [G, S, K] with the logits' spec; use shard_like");
+  static_assert(
+      specs_fit || !valid,
+      "moe::assign_slots: choices and gates must be [G, S, K] split as the logits are or less; use shard_like");
   if constexpr (valid && types_fit && specs_fit) {
     constexpr const char* operation = "moe::assign_slots";
     const array& scores = access::get(operation, logits);
     const dims shape = with_size(scores.shape, 2, choices.shape()[2]);
     if (scores.shape[2] < 1) fail(error_kind::shape, operation, ": logits of ", scores.shape, " have no experts");
     router_choices router;
-    router.choices =
-        checked_against(operation, scores, "choices", access::get(operation, cast<index_t>(choices)), shape);
-    router.gates = checked_against(operation, scores, "gates",
-                                   access::get(operation, cast<accumulator_t<element_of<Logits>>>(gates)), shape);
+    router.choices = checked_against(operation, scores, "choices",
+                                     access::get(operation, cast<index_t>(shard_like(choices, logits))), shape);
+    router.gates = checked_against(
+        operation, scores, "gates",
+        access::get(operation, cast<accumulator_t<element_of<Logits>>>(shard_like(gates, logits))), shape);
     router.padding = checked_padding(operation, scores, options.padding);
     router.experts = scores.shape[2];
     router.capacity =
@@ -87,7 +89,7 @@ template <tensor Logits, tensor Choices, tensor Gates>
     check_choices(router);
     return routing_access::make(operation, router, logits, static_cast<double>(router.experts));
   } else {
-    return routing_access::none<Logits>();
+    return {};
   }
 }
 

@@ -36,7 +36,7 @@ array dispatch_rows(const array& x, const std::shared_ptr<const slot_table>& tab
     fail(error_kind::shape, operation, ": the input is ", x.shape, ", but the routing is for ", slots.shape[0],
          " groups of ", table->tokens(), " tokens");
   }
-  const std::shared_ptr<const row_origin> trip = plan_trip(table, experts);
+  const std::shared_ptr<const itinerary> trip = plan_trip(table, experts);
   array rows =
       uninitialized(operation, x.ranks, x.type, {{axis_list{}, x.placed[2]}, 0}, {trip->outgoing_rows, x.shape[2]});
   if (table->router.declined_use_slots) clear(x.space(), rows.data());
@@ -87,7 +87,7 @@ template <class T>
 array combine_rows(array outputs, const std::shared_ptr<const slot_table>& table, const layout& placed) {
   constexpr const char* operation = "moe::combine";
   using A = accumulator_t<T>;
-  const std::shared_ptr<const row_origin> trip = outputs.origin;
+  const auto trip = std::static_pointer_cast<const itinerary>(outputs.origin);
   if (trip->table != table) {
     fail(error_kind::invalid_argument, operation, ": the tokens were dispatched by a different routing");
   }
@@ -129,8 +129,7 @@ template <class Experts, tensor X, class L, class Mesh, class Groups>
                 "partial; shard it so");
   using result = tokens<T, Mesh, Groups, Experts, spec<whole, split_for<Mesh, fits ? placed[2].code : 0>>>;
   if constexpr (floating_element<T>) {
-    return access::make<result>(dispatch_rows<T>(access::get("moe::dispatch", x),
-                                                 routing_access::table_of("moe::dispatch", route),
+    return access::make<result>(dispatch_rows<T>(access::get("moe::dispatch", x), routing_access::table_of(route),
                                                  spec_layout<Mesh, spec<Experts>>[0]));
   } else {
     return result{};
@@ -144,9 +143,10 @@ template <class T, class Mesh, class Groups, class Experts, class Spec, class Ro
   using namespace detail;
   static_assert(floating_element<T>, "moe::combine: the tokens are not floating-point; cast them");
   constexpr layout rows = spec_layout<Mesh, Spec>;
-  constexpr layout placed{{spec_layout<Mesh, spec<Groups>>[0], axis_list{}, rows[1]}, rows.partial};
+  constexpr axis_list groups = spec_layout<Mesh, spec<Groups>>[0];
+  constexpr layout placed{{groups, axis_list{}, rows[1].without(groups.set())}, rows.partial & ~groups.set()};
   return access::make<tensor_for<T, Mesh, placed>>(combine_rows<std::conditional_t<floating_element<T>, T, float>>(
-      access::take("moe::combine", outputs), routing_access::table_of("moe::combine", route), placed));
+      access::take("moe::combine", outputs), routing_access::table_of(route), placed));
 }
 
 }  // namespace moe

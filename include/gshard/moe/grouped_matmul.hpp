@@ -14,7 +14,7 @@ template <class T>
 array multiply_by_experts(const array& rows, const array& weights, axis_list depth_split, const layout& placed) {
   constexpr const char* operation = "moe::grouped_matmul";
   using A = accumulator_t<T>;
-  const row_origin& trip = *rows.origin;
+  const itinerary& trip = itinerary_of(rows);
   check_same_mesh(operation, rows, weights);
   if (weights.shape[0] != trip.table->router.experts || weights.shape[1] != rows.shape[1]) {
     fail(error_kind::shape, operation, ": the weights are ", weights.shape, ", but there are ",

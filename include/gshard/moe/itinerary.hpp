@@ -18,7 +18,7 @@ struct row_stretch {
 };
 
 /// Outgoing rows are ordered by member, expert, group and slot; incoming ones by expert, member, group and slot.
-struct row_origin {
+struct itinerary : row_origin {
   std::shared_ptr<const slot_table> table;
   axis_set across = 0;           // split both groups and experts, so tokens travel along them
   axis_set replicas = 0;         // split only the experts, so each rank picks its tokens out of its own replica
@@ -30,6 +30,8 @@ struct row_origin {
   std::vector<row_stretch> incoming;
 };
 
+inline const itinerary& itinerary_of(const array& rows) { return static_cast<const itinerary&>(*rows.origin); }
+
 inline std::vector<parcel> parcels_for(std::span<const row_stretch> stretches, const view& rows) {
   std::vector<parcel> found;
   for (const auto& [member, range] : stretches) {
@@ -40,7 +42,7 @@ inline std::vector<parcel> parcels_for(std::span<const row_stretch> stretches, c
 }
 
 /// Tells each member how many rows its experts will get, and returns [members, local experts] counts.
-inline std::vector<index_t> exchange_counts(const row_origin& trip, const std::vector<index_t>& counts,
+inline std::vector<index_t> exchange_counts(const itinerary& trip, const std::vector<index_t>& counts,
                                             std::span<const row_stretch> experts_of_members) {
   const array& slots = trip.table->slots;
   const group& members = slots.ranks->group_along(trip.across);
@@ -51,6 +53,7 @@ inline std::vector<index_t> exchange_counts(const row_origin& trip, const std::v
   const array theirs = uninitialized("moe::dispatch", slots.ranks, dtype::i64, layout::replicated(1),
                                      {members.size() * trip.experts.size});
   std::vector<row_stretch> sources;
+  sources.reserve(members.ranks.size());
   for (int member = 0; member < members.size(); ++member) {
     sources.push_back({member, {member * trip.experts.size, trip.experts.size}});
   }
@@ -61,7 +64,7 @@ inline std::vector<index_t> exchange_counts(const row_origin& trip, const std::v
   return download<index_t>(theirs, theirs.local.size());
 }
 
-inline void order_incoming(row_origin& trip, const std::vector<index_t>& counts, int members) {
+inline void order_incoming(itinerary& trip, const std::vector<index_t>& counts, int members) {
   trip.offsets = {0};
   trip.incoming.resize(counts.size());
   for (index_t expert = 0; expert < trip.experts.size; ++expert) {
@@ -77,11 +80,12 @@ inline void order_incoming(row_origin& trip, const std::vector<index_t>& counts,
 
 /// Only slots in use travel, so this reads their counts on the host.
 template <class = void>
-std::shared_ptr<const row_origin> plan_trip(const std::shared_ptr<const slot_table>& table, axis_list expert_split) {
+std::shared_ptr<const itinerary> plan_trip(const std::shared_ptr<const slot_table>& table, axis_list expert_split) {
   context& ranks = *table->slots.ranks;
   const index_t experts = table->router.experts;
-  auto trip = std::make_shared<row_origin>();
+  auto trip = std::make_shared<itinerary>();
   trip->table = table;
+  trip->serial = ranks.traffic().total().calls;
   trip->across = expert_split.set() & table->slots.placed[0].set();
   trip->replicas = expert_split.set() & ~trip->across;
   trip->experts = ranks.mesh().interval_of(ranks.rank(), expert_split, experts);
@@ -118,7 +122,7 @@ struct row_finder {
   const index_t* slots;
   const index_t* starts;
 
-  explicit row_finder(const row_origin& trip)
+  explicit row_finder(const itinerary& trip)
       : per_group(trip.table->tokens() * trip.table->k()),
         experts(trip.table->router.experts),
         choices(trip.table->router.choices.values<index_t>()),
@@ -134,7 +138,7 @@ struct row_finder {
 };
 
 /// Sends the rows out to their experts, or back from them.
-inline array travel(const char* operation, array rows, const row_origin& trip, bool outward) {
+inline array travel(const char* operation, array rows, const itinerary& trip, bool outward) {
   if (!rows.ranks->spans_ranks(trip.across)) return rows;
   const index_t count = outward ? trip.offsets.back() : trip.outgoing_rows;
   array arrived = uninitialized(operation, rows.ranks, rows.type, rows.placed, with_size(rows.shape, 0, count));
@@ -144,7 +148,7 @@ inline array travel(const char* operation, array rows, const row_origin& trip, b
                trip.across,
                rows.type,
                {slots.shape[0], slots.shape[1], rows.shape[1]},
-               (hasher(outward ? 1 : 0) << rows.placed << trip.table->router.experts).value()};
+               (hasher(outward ? 1 : 0) << rows.placed << trip.serial).value()};
   rows.ranks->all_to_all(collective::all_to_all, c, parcels_for(outward ? trip.outgoing : trip.incoming, rows.data()),
                          parcels_for(outward ? trip.incoming : trip.outgoing, arrived.data()));
   return arrived;

@@ -61,24 +61,27 @@ class routing {
   template <class U>
   using scalar = sharded_tensor<U, Mesh, spec<>>;
 
-  /// [G, S, K]: the experts chosen, before capacity.
-  [[nodiscard]] auto choices() const { return wrap<std::int64_t, whole, whole>(table_->router.choices); }
-  /// [G, S, K]: each choice's slot with its expert, or -1 where the token does not go.
-  [[nodiscard]] auto slots() const { return wrap<std::int64_t, whole, whole>(table_->slots); }
-  /// [G, S, K], and 0 where the token does not go.
-  [[nodiscard]] auto gates() const { return wrap<gate_type, whole, whole>(table_->gates); }
+  /// An empty routing, to assign to. Using it throws.
+  routing() = default;
 
-  [[nodiscard]] std::int64_t experts() const { return table_->router.experts; }
+  /// [G, S, K]: the experts chosen, before capacity.
+  [[nodiscard]] auto choices() const { return wrap<std::int64_t, whole, whole>(table().router.choices); }
+  /// [G, S, K]: each choice's slot with its expert, or -1 where the token does not go.
+  [[nodiscard]] auto slots() const { return wrap<std::int64_t, whole, whole>(table().slots); }
+  /// [G, S, K], and 0 where the token does not go.
+  [[nodiscard]] auto gates() const { return wrap<gate_type, whole, whole>(table().gates); }
+
+  [[nodiscard]] std::int64_t experts() const { return table().router.experts; }
   /// Slots per expert per group.
-  [[nodiscard]] std::int64_t capacity() const { return table_->router.capacity; }
+  [[nodiscard]] std::int64_t capacity() const { return table().router.capacity; }
 
   /// [E]: the tokens that each expert gets. This, `dropped` and the losses all-reduce over the groups.
   [[nodiscard]] sharded_tensor<std::int64_t, Mesh, spec<whole>> loads() const {
-    return replicate(sum<0>(wrap<std::int64_t, whole>(table_->loads)));
+    return replicate(sum<0>(wrap<std::int64_t, whole>(table().loads)));
   }
 
   /// The assignments lost to capacity.
-  [[nodiscard]] scalar<std::int64_t> dropped() const { return sum(wrap<std::int64_t>(table_->dropped)); }
+  [[nodiscard]] scalar<std::int64_t> dropped() const { return sum(wrap<std::int64_t>(table().dropped)); }
 
   /// E · Σ_e (share of first choices) · (mean probability), averaged over groups; 1 when load is uniform. Padding, and
   /// groups of nothing else, are left out.
@@ -88,7 +91,7 @@ class routing {
         detail::with_unit_dim(detail::access::get("balance_loss", padding)));
     const auto mass = sum<1>(where(per_expert, 0, softmax<2>(cast<gate_type>(logits_))));
     const auto tokens = sum<1>(cast<gate_type>(!padding));
-    const auto overlap = sum<1>(cast<gate_type>(wrap<std::int64_t, whole>(table_->firsts)) * mass);
+    const auto overlap = sum<1>(cast<gate_type>(wrap<std::int64_t, whole>(table().firsts)) * mass);
     return sum(overlap / square(maximum(tokens, 1))) * balance_scale_ / maximum(sum(minimum(tokens, 1)), 1);
   }
 
@@ -102,13 +105,13 @@ class routing {
   /// The paper's dense [G, S, E, C] tensor of gates, built on each call.
   template <class U = T>
   [[nodiscard]] auto combine_weights() const {
-    return wrap<U, whole, whole, whole>(detail::dense_routing<U, gate_type>("combine_weights", *table_, true));
+    return wrap<U, whole, whole, whole>(detail::dense_routing<U, gate_type>("combine_weights", table(), true));
   }
 
   /// The same with 1 for every gate.
   template <class U = T>
   [[nodiscard]] auto dispatch_mask() const {
-    return wrap<U, whole, whole, whole>(detail::dense_routing<U, gate_type>("dispatch_mask", *table_, false));
+    return wrap<U, whole, whole, whole>(detail::dense_routing<U, gate_type>("dispatch_mask", table(), false));
   }
 
  private:
@@ -117,24 +120,35 @@ class routing {
   routing(std::shared_ptr<const detail::slot_table> table, per_group<T, whole, whole> logits, double balance_scale)
       : table_(std::move(table)), logits_(std::move(logits)), balance_scale_(balance_scale) {}
 
+  [[nodiscard]] const detail::slot_table& table() const {
+    if (!table_)
+      detail::fail(error_kind::invalid_argument, "moe::routing: it is empty; it was moved from or never assigned");
+    return *table_;
+  }
+
   template <class U, class... Whole>
   static per_group<U, Whole...> wrap(const detail::array& data) {
     return detail::access::make<per_group<U, Whole...>>(data);
   }
 
   [[nodiscard]] per_group<bool, whole> padding_mask() const {
-    if (table_->router.padding.ranks) return wrap<bool, whole>(table_->router.padding);
+    if (table().router.padding.ranks) return wrap<bool, whole>(table().router.padding);
     return zeros<bool, spec<Groups, whole>>(logits_.mesh(), {logits_.shape()[0], logits_.shape()[1]});
   }
 
   std::shared_ptr<const detail::slot_table> table_;
   per_group<T, whole, whole> logits_;
-  double balance_scale_;
+  double balance_scale_ = 0;
 };
 
 }  // namespace moe
 
 namespace detail {
+
+/// Whether a local slice of one tensor type gives another's layout.
+template <class From, class To>
+inline constexpr bool slices_to = layout_of<From>.ndim() == layout_of<To>.ndim() && layout_of<From>.partial == 0 &&
+                                  layout_of<To>.refines(layout_of<From>);
 
 template <class Logits>
 struct checked_logits {
@@ -163,22 +177,16 @@ struct routing_access {
     return {fill_slots<accumulator_t<element_of<Logits>>>(operation, router), logits, balance_scale};
   }
 
-  /// Stands in for a routing after a failed static_assert.
-  template <class Logits>
-  static routing_for<Logits> none() {
-    return {nullptr, {}, 0};
-  }
-
   template <class Routing>
-  static const std::shared_ptr<const slot_table>& table_of(const char* operation, const Routing& route) {
-    if (!route.table_) fail(error_kind::invalid_argument, operation, ": the routing was moved from");
+  static std::shared_ptr<const slot_table> table_of(const Routing& route) {
+    static_cast<void>(route.table());
     return route.table_;
   }
 };
 
 /// Checks that an argument has the shape that the logits imply.
-inline const array& checked_against(const char* operation, const array& logits, const char* what, const array& x,
-                                    const dims& shape) {
+inline array checked_against(const char* operation, const array& logits, const char* what, const array& x,
+                             const dims& shape) {
   check_same_mesh(operation, logits, x);
   if (x.shape != shape) {
     fail(error_kind::shape, operation, ": logits of ", logits.shape, " need ", what, " of ", shape, ", not ", x.shape);
@@ -197,6 +205,23 @@ array checked_padding(const char* operation, const array& logits, const std::opt
 
 namespace moe {
 
+/// An optional tensor that may also be given in a coarser layout, such as replicated, and is then sliced.
+template <tensor Tensor>
+struct optional_input : std::optional<Tensor> {
+  optional_input() = default;
+  optional_input(std::nullopt_t /*none*/) {}
+
+  template <tensor X>
+  optional_input(const X& x) {
+    constexpr bool fits =
+        detail::same_mesh<Tensor, X> && detail::same_element<Tensor, X> && detail::slices_to<X, Tensor>;
+    static_assert(fits,
+                  "moe router: padding must be bool [G, S], split as the logits' groups or less, and a bias a "
+                  "replicated [E] of the gates' type; cast or shard it");
+    if constexpr (fits) this->emplace(shard<spec_of<Tensor>>(x));
+  }
+};
+
 /// A router's second argument.
 template <tensor Logits>
 struct router_inputs {
@@ -205,9 +230,9 @@ struct router_inputs {
   /// Without a key, routing is deterministic, as in evaluation.
   std::optional<random::key> key = std::nullopt;
   /// [G, S], true on padding, which takes no slot and is left out of the losses.
-  std::optional<typename detail::routing_for<Logits>::template per_group<bool, whole>> padding = std::nullopt;
+  optional_input<typename detail::routing_for<Logits>::template per_group<bool, whole>> padding = std::nullopt;
   /// [E], added to the scores that choose the experts, but not to the gates.
-  std::optional<sharded_tensor<gate_type, mesh_of<Logits>, spec<whole>>> bias = std::nullopt;
+  optional_input<sharded_tensor<gate_type, mesh_of<Logits>, spec<whole>>> bias = std::nullopt;
 };
 
 }  // namespace moe

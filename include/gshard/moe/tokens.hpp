@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <ostream>
 #include <span>
 #include <utility>
 
 #include "gshard/moe/itinerary.hpp"
 #include "gshard/ops/elementwise_rule.hpp"
+#include "gshard/ops/shard.hpp"
 
 namespace gshard {
 namespace moe {
@@ -33,15 +35,21 @@ class tokens : public detail::handle {
   [[nodiscard]] std::int64_t features() const { return get("features").shape[1]; }
 
   /// The global index of this rank's first expert.
-  [[nodiscard]] std::int64_t first_expert() const { return get("first_expert").origin->experts.offset; }
+  [[nodiscard]] std::int64_t first_expert() const { return itinerary_of(get("first_expert")).experts.offset; }
 
   /// This rank's i-th expert has the rows from offsets()[i] up to offsets()[i + 1].
-  [[nodiscard]] std::span<const std::int64_t> offsets() const { return get("offsets").origin->offsets; }
+  [[nodiscard]] std::span<const std::int64_t> offsets() const { return itinerary_of(get("offsets")).offsets; }
 
   /// [rows, local features].
   [[nodiscard]] local_view<const T, 2> local() const {
     const detail::array& data = get("local");
     return {data.template values<const T>(), detail::to_range<2>(data.local)};
+  }
+
+  friend std::ostream& operator<<(std::ostream& out, const tokens& rows) {
+    out << "tokens of " << detail::name_of(detail::dtype_of<T>) << ' ' << Spec{} << ", ";
+    detail::print_shard<T>(out, rows.get("print"));
+    return out;
   }
 
  private:
@@ -67,4 +75,15 @@ struct operand_kind<moe::tokens<U, Mesh, Groups, Experts, S>> {
 };
 
 }  // namespace detail
+
+/// Sums the addends that a split K leaves in tokens.
+template <class Axis, class T, class Mesh, class Groups, class Experts, class Spec>
+[[nodiscard]] auto all_reduce(moe::tokens<T, Mesh, Groups, Experts, Spec> rows) {
+  using namespace detail;
+  array summed = access::take("all_reduce", rows);
+  auto as_tensor = all_reduce<Axis>(access::make<sharded_tensor<T, Mesh, Spec>>(std::move(summed)));
+  using result = moe::tokens<T, Mesh, Groups, Experts, spec_of<decltype(as_tensor)>>;
+  return access::make<result>(access::take("all_reduce", as_tensor));
+}
+
 }  // namespace gshard

@@ -86,7 +86,7 @@ struct top2 {
       const auto experts = static_cast<double>(router.experts);
       return routing_access::make(operation, router, logits, as_in_paper ? 1 / experts : experts);
     } else {
-      return routing_access::none<Logits>();
+      return {};
     }
   }
 };

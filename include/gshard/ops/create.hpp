@@ -65,7 +65,7 @@ template <class T, class Spec, class Mesh, detail::scalar Value>
 [[nodiscard]] sharded_tensor<T, Mesh, Spec> full(const Mesh& mesh, const detail::shape_for<Spec>& shape, Value value) {
   using namespace detail;
   array result = begin_value<T, Spec>("full", mesh, shape);
-  fill(result.space(), result.data(), convert<T>(value));
+  fill(result.space(), result.data(), scalar_as<T>("full", value));
   return finish_value<T, Spec, Mesh>("full", std::move(result));
 }
 

@@ -11,11 +11,11 @@ namespace detail {
 
 template <class T>
 struct cumsum_kernel {
-  using A = accumulator_t<T>;
+  using A = std::conditional_t<floating_element<T>, double, T>;  // one running float would drift
 
   around_dim sizes;
   row_runs columns;
-  const A* shard_totals;  // [outer, shards, inner]
+  const accumulator_t<T>* shard_totals;  // [outer, shards, inner]
   index_t shards;
   index_t shards_before;
   const T* in;
@@ -27,7 +27,7 @@ struct cumsum_kernel {
     const auto add = [&, width = count](const auto* values, T* results) {
       for (index_t i = 0; i < width; ++i) {
         A& total = totals[static_cast<std::size_t>(i)];
-        total = add_op{}(total, static_cast<A>(values[i]));
+        total = add_op{}(total, convert<A>(values[i]));
         if (results != nullptr) results[i] = convert<T>(total);
       }
     };

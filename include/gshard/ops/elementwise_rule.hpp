@@ -114,7 +114,7 @@ constexpr elementwise_rule infer_elementwise(linearity rule, std::array<layout, 
     fault = clash == conflict::partial_not_alone ? elementwise_fault::shared_partial_axis : elementwise_fault::conflict;
   }
   for (const elementwise_fault found : type_faults) {
-    if (found != elementwise_fault::none) return {found, layout::replicated(result.ndim())};
+    if (found != elementwise_fault::none) return {found, result.summed()};
   }
   return {fault, fault == elementwise_fault::none ? result : result.summed()};
 }
@@ -122,7 +122,7 @@ constexpr elementwise_rule infer_elementwise(linearity rule, std::array<layout, 
 template <class T, class X>
 array operand_array(const char* operation, const context_ptr& ranks, X& x) {
   if constexpr (scalar<X>) {
-    return constant(operation, ranks, convert<T>(x));
+    return constant(operation, ranks, scalar_as<T>(operation, x));
   } else {
     return access::take(operation, x);
   }

@@ -145,6 +145,21 @@ template <class Spec, class Mesh, std::ranges::contiguous_range Range>
   return finish_value<T, Spec, Mesh>("from_global", std::move(result));
 }
 
+template <class Spec, class Mesh, class T>
+[[nodiscard]] auto from_global(const Mesh& mesh, const detail::shape_for<Spec>& shape,
+                               std::initializer_list<T> values) {
+  return from_global<Spec>(mesh, shape, std::span(values));
+}
+
+/// Takes back what `to_vector` gives, although its bits are packed.
+template <class Spec, class Mesh>
+[[nodiscard]] auto from_global(const Mesh& mesh, const detail::shape_for<Spec>& shape,
+                               const std::vector<bool>& values) {
+  const auto flags = std::make_unique<bool[]>(values.size());  // NOLINT(modernize-avoid-c-arrays): no vector has bools
+  std::ranges::copy(values, flags.get());
+  return from_global<Spec>(mesh, shape, std::span(flags.get(), values.size()));
+}
+
 /// The part of a tensor of this shape and spec that is this rank's.
 template <class Spec, class Mesh>
 [[nodiscard]] shard_range<detail::spec_ndim<Spec>> local_range(const Mesh& mesh, const detail::shape_for<Spec>& shape) {

@@ -101,23 +101,25 @@ GSHARD_BINARY(minimum, "minimum", minimum_op, number, none)
 GSHARD_BINARY(maximum, "maximum", maximum_op, number, none)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is an operator
-#define GSHARD_COMPOUND(symbol)                                                                           \
-  template <detail::operand X, detail::operand_or_scalar B>                                               \
-  X& operator symbol##=(X & x, B b) {                                                                     \
-    constexpr bool keeps_type = std::same_as<decltype(x symbol b), X>;                                    \
-    static_assert(keeps_type, "operator" #symbol                                                          \
-                              "=: the result's spec differs from the left operand's; use shard_like, or " \
-                              "assign to a new tensor");                                                  \
-    if constexpr (keeps_type) x = x symbol std::move(b);                                                  \
-    return x;                                                                                             \
+#define GSHARD_COMPOUND(symbol, linear)                                                                  \
+  template <detail::operand X, detail::operand_or_scalar B>                                              \
+  X& operator symbol##=(X & x, B b) {                                                                    \
+    constexpr bool keeps_type = std::same_as<decltype(x symbol b), X>;                                   \
+    constexpr auto rule = detail::uniform_rule<detail::domain::number, detail::linearity::linear, X, B>; \
+    static_assert(keeps_type || rule.fault != detail::elementwise_fault::none,                           \
+                  "operator" #symbol                                                                     \
+                  "=: the result's spec differs from the left operand's; use shard_like, or "            \
+                  "assign to a new tensor");                                                             \
+    if constexpr (keeps_type) x = x symbol std::move(b);                                                 \
+    return x;                                                                                            \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
 /// These rebind the left handle, and leave it as it was if they throw.
-GSHARD_COMPOUND(+)
-GSHARD_COMPOUND(-)
-GSHARD_COMPOUND(*)
-GSHARD_COMPOUND(/)
+GSHARD_COMPOUND(+, sum)
+GSHARD_COMPOUND(-, sum)
+GSHARD_COMPOUND(*, product)
+GSHARD_COMPOUND(/, quotient)
 #undef GSHARD_COMPOUND
 
 /// `a` where the condition holds, else `b`.

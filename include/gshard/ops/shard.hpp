@@ -10,9 +10,12 @@
 namespace gshard {
 namespace detail {
 
+/// A target with the wrong dimensions has been reported, and must not upset the planner too.
+constexpr layout target_or_source(const layout& from, const layout& to) { return from.ndim() == to.ndim() ? to : from; }
+
 template <class Mesh, layout From, layout To>
 inline constexpr auto steps_between =
-    plan_reshard<static_cast<int>(names_of<Mesh>.size())>(From, From.ndim() == To.ndim() ? To : From);
+    plan_reshard<static_cast<int>(names_of<Mesh>.size())>(From, target_or_source(From, To));
 
 template <layout To, class X>
 auto relaid(const char* operation, X& x) {
@@ -117,7 +120,7 @@ template <int Dim, class Axis, tensor X>
   using namespace detail;
   constexpr axis_list axes = axes_named<X, Axis>;
   constexpr int source = dim_ending_with(layout_of<X>, axes);
-  static_assert(axes.empty() || (source >= 0 && source != dim_index<X, Dim>),
+  static_assert(axes.empty() || (source >= 0 && source != dim_index<X, Dim>) || !checked_dim<X, Dim>::in_range,
                 "all_to_all: the axis is not the minor split of another dimension; use split, which takes any layout");
   return relaid<with_minor_splits(layout_of<X>, dim_index<X, Dim>, axes)>("all_to_all", x);
 }

@@ -13,18 +13,28 @@
 #include "gshard/sharding/layout.hpp"
 
 namespace gshard {
-namespace detail {
+
+// The hidden parts of public types live here, so that argument-dependent lookup never offers users our helpers.
+namespace detail::tag {
+
 struct axis_base {};
-}  // namespace detail
+
+template <class... Axes>
+struct nested {};
+
+template <class Spec, class... Axes>
+struct partial_spec {};
+
+}  // namespace detail::tag
 
 /// Declares a mesh axis: `struct data : axis<"data"> {};`.
 template <detail::fixed_string Name>
-struct axis : detail::axis_base {
+struct axis : detail::tag::axis_base {
   static constexpr std::string_view name = Name.view();
 };
 
 template <class A>
-concept mesh_axis = std::derived_from<A, detail::axis_base>;
+concept mesh_axis = std::derived_from<A, detail::tag::axis_base>;
 
 /// A dimension that no axis splits.
 struct whole {};
@@ -38,11 +48,8 @@ namespace detail {
 template <class... Types>
 struct type_list {};
 
-template <class... Axes>
-struct nested {};
-
-template <class Spec, class... Axes>
-struct partial_spec {};
+using tag::nested;
+using tag::partial_spec;
 
 // Lists join with +, which only ever appears inside decltype.
 template <class... A, class... B>
@@ -145,11 +152,14 @@ std::string split_name() {
   return mesh_axis<Split> ? names_in(flattened<Split>{}) : text("axes<", names_in(flattened<Split>{}), '>');
 }
 
+namespace tag {
+
 template <class Spec, class... Axes>
 std::ostream& operator<<(std::ostream& out, partial_spec<Spec, Axes...> /*spec*/) {
   return out << "partial<" << Spec{} << ", " << names_in(type_list<Axes...>{}) << '>';
 }
 
+}  // namespace tag
 }  // namespace detail
 
 template <class... Splits>

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <array>
+
+#include "gshard/base/error.hpp"
+
+namespace gshard::detail {
+
+inline bool mpi_is_running() {
+  int initialized = 0;
+  int finalized = 0;
+  MPI_Initialized(&initialized);
+  MPI_Finalized(&finalized);
+  return initialized != 0 && finalized == 0;
+}
+
+inline void check_mpi(int code, const char* function) {
+  if (code == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> message{};
+  int length = 0;
+  MPI_Error_string(code, message.data(), &length);
+  fail(error_kind::backend, function, ": ", message.data());
+}
+
+/// Owns a communicator. A tensor may outlive MPI_Finalize, after which nothing may be freed.
+class communicator {
+ public:
+  communicator() = default;
+  communicator(const communicator&) = delete;
+  communicator& operator=(const communicator&) = delete;
+  ~communicator() {
+    if (mpi_is_running() && handle_ != MPI_COMM_NULL) MPI_Comm_free(&handle_);
+  }
+
+  MPI_Comm* out() { return &handle_; }
+  [[nodiscard]] MPI_Comm get() const { return handle_; }
+
+ private:
+  MPI_Comm handle_ = MPI_COMM_NULL;
+};
+
+}  // namespace gshard::detail
