@@ -25,11 +25,11 @@ install_missing() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 </dev/null
 }
 
-# Builds the named targets, or all of them, into build/.
+# Builds the named targets into build/.
 build() {
   install_missing "${build_packages[@]}"
   [[ -f $root/build/build.ninja ]] || cmake -S "$root" --preset release >&2 </dev/null
-  cmake --build "$root/build" --parallel "$(nproc)" --target "${@:-all}" >&2 </dev/null
+  cmake --build "$root/build" --parallel "$(nproc)" --target "$@" >&2 </dev/null
 }
 
 # Makes a Python environment in the folder $1 with the pip arguments that follow, unless it already has them.
