@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(gshard VERSION 0.1.0 DESCRIPTION "Sharded tensors whose partitioning is in their type" LANGUAGES CXX)
 
+set(GSHARD_BACKEND auto CACHE STRING "What runs kernels: auto, kokkos or tbb")
+option(GSHARD_NCCL "Use NCCL or RCCL between GPUs if it is found" ON)
 option(GSHARD_MPI "Use MPI if it is found" ON)
 set(GSHARD_GEMM auto CACHE STRING "The GEMM library: auto, onednn, cblas or eigen")
 option(GSHARD_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})

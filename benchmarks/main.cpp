@@ -80,7 +80,7 @@ struct einsum_command {
   std::string output;
 
   void add_to(CLI::App& app) {
-    CLI::App* command = app.add_subcommand("einsum", "Time one sharded einsum")->footer(einsum_examples);
+    CLI::App* command = app.add_subcommand("einsum", "Time one sharded einsum");
     command->add_option("equation", request.equation, "Such as \"ab,bc->ac\"")->required();
     command->add_option("--size", sizes, "Each label's size, such as a=64,b=32");
     command->add_option("--in", request.inputs, "A sharding, once per operand; with none, all are whole")
@@ -103,7 +103,7 @@ struct moe_command {
   moe_request request;
 
   void add_to(CLI::App& app) {
-    CLI::App* command = app.add_subcommand("moe", "Time one top-2 mixture-of-experts layer")->footer(moe_examples);
+    CLI::App* command = app.add_subcommand("moe", "Time one top-2 mixture-of-experts layer");
     command->add_option("--tokens", request.tokens, "Tokens in all")->capture_default_str();
     command->add_option("--groups", request.groups, "Groups, each routed by itself")->capture_default_str();
     command->add_option("--model", request.model, "The model width")->capture_default_str();
@@ -133,7 +133,7 @@ void run_command_line(int argc, char** argv) {
   CLI::Option* file =
       app.add_option("--workloads", workloads, "Run a file's cases on two ranks; takes Google Benchmark's flags");
   for (CLI::App* command : app.get_subcommands({})) command->excludes(file);
-  app.footer(main_examples)->require_subcommand(0, 1)->allow_extras();
+  app.require_subcommand(0, 1)->allow_extras();
   app.parse_complete_callback([&] {
     if (file->count() > 0) return;
     if (!app.remaining().empty()) refuse("'", app.remaining().front(), "' is not a command or a flag; see --help");
@@ -142,7 +142,13 @@ void run_command_line(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
-    if (gs::detail::speaks_for_the_job()) app.exit(request);
+    if (!gs::detail::speaks_for_the_job()) return;
+    app.exit(request);
+    // Not as CLI11's footers, which newer versions wrap in the middle of a command.
+    std::cout << (app.got_subcommand("einsum") ? einsum_examples
+                  : app.got_subcommand("moe")  ? moe_examples
+                                               : main_examples)
+              << '\n';
     return;
   }
   if (file->count() > 0) run_workloads(workloads, app.remaining());

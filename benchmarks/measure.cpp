@@ -68,6 +68,7 @@ step_time time_step(const ready_job& ready, context& ranks) {
   const double before = ranks.traffic().total().seconds;
   const auto start = clock::now();
   ready.step();
+  ranks.space().fence();
   const seconds own = clock::now() - start;
   ranks.barrier("the end of a step");
   const double communication = ranks.traffic().total().seconds - before;
@@ -85,7 +86,8 @@ check_result check_against_one_rank(const job& work, const ready_job& ready, con
   result = reshard("gshard-bench", std::move(result), everywhere);
   double error = 0;
   if (ranks->rank() == 0) {
-    const auto alone = std::make_shared<context>(with_one_rank(ranks->mesh()), 0, ranks->space().workers());
+    const auto alone =
+        std::make_shared<context>(with_one_rank(ranks->mesh()), 0, engine_setup{ranks->space().workers()});
     const array expected = work.prepare(alone).step();
     error = with_element(result.type, [&]<class T>(T /*type*/) { return relative_error<T>(result, expected); });
   }

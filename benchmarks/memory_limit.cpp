@@ -36,11 +36,14 @@ std::optional<std::string> memory_shortfall(const job& work, const context_ptr& 
   int on_machine = mesh.size();
   int processes = 1;
 #ifdef GSHARD_HAS_MPI
-  if (under_mpi_launcher()) processes = on_machine = ranks_on_node(MPI_COMM_WORLD);
+  if (under_mpi_launcher()) processes = on_machine = mpi_node(MPI_COMM_WORLD).size();
 #endif
   double needed = on_machine * work.bytes_per_rank(mesh);
   if (with_check) needed += on_machine * work.result_bytes + work.bytes_per_rank(with_one_rank(mesh));
-  const double available = std::min(machine_bytes(), processes * process_bytes());
+  double available = std::min(machine_bytes(), processes * process_bytes());  // NOLINT(misc-const-correctness)
+#ifdef GSHARD_GPU
+  available = static_cast<double>(gpu::total_memory()) * std::min(on_machine, gpu::device_count());
+#endif
   if (all_reduce_host(*ranks, "gshard-bench", needed / available, gs::reduce_op::max) <= 1) return std::nullopt;
   constexpr double gib = 1 << 30;
   return text(std::setprecision(3), "the job does not fit in memory: it needs at least ", needed / gib,

@@ -1,6 +1,6 @@
 #include "report.hpp"
 
-#include <gshard/backend/host_gemm.hpp>
+#include <gshard/backend/gemm.hpp>
 #include <iomanip>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -22,7 +22,7 @@ json to_record(const std::string& name, dtype type, const measurement& m) {
               {"ranks", m.mesh.size()},
               {"transport", m.transport},
               {"workers_per_rank", m.workers},
-              {"backend", gs::detail::backend_name},
+              {"backend", gs::backend_name()},
               {"gemm", gs::detail::gemm_name(type)},
               {"shardings", m.shardings},
               {"plan", m.plan},
@@ -68,7 +68,7 @@ void write_text(std::ostream& out, const std::string& name, dtype type, const me
   out << std::setprecision(4);
   row("job") << name << " in " << gs::detail::name_of(type) << '\n';
   row("mesh") << describe(m.mesh) << " on " << m.transport << "; workers per rank: " << m.workers << "; "
-              << gs::detail::backend_name << " and " << gs::detail::gemm_name(type) << '\n';
+              << gs::backend_name() << " and " << gs::detail::gemm_name(type) << '\n';
   row("shardings") << joined(m.shardings, next_line.c_str()) << '\n';
   row("plan") << (m.plan.empty() ? "no communication" : joined(m.plan, next_line.c_str())) << '\n';
   row("time") << 1e3 * m.seconds.wall << " ms, the median of " << m.repeats << " steps\n";

@@ -3,7 +3,7 @@
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
-#include <gshard/backend/host_gemm.hpp>
+#include <gshard/backend/gemm.hpp>
 #include <iostream>
 #include <optional>
 #include <set>
@@ -109,9 +109,9 @@ void run_workloads(const std::string& path, std::vector<std::string> flags) {
   gs::detail::run_ranks(workload_mesh(), {}, [&](const context_ptr& ranks) {
     case_runner runner(file.cases, ranks);
     if (ranks->rank() != 0) return runner.follow();
-    benchmark::AddCustomContext(
-        "gshard", gs::detail::text("2 ranks on ", ranks->link().name(), "; ", gs::detail::backend_name, " and ",
-                                   gs::detail::gemm_name(dtype::f32)));
+    benchmark::AddCustomContext("gshard",
+                                gs::detail::text("2 ranks on ", ranks->link().name(), "; ", gs::backend_name(), " and ",
+                                                 gs::detail::gemm_name(dtype::f32)));
     failures = runner.lead();
   });
   benchmark::Shutdown();

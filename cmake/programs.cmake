@@ -2,6 +2,7 @@
 
 option(GSHARD_NATIVE "Build gshard's own programs for this machine's processor" ON)
 option(GSHARD_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
+option(GSHARD_GUARD_MEMORY "Crash if the host touches tensor memory, as it would beside a GPU" OFF)
 set(GSHARD_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -21,6 +22,10 @@ include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-march=native GSHARD_HAS_MARCH_NATIVE)
 if(GSHARD_NATIVE AND GSHARD_HAS_MARCH_NATIVE)
   add_compile_options(-march=native)
+endif()
+
+if(GSHARD_GUARD_MEMORY)
+  add_compile_definitions(GSHARD_GUARD_MEMORY)
 endif()
 
 if(GSHARD_SANITIZE)

@@ -94,7 +94,7 @@ void run_layer(const Mesh& mesh) {
 
   std::ostringstream out;
   out.precision(3);
-  out << "shardings on " << mesh << " (" << mesh.transport() << ")\n";
+  out << "shardings on " << mesh << " (" << mesh.transport() << "), with " << gs::backend_name() << '\n';
   report_sharding(out, "x   ", sharded.x);
   report_sharding(out, "wg  ", sharded.wg);
   report_sharding(out, "wi  ", sharded.wi);

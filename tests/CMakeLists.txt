@@ -1,13 +1,20 @@
 find_package(doctest REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-set(suites einsum elementwise mesh moe_layer planner random reduction reshard routing tensor)
+set(suites device einsum elementwise mesh moe_layer planner random reduction reshard routing tensor)
+if(NOT gshard_uses_gpu)
+  list(APPEND suites nccl)
+endif()
 list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE sources)
 add_executable(gshard-tests
   ${sources} support/main.cpp support/meshes.cpp support/moe_reference.cpp support/reference.cpp)
 target_include_directories(gshard-tests PRIVATE .)
 target_compile_definitions(gshard-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_link_libraries(gshard-tests PRIVATE gshard::compiled doctest::doctest)
+if(NOT gshard_uses_gpu)
+  target_sources(gshard-tests PRIVATE mock_nccl/nccl.cpp)
+  target_include_directories(gshard-tests PRIVATE mock_nccl)
+endif()
 
 foreach(suite IN LISTS suites)
   add_test(NAME threads/${suite} COMMAND gshard-tests --source-file=*/${suite}_test.cpp)
@@ -18,7 +25,7 @@ endforeach()
 add_test(NAME threads/workers COMMAND gshard-tests --source-file-exclude=*/planner_test.cpp,*/reshard_test.cpp)
 set_tests_properties(threads/workers PROPERTIES LABELS "threads;workers" ENVIRONMENT GSHARD_THREADS=3)
 
-set(environment GSHARD_TEST_BUILD=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1)
+set(environment GSHARD_TEST_BUILD=${PROJECT_BINARY_DIR} GSHARD_TEST_GUARDED=${GSHARD_GUARD_MEMORY} PYTHONDONTWRITEBYTECODE=1)
 if(GSHARD_MPI AND MPI_CXX_FOUND)
   # Open MPI refuses by default to run as root, as containers do, or on more ranks than cores.
   list(APPEND environment
@@ -30,6 +37,19 @@ if(GSHARD_MPI AND MPI_CXX_FOUND)
               --source-file-exclude=*/planner_test.cpp)
     set_tests_properties(mpi/${ranks} PROPERTIES LABELS mpi ENVIRONMENT "${environment}" PROCESSORS ${ranks})
   endforeach()
+
+  if(gshard_uses_nccl)
+    # NCCL takes two ranks on one GPU only if it thinks that they are on different hosts.
+    set(rank -n 1 env GSHARD_NCCL=1 NCCL_SOCKET_IFNAME=lo)
+    add_test(NAME nccl/2
+      COMMAND ${MPIEXEC_EXECUTABLE} ${rank} NCCL_HOSTID=first $<TARGET_FILE:gshard-tests> :
+              ${rank} NCCL_HOSTID=second $<TARGET_FILE:gshard-tests>)
+    set_tests_properties(nccl/2 PROPERTIES ENVIRONMENT "${environment}" RUN_SERIAL ON)
+  endif()
+  if(TARGET inside_kokkos)
+    add_test(NAME inside_kokkos COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3 $<TARGET_FILE:inside_kokkos>)
+    set_tests_properties(inside_kokkos PROPERTIES ENVIRONMENT "${environment}")
+  endif()
 endif()
 
 function(add_python_test name)
@@ -41,7 +61,9 @@ if(NOT GSHARD_SANITIZE)
   add_executable(fault_program fault_program.cpp)
   target_link_libraries(fault_program PRIVATE gshard::compiled)
   add_python_test(fault)
+endif()
 
+if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   add_library(control OBJECT must_not_compile/control.cpp)
   target_link_libraries(control PRIVATE gshard::compiled)
   add_python_test(compile_error)
@@ -50,10 +72,15 @@ if(NOT GSHARD_SANITIZE)
   add_test(NAME consumer
     COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/consumer consumer
             --build-generator ${CMAKE_GENERATOR}
-            --build-options -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DGSHARD_MPI=OFF -DGSHARD_GEMM=eigen
+            --build-options -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DGSHARD_BACKEND=tbb -DGSHARD_MPI=OFF
+                            -DGSHARD_GEMM=eigen
             --test-command consumer)
   add_library(consumer_sources OBJECT consumer/main.cpp consumer/second_unit.cpp)
   target_link_libraries(consumer_sources PRIVATE gshard::compiled)
+
+  # For clang-tidy. scripts/check-backend compiles it for GPUs.
+  add_library(every_kernel OBJECT EXCLUDE_FROM_ALL device/every_kernel.cpp)
+  target_link_libraries(every_kernel PRIVATE gshard::compiled)
 endif()
 
 if(GSHARD_BUILD_BENCHMARKS AND GSHARD_BUILD_EXAMPLES)

@@ -139,6 +139,7 @@ TEST_CASE("operands are not copied where their strides allow a GEMM") {
     const auto q = gs::full<float, heads>(mesh, {2, 64, 4, 32}, 1);
     const auto mask = gs::full<float, spec<whole, whole, whole, whole>>(mesh, {2, 64, 4, 32}, 1);
     const auto tokens = gs::full<float, spec<x, whole, whole>>(mesh, {2, 64, 40}, 1);
+    const auto warm = gs::einsum<"gsm,gsn->mn">(tokens, tokens);  // a GPU library takes its workspace now
     const auto [scores, for_scores] = blocks_for([&] { return gs::einsum<"bqhd,bkhd->bhqk">(q, mask); });
     const auto [sent, for_sent] = blocks_for([&] { return gs::einsum<"gsec,gsm->egcm">(mask, tokens); });
     CHECK(for_scores == 1);

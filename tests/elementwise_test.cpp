@@ -65,7 +65,8 @@ TEST_CASE("integers wrap, and neither division nor a cast is ever undefined") {
     CHECK(values_of(gs::cast<std::int32_t>(r)) == numbers{-2, 0, INT32_MAX, INT32_MIN, 0});
     CHECK(gs::to_vector(gs::cast<std::int64_t>(gs::cast<float>(r)))[2] == INT64_MAX);
     CHECK(values_of(gs::cast<gs::bfloat16>(gs::cast<bool>(r))) == numbers{1, 1, 1, 1, 0});
-    static_assert(std::same_as<gs::element_of<decltype(gs::cast<gs::bfloat16>(r) * 0.5)>, gs::bfloat16>);
+    const auto halved = gs::cast<gs::bfloat16>(r) * 0.5;
+    static_assert(std::same_as<gs::element_of<decltype(halved)>, gs::bfloat16>);
   });
 }
 

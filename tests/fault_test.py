@@ -1,5 +1,7 @@
 """Nothing waits for ever: a job with a stalled or dead rank ends, and names it."""
 
+import os
+import signal
 import unittest
 
 from support.programs import ProgramTest, needs_mpi, run
@@ -21,6 +23,10 @@ class Threads(ProgramTest):
 
     def test_out_of_memory(self):
         self.refused(fault("exhaust"), f"rank 3 threw: zeros: cannot allocate {4 << 55} bytes")
+
+    @unittest.skipUnless(os.environ.get("GSHARD_TEST_GUARDED") == "ON", "only the guarded build stops the host")
+    def test_the_guard_stops_the_host_from_touching_a_tensor(self):
+        self.assertEqual(fault("touch").returncode, -signal.SIGSEGV)
 
     def test_bad_settings(self):
         self.refused(run("fault_program", GSHARD_TIMEOUT="soon"), "GSHARD_TIMEOUT is 'soon'")

@@ -12,7 +12,8 @@ TEST_CASE("ranks fill the mesh in row-major order") {
     CHECK(mesh.rank() == mesh.index<a>() * mesh.size<b>() + mesh.index<b>());
     CHECK(mesh.size() == mesh.size<a>() * mesh.size<b>());
     CHECK(mesh.size<axes<a, b>>() == mesh.size());
-    CHECK(mesh.transport() == (processes() ? "MPI" : "threads"));
+    CHECK(
+        (mesh.transport() == (processes() ? "MPI" : "threads") || (gs::detail::on_gpu && mesh.transport() == "NCCL")));
     mesh.fence();
   });
 }

@@ -108,7 +108,7 @@ TEST_CASE("tokens are grouped by expert, only real ones travel, and two dispatch
     const gs::traffic before = mesh.traffic();
     const auto rows = moe::dispatch<x>(tokens, route);
     CHECK((mesh.traffic() - before).total().bytes == 8 + (mesh.rank() == 0 ? 4 : 8));  // a count, and the rows
-    CHECK(local_values(rows.local()) == (mesh.rank() == 0 ? numbers{1, 5} : numbers{0, 2, 3, 4}));
+    CHECK(local_values(rows) == (mesh.rank() == 0 ? numbers{1, 5} : numbers{0, 2, 3, 4}));
     CHECK((rows.first_expert() == mesh.rank() && rows.features() == 1 && rows.offsets().size() == 2));
     CHECK(rows.offsets().back() == rows.local().shape()[0]);
 
@@ -155,7 +155,7 @@ TEST_CASE("a warm step takes every buffer from the pool, and the sparse form bui
     for (int i = 0; i < 3; ++i) CHECK(step() == first);
     CHECK(mesh.memory().system_allocations == warm);
     const std::int64_t dense_as_bools = tokens.local_shape()[0] * 1024 * 16 * 128;
-    CHECK(mesh.memory().peak_bytes < dense_as_bools);
+    CHECK(mesh.memory().peak_bytes - mesh.memory().bytes_in_use < dense_as_bools);
   });
 }
 

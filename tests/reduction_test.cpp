@@ -48,7 +48,7 @@ TEST_CASE("sums and means over a split dimension are partials") {
     CHECK(values_of(ends) == naive_einsum({"ijk"}, "j", value).values);
     CHECK(values_of(again) == values_of(ends));
     CHECK(values_of(middle * 2) == naive_einsum({"ijk"}, "ik", value).values);
-    CHECK(local_values(gs::sum(ends).local()) == naive_einsum({"ijk"}, "", value).values);
+    CHECK(local_values(gs::sum(ends)) == naive_einsum({"ijk"}, "", value).values);
     CHECK(values_of(gs::sum(gs::cast<std::int32_t>(t))) == values_of(gs::sum(t)));
     CHECK(values_of(gs::sum<0>(gs::zeros<float, spec<a, b>>(mesh, {0, 2}))) == numbers{0, 0});
   });

@@ -9,40 +9,15 @@ namespace {
 using gs::collective;
 using gs::detail::context_ptr;
 using gs::detail::dtype;
-using gs::detail::layout;
-
-void check_pair(const context_ptr& ranks, const dense& value, const layout& from, const layout& to, dtype type) {
-  const auto& mesh = ranks->mesh();
-  INFO(describe(mesh), ", rank ", ranks->rank(), ": ", describe(from, mesh.names), " -> ", describe(to, mesh.names));
-  const gs::detail::array source = place(ranks, value, from, type);
-  const gs::traffic before = ranks->traffic();
-  const gs::detail::array moved = reshard("test", source, to);
-  const gs::traffic_count cost = (ranks->traffic() - before).total();
-  CHECK(moved.placed == to);
-  CHECK(holds(moved, value));
-  if (from.without(mesh.unit_axes()) == to.without(mesh.unit_axes())) {
-    CHECK((cost.calls == 0 && moved.storage == source.storage));
-  }
-  if (from.partial != 0) return;
-  const auto had = held_by(ranks->rank(), mesh, from, value.shape);
-  const auto lacked = std::ranges::count_if(held_by(ranks->rank(), mesh, to, value.shape),
-                                            [&](std::size_t at) { return !std::ranges::binary_search(had, at); });
-  CHECK(cost.bytes == lacked * bytes_of(type));
-}
 
 void check_all_pairs(const std::vector<int>& sizes, const position& shape, dtype type,
                      std::int64_t max_count = INT_MAX) {
   if (!can_run(grid_of(sizes).size())) return;
   gs::detail::run_settings settings;
   settings.max_mpi_count = max_count;
-  const auto layouts = all_layouts(static_cast<int>(shape.size()), static_cast<int>(sizes.size()));
-  dense value = dense::random(shape, 0);
-  std::ranges::generate(value.values, [next = 0]() mutable { return next++; });
   run_ranks(grid_of(sizes), settings, [&](const context_ptr& ranks) {
     dirty_pool(ranks);
-    for (const layout& from : layouts) {
-      for (const layout& to : layouts) check_pair(ranks, value, from, to, type);
-    }
+    check_every_pair(ranks, shape, type);
   });
 }
 
@@ -107,7 +82,7 @@ TEST_CASE("the named collectives give the promised types, by that collective alo
     static_assert(has_spec<decltype(swapped), spec<axes<b, a>, whole>>);
     CHECK(values_of(gs::shard_like(addends, swapped)) == value.values);
     static_assert(gs::replicated_tensor<decltype(gs::replicate(addends))> && gs::partial_tensor<decltype(addends)>);
-    CHECK(local_values(gs::replicate(addends).local()) == value.values);
+    CHECK(local_values(gs::replicate(addends)) == value.values);
   });
 }
 
@@ -115,14 +90,14 @@ TEST_CASE("pitfall: uneven shards have no padding") {
   on_line(4, [](const line& mesh) {
     const auto t = gs::iota<float, spec<x, whole>>(mesh, {5, 10});
     CHECK(t.local_shape()[0] == std::array{2, 2, 1, 0}.at(static_cast<std::size_t>(mesh.rank())));
-    CHECK(local_values(gs::replicate(t).local()) == local_values(gs::iota<float, spec<whole>>(mesh, {50}).local()));
+    CHECK(local_values(gs::replicate(t)) == local_values(gs::iota<float, spec<whole>>(mesh, {50})));
   });
 }
 
 TEST_CASE("pitfall: axes nest in the order written, not the mesh's") {
   on_plane(2, 2, [](const plane& mesh) {
     const auto t = gs::from_global<spec<axes<b, a>>>(mesh, {4}, numbers{0, 1, 2, 3});
-    CHECK(t.local()(0) == 2 * mesh.index<b>() + mesh.index<a>());
+    CHECK(local_values(t)[0] == 2 * mesh.index<b>() + mesh.index<a>());
     CHECK(mesh.index<axes<b, a>>() == t.local().offsets()[0]);
     CHECK(values_of(t) == numbers{0, 1, 2, 3});
   });
@@ -146,7 +121,7 @@ TEST_CASE("bfloat16 addends are summed in float") {
 TEST_CASE("an all-reduce gives every rank the same bits") {
   on_lines([](const line& mesh) {
     const auto addends = gs::sum<0>(gs::random::normal<float, spec<x, whole>>(mesh, {8, 100}, gs::random::key(3)));
-    for (const double value : local_values(gs::all_reduce<x>(addends).local())) {
+    for (const double value : local_values(gs::all_reduce<x>(addends))) {
       CHECK(mesh.all_reduce(value, gs::reduce_op::max) == value);
     }
   });
@@ -159,9 +134,9 @@ TEST_CASE("collective_permute moves shards, and leaves zeros where none arrives"
     const auto t = gs::iota<float, spec<whole, x>, 1>(mesh, {2, ranks}) + 1;
     std::vector<std::pair<int, int>> shift;
     for (int rank = ranks - 1; rank > 0; --rank) shift.emplace_back(rank - 1, rank);
-    CHECK(local_values(gs::collective_permute<x>(t, shift).local()) == numbers(2, mesh.rank()));
+    CHECK(local_values(gs::collective_permute<x>(t, shift)) == numbers(2, mesh.rank()));
     shift.emplace_back(0, 0);
-    CHECK(local_values(gs::collective_permute<x>(t, shift).local()) == numbers(2, std::max(mesh.rank(), 1)));
+    CHECK(local_values(gs::collective_permute<x>(t, shift)) == numbers(2, std::max(mesh.rank(), 1)));
   });
   on_plane(2, 2, [](const plane& mesh) {
     const auto t = gs::iota<float, spec<axes<a, b>>>(mesh, {6});

@@ -14,14 +14,14 @@ auto one_group(const line& mesh, std::int64_t tokens, const numbers& values) {
 void check_top2(const line& mesh, bool keyed, bool padded, bool biased, bool as_in_paper) {
   INFO(keyed, padded, biased, as_in_paper);
   const auto [for_logits, for_padding, for_route] = gs::random::split<3>(gs::random::key(11));
-  const auto logits = gs::random::normal<double, by_group>(mesh, {5, 24, 6}, for_logits);
-  const auto padding = gs::random::uniform<float, spec<x, whole>>(mesh, {5, 24}, for_padding) < 0.3 ||
-                       gs::iota<std::int32_t, spec<x, whole>, 0>(mesh, {5, 24}) == 3;
+  const auto logits = gs::random::normal<double, by_group>(mesh, {5, 72, 6}, for_logits);
+  const auto padding = gs::random::uniform<float, spec<x, whole>>(mesh, {5, 72}, for_padding) < 0.3 ||
+                       gs::iota<std::int32_t, spec<x, whole>, 0>(mesh, {5, 72}) == 3;
   gs::moe::router_inputs<decltype(logits)> inputs;
-  naive_options options{4, as_in_paper, {}, {}, {}};
+  naive_options options{12, as_in_paper, {}, {}, {}};
   if (keyed) {
     inputs.key = for_route;
-    options.draws = values_of(gs::random::uniform<float, spec<x, whole>>(mesh, {5, 24}, for_route));
+    options.draws = values_of(gs::random::uniform<float, spec<x, whole>>(mesh, {5, 72}, for_route));
   }
   if (padded) {
     inputs.padding = padding;
@@ -36,7 +36,7 @@ void check_top2(const line& mesh, bool keyed, bool padded, bool biased, bool as_
       logits, {inputs.key, inputs.padding, inputs.bias});
   CHECK(mesh.traffic().total().calls == calls);
 
-  const naive_routing expected = naive_top2({{5, 24, 6}, values_of(logits)}, options);
+  const naive_routing expected = naive_top2({{5, 72, 6}, values_of(logits)}, options);
   CHECK(expected.dropped > 0);
   CHECK(distance(values_of(route.combine_weights()), expected.combine.values) < 1e-14);
   CHECK(values_of(route.dispatch_mask<bool>()) == values_of(route.combine_weights<float>() > 0));
@@ -131,6 +131,9 @@ TEST_CASE("pitfall: slots carry on after the second choice") {
     CHECK(values_of(assign({0, 1, 2, 1, 2, 0, 2, 0, 1}).slots()) == numbers{0, 1, 2, 0, 1, 2, 0, 1, 2});
     CHECK(values_of(assign({0, -1, -1, -1, -1, -1, 0, 2, -1}).gates()) == numbers{1, 0, 0, 0, 0, 0, 1, 1, 0});
     CHECK_ERROR(assign({0, 1, 3, 1, 2, 0, 2, 2, 1}), invalid_argument, "2 tokens choose one expert twice, or one past");
+    const auto stray = gs::cast<std::int64_t>(one_group(mesh, 3, {0, 3, 0}));
+    CHECK(values_of(gs::moe::assign_slots(logits, stray, gs::cast<double>(stray), {.check_choices = false}).slots()) ==
+          numbers{0, -1, 1});
     CHECK_ERROR(assign({0, 1, 2}), shape, "need gates of [1, 3, 1], not [1, 3, 3]");
   });
 }

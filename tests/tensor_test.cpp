@@ -50,12 +50,14 @@ TEST_CASE("a tensor describes its shard") {
     const auto range = gs::local_range<spec<a, b>>(mesh, t.shape());
     CHECK(range.offsets == gs::shape<2>{2 * mesh.index<a>(), 2 * mesh.index<b>()});
     CHECK(range.shape == t.local_shape());
-    static_assert(std::same_as<decltype(t.local())::memory_space, gs::host_space>);
+    static_assert(std::same_as<decltype(t.local())::memory_space, gs::memory_space>);
     static_assert(std::same_as<decltype(t.local()(0, 0)), const float&>);
     if (mesh.rank() != 1) return;
+#if !defined(GSHARD_GPU) && !defined(GSHARD_GUARD_MEMORY)
     CHECK(t.local()(1, 0) == 6);
     CHECK(gs::as_eigen(t.local())(0, 1) == 3);
     CHECK(gs::as_span(t.local()).back() == 7);
+#endif
     CHECK(text(t) == "float[3, 4] spec<a, b>, rank 1 holds [2, 2] at [0, 2]: {2, 3, 6, 7}");
     CHECK(text(mesh) == "mesh<a=2, b=2>");
   });
@@ -69,8 +71,8 @@ TEST_CASE("from_local copies, or adopts memory that it never writes") {
 
     auto owner = std::make_shared<numbers>(mine);
     auto adopted = gs::from_local<spec<x, whole>>(mesh, {5, 2}, gs::adopt(*owner, owner));
-    CHECK(adopted.local().data() == owner->data());
-    CHECK(owner.use_count() == 2);
+    CHECK((adopted.local().data() == owner->data()) == gs::detail::host_reads_tensors);
+    CHECK(owner.use_count() == (gs::detail::host_reads_tensors ? 2 : 1));
     CHECK(values_of(std::move(adopted) + 1) == counting(10, 1));
     CHECK(*owner == mine);
     CHECK(owner.use_count() == 1);
@@ -133,7 +135,7 @@ TEST_CASE("a tensor outlives its run, but cannot communicate or mix with another
   on_line(2, [&](const line& mesh) {
     if (mesh.rank() == 1) kept = gs::iota<float, spec<x>>(mesh, {4});
   });
-  CHECK(local_values(kept.local()) == numbers{2, 3});
+  CHECK(local_values(kept) == numbers{2, 3});
   CHECK_ERROR(gs::to_vector(kept), mesh, "run has ended");
   on_line(1, [&](const line& mesh) {
     CHECK_ERROR((kept + gs::iota<float, spec<x>>(mesh, {4})), invalid_argument, "different meshes");
@@ -152,28 +154,43 @@ TEST_CASE("the pool reuses blocks, and lets go of those that nothing asks for") 
   });
 }
 
+struct add_diagonal {
+  gs::local_view<float, 0> out;
+  gs::local_view<const float, 2> in;
+
+  GSHARD_FUNCTION void operator()(std::int64_t /*item*/) const {
+    for (std::int64_t i = 0; i < in.shape()[0]; ++i) {
+      const std::int64_t j = in.offsets()[0] + i - in.offsets()[1];
+      if (j >= 0 && j < in.shape()[1]) out() += in(i, j);
+    }
+  }
+};
+
+struct add_and_flag {
+  gs::local_view<float, 2> total;
+  gs::local_view<bool, 2> odd;
+  gs::local_view<const float, 2> first;
+  gs::local_view<const std::int32_t, 2> second;
+
+  GSHARD_FUNCTION void operator()(std::int64_t i) const {
+    total[i] = first[i] + static_cast<float>(second[i]);
+    odd[i] = static_cast<int>(first[i]) % 2 == 1;
+  }
+};
+
 TEST_CASE("local_map sees global offsets, and may give a partial or several tensors") {
   on_planes([](const plane& mesh) {
     dirty_pool(mesh);
     const auto t = gs::iota<float, spec<a, b>>(mesh, {3, 5});
     const auto trace = gs::local_map<partial<spec<>, a, b>>(
-        {},
-        [](const gs::execution_space& /*space*/, auto out, auto in) {
-          for (std::int64_t i = 0; i < in.shape()[0]; ++i) {
-            const std::int64_t j = in.offsets()[0] + i - in.offsets()[1];
-            if (j >= 0 && j < in.shape()[1]) out() += in(i, j);
-          }
-        },
+        {}, [](const gs::execution_space& space, auto out, auto in) { space.parallel_for(1, add_diagonal{out, in}); },
         t);
     CHECK(gs::item(trace) == 0 + 6 + 12);
 
     const auto [sum, odd] = gs::local_map<spec<a, b>, gs::sharded_tensor<bool, plane, spec<a, b>>>(
         {t.shape(), {3, 5}},
         [](const gs::execution_space& space, auto total, auto flags, auto first, auto second) {
-          space.parallel_for(first.size(), [=](std::int64_t i) {
-            total[i] = first[i] + static_cast<float>(second[i]);
-            flags[i] = static_cast<int>(first[i]) % 2 == 1;
-          });
+          space.parallel_for(first.size(), add_and_flag{total, flags, first, second});
         },
         t, gs::full<std::int32_t, spec<a, b>>(mesh, {3, 5}, 10));
     CHECK(values_of(sum) == counting(15, 10));

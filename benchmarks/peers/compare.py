@@ -25,23 +25,26 @@ def time_gshard(bench: list[str], case: str) -> float:
     return float(json.loads(output_of(bench + flags))["benchmarks"][0]["median_ms"])
 
 
-def time_peer(script: str, case: str) -> Iterator[tuple[str, float]]:
-    for line in output_of([sys.executable, str(HERE / script), case]).splitlines():
-        if line.startswith("{") and (result := json.loads(line))["workload"] == case:
-            yield result["peer"], result["ms"]
+def time_peers(case: str, other_bench: list[str] | None) -> Iterator[tuple[str, float]]:
+    if other_bench:
+        yield "the other build", time_gshard(other_bench, case)
+        return
+    for script in PEERS:
+        for line in output_of([sys.executable, str(HERE / script), case]).splitlines():
+            if line.startswith("{") and (result := json.loads(line))["workload"] == case:
+                yield result["peer"], result["ms"]
 
 
-def compare(bench: list[str], case: str, rounds: int) -> Iterator[str]:
+def compare(bench: list[str], other_bench: list[str] | None, case: str, rounds: int) -> Iterator[str]:
     """Each ratio is taken within one round, so that a slow spell of the machine falls on both sides of it."""
     own = []
     times: dict[str, list[float]] = defaultdict(list)
     ratios: dict[str, list[float]] = defaultdict(list)
     for _ in range(rounds):
         own.append(time_gshard(bench, case))
-        for script in PEERS:
-            for peer, ms in time_peer(script, case):
-                times[peer].append(ms)
-                ratios[peer].append(ms / own[-1])
+        for peer, ms in time_peers(case, other_bench):
+            times[peer].append(ms)
+            ratios[peer].append(ms / own[-1])
     for peer, ratio in ratios.items():
         yield (
             f"| `{case}` | {statistics.median(own):.3g} | {peer} | {statistics.median(times[peer]):.3g} "
@@ -53,6 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
     parser.add_argument("cases", nargs="*", help="such as einsum/tiny or moe; by default, all that gshard runs")
     parser.add_argument("--bench", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--against", metavar="BENCH", help="another build of gshard-bench, in place of the peers")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each side (default: 5)")
     parser.add_argument("--mpi", action="store_true", help="run gshard's ranks as MPI processes")
     options = parser.parse_args()
@@ -66,12 +70,12 @@ def main() -> None:
         cases += [case for case in known if f"{case}/".startswith(f"{name}/")] or parser.error(
             f"'{name}' is not one of {', '.join(known)}"
         )
-    if options.mpi:
-        bench = ["mpirun", "-n", "2", *bench]
+    launcher = ["mpirun", "-n", "2"] if options.mpi else []
+    other_bench = [*launcher, options.against, *bench[1:]] if options.against else None
 
     print("| Workload | gshard, ms | Peer | Peer, ms | Speed-up | Range |\n|---|--:|---|--:|--:|--:|", flush=True)
     for case in cases:
-        print("\n".join(compare(bench, case, options.rounds)), flush=True)
+        print("\n".join(compare(launcher + bench, other_bench, case, options.rounds)), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,14 +3,26 @@
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
+import common
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from common import RANKS, median_ms, report, wanted, workloads
+from common import RANKS, report, wanted, workloads
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+DEVICE = os.environ.get("GSHARD_PEER_DEVICE", "cpu")
+
+
+def median_ms(step: Callable[[], object], runs: int) -> float:
+    def finished_step() -> None:
+        step()
+        torch.cuda.synchronize()
+
+    return common.median_ms(step, runs) if DEVICE == "cpu" else common.median_ms(finished_step, 10 * runs)
 
 
 def layer(
@@ -56,8 +68,11 @@ def time_moe(name: str, w: dict[str, Any]) -> None:
 
 def time_einsums(rank: int, store: str) -> None:
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=RANKS)
-    mesh = init_device_mesh("cpu", (RANKS,))
+    if DEVICE == "cuda":
+        torch.cuda.set_device(rank)
+    backend = "nccl" if DEVICE == "cuda" else "gloo"
+    dist.init_process_group(backend, init_method=f"file://{store}", rank=rank, world_size=RANKS)
+    mesh = init_device_mesh(DEVICE, (RANKS,))
     for name, w in workloads("einsum").items():
         labels = w["equation"].replace("->", ",").split(",")
         places = [[Shard(t.index(s)) if s else Replicate()] for t, s in zip(labels, w["split"], strict=True)]
@@ -70,30 +85,35 @@ def time_einsums(rank: int, store: str) -> None:
             torch.einsum(w["equation"], *args).redistribute(mesh, out).to_local()
 
         try:
-            ms = torch.tensor(median_ms(step, 501 if name == "tiny" else 15))
+            ms = torch.tensor(median_ms(step, 501 if name == "tiny" else 15), device=DEVICE)
         except RuntimeError as error:
             print(f"DTensor refuses einsum/{name}: {str(error).splitlines()[0]}", file=sys.stderr)
             continue
         dist.all_reduce(ms, dist.ReduceOp.MAX)
         if rank == 0:
             report(f"einsum/{name}", "torch dtensor", ms.item())
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # Gloo's threads sometimes abort the process while Python shuts down
 
 
 def time_gemm() -> None:
-    """The ceiling: one large product on all cores, with no sharding."""
-    a, b, c = (torch.randn(2048, 2048) for _ in range(3))
-    report("gemm/2048", "torch", median_ms(lambda: torch.mm(a, b, out=c), 9))
+    """The ceiling: one large product with no sharding, in float on all cores or in bfloat16 on a GPU."""
+    size, dtype = (2048, torch.float32) if DEVICE == "cpu" else (8192, torch.bfloat16)
+    if wanted(f"gemm/{size}"):
+        a, b, c = (torch.randn(size, size, dtype=dtype) for _ in range(3))
+        report(f"gemm/{size}", "torch", median_ms(lambda: torch.mm(a, b, out=c), 9))
 
 
 if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.manual_seed(0)
     torch.set_num_threads(RANKS)
-    if wanted("gemm/2048"):
-        time_gemm()
+    torch.set_default_device(DEVICE)
+    time_gemm()
     for name, w in workloads("moe").items():
         time_moe(name, w)
-    if workloads("einsum"):
+    if workloads("einsum") and DEVICE == "cuda" and torch.cuda.device_count() < RANKS:
+        print(f"The einsums are left out, because DTensor needs {RANKS} GPUs.", file=sys.stderr)
+    elif workloads("einsum"):
         with tempfile.TemporaryDirectory() as folder:
             torch.multiprocessing.spawn(time_einsums, (f"{folder}/store",), nprocs=RANKS)

@@ -23,7 +23,7 @@
 
 // The definitions that are slowest to parse, which gshard::compiled spares its users.
 #ifndef GSHARD_USE_COMPILED
-#include "gshard/backend/arena.hpp"
+#include "gshard/backend/runtime.hpp"
 #include "gshard/core/launchers.hpp"
 #include "gshard/ops/philox.hpp"
 #include "gshard/ops/run_einsum.hpp"

@@ -68,10 +68,14 @@ numbers values_of(const X& t) {
   return result;
 }
 
-template <class View>
-numbers local_values(const View& shard) {
+/// This rank's shard of a tensor or of tokens.
+template <class X>
+numbers local_values(const X& t) {
+  const gs::detail::array& shard = gs::detail::access::get("test", t);
   numbers result;
-  for (std::int64_t i = 0; i < shard.size(); ++i) result.push_back(gs::detail::convert<double>(shard[i]));
+  for (const auto value : gs::detail::download<gs::element_of<X>>(shard, shard.local.size())) {
+    result.push_back(gs::detail::convert<double>(value));
+  }
   return result;
 }
 

@@ -74,11 +74,16 @@ naive_routing naive_top2(const dense& logits, const naive_options& options) {
     const std::vector<naive_token> tokens = tokens_of_group(logits, options, group);
     seat_group(tokens, options, group, route);
     const auto count = static_cast<double>(tokens.size());
-    for (const naive_token& chooser : tokens) {
-      for (const naive_token& token : tokens)
-        route.balance_loss += experts * token.probabilities[chooser.best[0]] / count / count;
-      route.z_loss += chooser.log_total * chooser.log_total;
+    numbers firsts(route.loads.size());
+    numbers mass(route.loads.size());
+    for (const naive_token& token : tokens) {
+      ++firsts[token.best[0]];
+      for (std::size_t e = 0; e < mass.size(); ++e) mass[e] += token.probabilities[e];
+      route.z_loss += token.log_total * token.log_total;
     }
+    if (count > 0)
+      route.balance_loss +=
+          experts * std::inner_product(firsts.begin(), firsts.end(), mass.begin(), 0.0) / count / count;
     groups += tokens.empty() ? 0 : 1;
     all_tokens += count;
   }

@@ -26,6 +26,25 @@ void with_type(dtype type, Visit visit) {
   if (type == dtype::i64) visit(std::int64_t{});
 }
 
+void check_pair(const context_ptr& ranks, const dense& value, const layout& from, const layout& to, dtype type) {
+  const auto& mesh = ranks->mesh();
+  INFO(describe(mesh), ", rank ", ranks->rank(), ": ", describe(from, mesh.names), " -> ", describe(to, mesh.names));
+  const gs::detail::array source = place(ranks, value, from, type);
+  const gs::traffic before = ranks->traffic();
+  const gs::detail::array moved = reshard("test", source, to);
+  const gs::traffic_count cost = (ranks->traffic() - before).total();
+  CHECK(moved.placed == to);
+  CHECK(holds(moved, value));
+  if (from.without(mesh.unit_axes()) == to.without(mesh.unit_axes())) {
+    CHECK((cost.calls == 0 && moved.storage == source.storage));
+  }
+  if (from.partial != 0) return;
+  const auto had = held_by(ranks->rank(), mesh, from, value.shape);
+  const auto lacked = std::ranges::count_if(held_by(ranks->rank(), mesh, to, value.shape),
+                                            [&](std::size_t at) { return !std::ranges::binary_search(had, at); });
+  CHECK(cost.bytes == lacked * bytes_of(type));
+}
+
 }  // namespace
 
 void each_position(const position& shape, const std::function<void(const position&)>& visit) {
@@ -141,6 +160,15 @@ bool holds(const array& shard, const dense& value) {
     }
   });
   return shard.shape == dims::from(value.shape) && got == expected;
+}
+
+void check_every_pair(const context_ptr& ranks, const position& shape, dtype type) {
+  const auto layouts = all_layouts(static_cast<int>(shape.size()), ranks->mesh().sizes.size());
+  dense value = dense::random(shape, 0);
+  std::ranges::generate(value.values, [next = 0]() mutable { return next++; });
+  for (const layout& from : layouts) {
+    for (const layout& to : layouts) check_pair(ranks, value, from, to, type);
+  }
 }
 
 }  // namespace test

@@ -42,6 +42,9 @@ gs::detail::array place(const gs::detail::context_ptr& ranks, const dense& value
 /// Whether the array is this rank's shard of `value`, once its addends are summed.
 bool holds(const gs::detail::array& shard, const dense& value);
 
+/// Reshards from every layout to every other, and checks the values, the bytes moved, and that unit axes cost nothing.
+void check_every_pair(const gs::detail::context_ptr& ranks, const position& shape, gs::detail::dtype type);
+
 template <class T, class Spec, class Mesh>
 gs::sharded_tensor<T, Mesh, Spec> tensor_of(const Mesh& mesh, const dense& value) {
   using gs::detail::access;

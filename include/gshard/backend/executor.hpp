@@ -1,84 +1,56 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <memory>
 #include <span>
+#include <string>
 
+#include "gshard/backend/engine.hpp"
 #include "gshard/backend/pool.hpp"
 #include "gshard/base/config.hpp"
 #include "gshard/base/function_ref.hpp"
 
 namespace gshard {
 
-/// Memory that the host can read.
-struct host_space {};
-
-/// Where this build keeps tensors.
-using memory_space = host_space;
+/// "oneTBB", or "Kokkos" and the name of its default execution space.
+[[nodiscard]] inline std::string backend_name() {
+#ifdef GSHARD_USE_KOKKOS
+  return std::string("Kokkos ") + Kokkos::DefaultExecutionSpace::name();
+#else
+  return "oneTBB";
+#endif
+}
 
 namespace detail {
 
-inline constexpr const char* backend_name = "oneTBB";
-
-using range_body = function_ref<void(index_t, index_t)>;
-
-// These are defined in backend/arena.hpp.
-struct arena;
-template <class = void>
-std::shared_ptr<arena> make_arena(int workers);
-template <class = void>
-void run_in_arena(arena& workers, index_t items, index_t grain, range_body body);
-
-/// One rank's workers and memory. With one worker, loops run on the rank's own thread and oneTBB is never entered.
-class executor {
+/// One rank's engine and memory. Outside kernels and GEMM, only to_host and to_device touch a tensor's memory.
+class executor : public engine {
  public:
-  explicit executor(int workers) : workers_(workers), arena_(workers > 1 ? make_arena(workers) : nullptr) {}
+  explicit executor(const engine_setup& setup) : engine(setup) {}
 
-  [[nodiscard]] int workers() const { return workers_; }
   [[nodiscard]] memory_stats memory() const { return pool_->stats(); }
   void stop_recycling() { pool_->stop_recycling(); }
-  buffer allocate(const char* operation, index_t bytes) { return pool_->allocate(operation, bytes); }
+  buffer allocate(const char* operation, index_t bytes) { return pool_->allocate(*this, operation, bytes); }
 
-  /// Calls kernel(i) for each i below `items`. `cost` is roughly the elements that one call touches.
-  template <class Kernel>
-  void for_each(index_t items, index_t cost, const Kernel& kernel) {
-    for_ranges(items, cost, [&kernel](index_t first, index_t last) {
-      const Kernel own = kernel;  // a copy, so the compiler knows that stores leave its fields alone
-      for (index_t i = first; i < last; ++i) own(i);
-    });
+  void to_host(void* to, const std::byte* from, index_t bytes) {
+    ++reads_by_host_;
+    if (bytes > 0) read(to, from, bytes);
   }
 
-  void for_ranges(index_t items, index_t cost, range_body body) {
-    const index_t grain = ceil_div(elements_per_task, std::max<index_t>(cost, 1));
-    if (workers_ > 1 && items > grain) {
-      run_in_arena(*arena_, items, grain, body);
-    } else if (items > 0) {
-      body(0, items);
-    }
-  }
-
-  /// Copies between tensor memory and the host's own, in either direction. Only kernels touch tensors otherwise.
-  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): a device orders copies with its kernels
-  void transfer(void* to, const void* from, index_t bytes) {
-    if (bytes > 0) std::memcpy(to, from, static_cast<std::size_t>(bytes));
-  }
+  /// Each makes the host wait for a GPU.
+  [[nodiscard]] index_t reads_by_host() const { return reads_by_host_; }
 
   template <class T>
   buffer upload(const char* operation, std::span<const T> values) {
     const auto bytes = static_cast<index_t>(values.size_bytes());
     buffer copy = allocate(operation, bytes);
-    transfer(copy.get(), values.data(), bytes);
+    to_device(copy.get(), values.data(), bytes);
     return copy;
   }
 
  private:
-  static constexpr index_t elements_per_task = 32768;
-
-  int workers_;
-  std::shared_ptr<arena> arena_;
   std::shared_ptr<pool> pool_ = std::make_shared<pool>();
+  index_t reads_by_host_ = 0;
 };
 
 }  // namespace detail
@@ -90,12 +62,18 @@ class execution_space {
 
   [[nodiscard]] int concurrency() const { return executor_->workers(); }
 
-  /// Calls body(i) for each i below `count`, in any order and in parallel.
+  /// Calls a copy of body(i) for each i below `count`, in any order and in parallel. On a GPU it returns before they
+  /// have run, and `body` must be a GSHARD_LAMBDA or have a GSHARD_FUNCTION call operator.
   template <class Body>
   void parallel_for(std::int64_t count, const Body& body) const {
     constexpr std::int64_t unknown_cost = 1 << 20;
     executor_->for_each(count, unknown_cost, body);
   }
+
+#ifdef GSHARD_USE_KOKKOS
+  /// The rank's instance. Work on it is ordered with gshard's own.
+  [[nodiscard]] Kokkos::DefaultExecutionSpace kokkos() const { return executor_->instance(); }
+#endif
 
  private:
   detail::executor* executor_;

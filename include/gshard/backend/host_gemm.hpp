@@ -1,164 +1,105 @@
 #pragma once
 
-// One matrix product on one thread, by the library that CMake chose.
-
-#include <dlfcn.h>
+// Shares matrix products out among a rank's workers on the CPU.
 
 #include <algorithm>
-#include <climits>
-#include <concepts>
+#include <span>
 
-#ifdef GSHARD_HAS_ONEDNN
-#include <oneapi/dnnl/dnnl.h>
-#endif
-#ifdef GSHARD_HAS_MKL
-#include <mkl_cblas.h>
-#elif defined(GSHARD_HAS_CBLAS)
-#include <cblas.h>
-#endif
-
-#include "gshard/backend/arithmetic.hpp"
-#include "gshard/base/element.hpp"
-#include "gshard/base/error.hpp"
-#include "gshard/base/shape.hpp"
+#include "gshard/backend/cpu_blas.hpp"
+#include "gshard/backend/map.hpp"
 
 namespace gshard::detail {
 
-/// The library that multiplies this floating-point type.
-constexpr const char* gemm_name([[maybe_unused]] dtype type) {
-#ifdef GSHARD_HAS_ONEDNN
-  if (type != dtype::f64) return "oneDNN";
-#endif
-#ifdef GSHARD_HAS_CBLAS
-  return "CBLAS";
-#else
-  return "Eigen";
-#endif
+/// One of `parts` blocks along the result's longer side.
+template <class T, class Out>
+gemm_task<T, Out> part_of(const gemm_task<T, Out>& task, index_t index, index_t parts) {
+  const auto& [a, b, c] = task;
+  const index_t length = std::max(c.rows, c.columns);
+  const index_t block = ceil_div(ceil_div(length, parts), pack_length) * pack_length;
+  const index_t first = index * block < length ? index * block : 0;
+  const index_t count = std::clamp<index_t>(length - index * block, 0, block);
+  if (c.rows >= c.columns) return {a.row_block(first, count), b, c.row_block(first, count)};
+  return {a, b.column_block(first, count), c.column_block(first, count)};
 }
 
-template <class T>
-struct matrix {
-  T* data = nullptr;
-  index_t rows = 0;
-  index_t columns = 0;
-  index_t row_stride = 0;
-  index_t column_stride = 0;
-
-  [[nodiscard]] bool row_major() const { return columns == 1 || column_stride == 1; }
-  [[nodiscard]] bool suits_gemm() const { return row_major() || rows == 1 || row_stride == 1; }
-  [[nodiscard]] matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
-  [[nodiscard]] matrix moved(index_t offset) const { return {data + offset, rows, columns, row_stride, column_stride}; }
-  [[nodiscard]] matrix row_block(index_t first, index_t count) const {
-    return {data + first * row_stride, count, columns, row_stride, column_stride};
-  }
-  [[nodiscard]] matrix column_block(index_t first, index_t count) const {
-    return transposed().row_block(first, count).transposed();
-  }
-
-  /// BLAS checks the leading dimension even of a single row or column, where the stride means nothing.
-  [[nodiscard]] index_t leading() const {
-    return row_major() ? std::max(row_stride, columns) : std::max(column_stride, rows);
-  }
-
-  T& operator()(index_t row, index_t column) const { return data[row * row_stride + column * column_stride]; }
-};
-
-/// Keeps a GEMM library that threads with OpenMP on the calling thread, where its pool would fight ours for the cores.
-/// The runtime is looked up, because linking one could add a second beside the library's own.
-class single_threaded_scope {
- public:
-  single_threaded_scope() {
-    if (set_threads() != nullptr) before_ = lookup<int()>("omp_get_max_threads")();
-    if (before_ > 1) set_threads()(1);
-  }
-  single_threaded_scope(const single_threaded_scope&) = delete;
-  single_threaded_scope& operator=(const single_threaded_scope&) = delete;
-  ~single_threaded_scope() {
-    if (before_ > 1) set_threads()(before_);
-  }
-
- private:
-  using setter = void(int);
-
-  template <class Function>
-  static Function* lookup(const char* name) {
-    static auto* const function = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
-    return function;
-  }
-  static setter* set_threads() { return lookup<setter>("omp_set_num_threads"); }
-
-  int before_ = 1;
-};
-
-template <class T>
-void loop_gemm(const matrix<const T>& a, const matrix<const T>& b, const matrix<T>& c, bool accumulate) {
-  for (index_t i = 0; i < c.rows; ++i) {
-    for (index_t j = 0; j < c.columns && !accumulate; ++j) c(i, j) = 0;
-    for (index_t k = 0; k < a.columns; ++k) {
-      const T factor = a(i, k);
-      for (index_t j = 0; j < c.columns; ++j) c(i, j) = add_op{}(c(i, j), multiply_op{}(factor, b(k, j)));
+/// Between matrices of one shape and storage order.
+template <class To, class From>
+void convert_matrix(const matrix<To>& to, const matrix<From>& from) {
+  if (!to.row_major() || !from.row_major()) return convert_matrix(to.transposed(), from.transposed());
+  for (index_t i = 0; i < to.rows; ++i) {
+    for (index_t at = 0; at < to.columns; at += pack_length) {
+      const index_t count = pack_count(to.columns - at);
+      store(load(&from(i, at), count), &to(i, at), count);
     }
   }
 }
 
-template <class T, class Use>
-void with_eigen_map(const matrix<const T>& m, Use use) {
-  using Eigen::Dynamic;
-  const Eigen::OuterStride<> stride(m.leading());
-  if (m.row_major()) {
-    use(Eigen::Map<const Eigen::Matrix<T, Dynamic, Dynamic, Eigen::RowMajor>, 0, Eigen::OuterStride<>>(
-        m.data, m.rows, m.columns, stride));
+/// Room for a bfloat16 matrix as floats, in the same storage order.
+struct float_matrix {
+  buffer owner;
+  matrix<float> values;
+
+  template <class T>
+  float_matrix(executor& space, const matrix<T>& model)
+      : owner(space.allocate("gemm", model.rows * model.columns * bytes_of(dtype::f32))),
+        values{as<float>(unmarked(owner.get())), model.rows, model.columns, model.row_major() ? model.columns : 1,
+               model.row_major() ? 1 : model.rows} {}
+
+  [[nodiscard]] matrix<const float> filled_from(const matrix<const bfloat16>& narrow) const {
+    convert_matrix(values, narrow);
+    return {values.data, values.rows, values.columns, values.row_stride, values.column_stride};
+  }
+};
+
+/// One product, summed over `depth`, on this thread.
+template <class T, class Out>
+void run_gemm(executor& space, const gemm_task<T, Out>& task, const strided_loops<2>& depth) {
+  if constexpr (std::same_as<Out, bfloat16>) {
+    const float_matrix sums(space, task.c);
+    run_gemm(space, gemm_task<T, float>{task.a, task.b, sums.values}, depth);
+    convert_matrix(task.c, sums.values);
   } else {
-    use(Eigen::Map<const Eigen::Matrix<T, Dynamic, Dynamic>, 0, Eigen::OuterStride<>>(m.data, m.rows, m.columns,
-                                                                                      stride));
+    for (index_t i = 0; i < depth.size(); ++i) {
+      const auto [a, b, c] = task.moved({depth.at(i)[0], depth.at(i)[1], 0});
+      if constexpr (std::same_as<T, bfloat16>) {
+        host_gemm(float_matrix(space, a).filled_from(a), float_matrix(space, b).filled_from(b), c, i > 0);
+      } else {
+        host_gemm(a, b, c, i > 0);
+      }
+    }
   }
 }
 
+/// Few products are cut up, so that every worker has some.
+template <class T, class Out>
+void run_gemms(executor& space, index_t count, index_t flops_each, function_ref<gemm_task<T, Out>(index_t)> task_at,
+               const strided_loops<2>& depth) {
+  const index_t workers = space.workers();
+  const index_t parts = workers == 1 || count % workers == 0 || count >= 4 * workers ? 1 : workers;
+  constexpr index_t flops_per_element_touched = 32;
+  space.for_ranges(count * parts, flops_each / parts / flops_per_element_touched, [&](index_t first, index_t last) {
+    const single_threaded_scope one_thread;
+    for (index_t item = first; item < last; ++item) {
+      const auto task = with_addresses_unmarked(part_of(task_at(item / parts), item % parts, parts));
+      if (task.c.rows > 0 && task.c.columns > 0) run_gemm(space, task, depth);
+    }
+  });
+}
+
+/// The same product at every offset of `batch`, summed over `depth`.
+template <class T, class Out>
+void batched_gemm(executor& space, const gemm_task<T, Out>& task, const strided_loops<3>& batch,
+                  const strided_loops<2>& depth) {
+  const index_t flops = 2 * task.c.rows * task.c.columns * task.a.columns * depth.size();
+  run_gemms<T, Out>(space, batch.size(), flops, [&](index_t i) { return task.moved(batch.at(i)); }, depth);
+}
+
+/// Each of `task.group`'s products.
 template <class T>
-void library_gemm(const matrix<const T>& a, const matrix<const T>& b, const matrix<T>& c, bool accumulate) {
-#ifdef GSHARD_HAS_CBLAS
-  if (std::max({c.rows, c.columns, a.columns, a.leading(), b.leading(), c.leading()}) > INT_MAX) {
-    return loop_gemm(a, b, c, accumulate);
-  }
-  const auto call = [&](auto gemm) {
-    const auto order = [](const matrix<const T>& m) { return m.row_major() ? CblasNoTrans : CblasTrans; };
-    const auto narrow = [](index_t n) { return static_cast<int>(n); };
-    gemm(CblasRowMajor, order(a), order(b), narrow(c.rows), narrow(c.columns), narrow(a.columns), T{1}, a.data,
-         narrow(a.leading()), b.data, narrow(b.leading()), accumulate ? T{1} : T{0}, c.data, narrow(c.leading()));
-  };
-  if constexpr (std::same_as<T, float>) {
-    call(cblas_sgemm);
-  } else {
-    call(cblas_dgemm);
-  }
-#else
-  Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>, 0, Eigen::OuterStride<>> out(
-      c.data, c.rows, c.columns, Eigen::OuterStride<>(c.leading()));
-  if (!accumulate) out.setZero();
-  with_eigen_map(
-      a, [&](const auto& left) { with_eigen_map(b, [&](const auto& right) { out.noalias() += left * right; }); });
-#endif
-}
-
-#ifdef GSHARD_HAS_ONEDNN
-inline void library_gemm(const matrix<const float>& a, const matrix<const float>& b, const matrix<float>& c,
-                         bool accumulate) {
-  const dnnl_status_t status =
-      dnnl_sgemm(a.row_major() ? 'N' : 'T', b.row_major() ? 'N' : 'T', c.rows, c.columns, a.columns, 1, a.data,
-                 a.leading(), b.data, b.leading(), accumulate ? 1 : 0, c.data, c.leading());
-  if (status != dnnl_success) fail(error_kind::backend, "gemm: dnnl_sgemm returned status ", status);
-}
-#endif
-
-/// c = a·b, or c += a·b. Each matrix must suit GEMM, and none may be empty.
-template <class T>
-void host_gemm(const matrix<const T>& a, const matrix<const T>& b, const matrix<T>& c, bool accumulate) {
-  if (!c.row_major()) return host_gemm(b.transposed(), a.transposed(), c.transposed(), accumulate);
-  if constexpr (std::floating_point<T>) {
-    constexpr index_t cheaper_than_a_call = 256;
-    if (c.rows * c.columns * a.columns > cheaper_than_a_call) return library_gemm(a, b, c, accumulate);
-  }
-  loop_gemm(a, b, c, accumulate);
+void grouped_gemm(executor& space, const gemm_task<T, T>& task, index_t b_stride, std::span<const index_t> offsets) {
+  const index_t groups = std::ssize(offsets) - 1;
+  const index_t flops = 2 * task.c.rows * task.c.columns * task.a.columns / std::max<index_t>(groups, 1);
+  run_gemms<T, T>(space, groups, flops, [&](index_t group) { return task.group(group, b_stride, offsets); }, {});
 }
 
 }  // namespace gshard::detail

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 
+#include "gshard/backend/platform.hpp"
 #include "gshard/base/config.hpp"
 #include "gshard/base/shape.hpp"
 
@@ -74,8 +75,8 @@ class strided_loops {
   index_t size_ = 1;
 };
 
-/// The most neighbouring elements that one work item takes.
-inline constexpr index_t run_length = 2048;
+/// The most neighbouring elements that one work item takes. A GPU reads fastest when neighbouring items do.
+inline constexpr index_t run_length = on_gpu ? 1 : 2048;
 
 /// Cuts `rows` rows of `width` elements into runs, one per work item.
 class row_runs {

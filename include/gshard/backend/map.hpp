@@ -53,47 +53,44 @@ void fill(executor& space, const view& out, T value) {
   map<T>(space, constant_op<accumulator_t<T>>{static_cast<accumulator_t<T>>(value)}, out);
 }
 
+/// Moves elements as unsigned words of their width.
+template <class Word>
 struct copy_kernel {
   strided_runs<2> runs;
-  index_t width;
-  const std::byte* from;  // null to write zeros
-  std::byte* to;
-
-  template <std::size_t Width>
-  GSHARD_FUNCTION void copy_strided(const std::byte* source, std::byte* target, index_t length) const {
-    for (index_t i = 0; i < length; ++i) {
-      std::memcpy(target + i * runs.stride(1) * width, source + i * runs.stride(0) * width, Width);
-    }
-  }
+  const Word* from;  // null to write zeros
+  Word* to;
 
   GSHARD_FUNCTION void operator()(index_t item) const {
     const auto [offsets, length] = runs.at(item);
-    std::byte* target = to + offsets[1] * width;
-    const auto bytes = static_cast<std::size_t>(length * width);
-    if (from == nullptr) {
-      std::memset(target, 0, bytes);
-      return;
-    }
-    const std::byte* source = from + offsets[0] * width;
-    if (runs.stride(0) == 1 && runs.stride(1) == 1) {
-      std::memcpy(target, source, bytes);
-    } else if (width == 4) {
-      copy_strided<4>(source, target, length);
-    } else if (width == 8) {
-      copy_strided<8>(source, target, length);
-    } else if (width == 2) {
-      copy_strided<2>(source, target, length);
+    Word* target = to + offsets[1];
+    if constexpr (on_gpu) {
+      *target = from == nullptr ? Word{0} : from[offsets[0]];
+    } else if (from == nullptr) {
+      std::memset(target, 0, static_cast<std::size_t>(length) * sizeof(Word));
+    } else if (runs.stride(0) == 1 && runs.stride(1) == 1) {
+      std::memcpy(target, from + offsets[0], static_cast<std::size_t>(length) * sizeof(Word));
     } else {
-      copy_strided<1>(source, target, length);
+      for (index_t i = 0; i < length; ++i) {
+        std::memcpy(target + i * runs.stride(1), from + offsets[0] + i * runs.stride(0), sizeof(Word));
+      }
     }
   }
 };
 
+template <class Word>
+void copy_words(executor& space, const view& to, const view& from) {
+  const strided_runs<2> runs(to.shape, {from.strides, to.strides});
+  space.for_each(runs.size(), runs.cost(), copy_kernel<Word>{runs, as<Word>(from.data), as<Word>(to.data)});
+}
+
 /// Copies between views of one shape and type that do not overlap.
 template <class = void>
 void copy(executor& space, const view& to, const view& from) {
-  const strided_runs<2> runs(to.shape, {from.strides, to.strides});
-  space.for_each(runs.size(), runs.cost(), copy_kernel{runs, bytes_of(to.type), from.data, to.data});
+  const index_t width = bytes_of(to.type);
+  if (width == 4) return copy_words<std::uint32_t>(space, to, from);
+  if (width == 8) return copy_words<std::uint64_t>(space, to, from);
+  if (width == 2) return copy_words<std::uint16_t>(space, to, from);
+  copy_words<std::uint8_t>(space, to, from);
 }
 GSHARD_COMPILED(copy<>)
 

@@ -6,13 +6,15 @@
 #include <array>
 #include <cstddef>
 
+#include "gshard/backend/platform.hpp"
 #include "gshard/base/config.hpp"
 #include "gshard/base/element.hpp"
 #include "gshard/base/shape.hpp"
 
 namespace gshard::detail {
 
-inline constexpr std::size_t lanes = 16;
+/// On a GPU the threads are the lanes.
+inline constexpr std::size_t lanes = on_gpu ? 1 : 16;
 inline constexpr auto pack_length = static_cast<index_t>(lanes);
 
 template <class T>

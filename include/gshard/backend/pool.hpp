@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstddef>
@@ -9,9 +7,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <new>
 #include <vector>
 
+#include "gshard/backend/engine.hpp"
 #include "gshard/base/error.hpp"
 #include "gshard/base/shape.hpp"
 
@@ -42,8 +40,8 @@ class pool : public std::enable_shared_from_this<pool> {
   pool& operator=(const pool&) = delete;
   ~pool() { release_cached(); }
 
-  buffer allocate(const char* operation, index_t bytes) {
-    const block taken = take(operation, size_class(bytes));
+  buffer allocate(const engine& source, const char* operation, index_t bytes) {
+    const block taken = take(source, operation, size_class(bytes));
     return {taken.data, [owner = shared_from_this(), size = taken.size](std::byte* data) { owner->give(data, size); }};
   }
 
@@ -65,7 +63,6 @@ class pool : public std::enable_shared_from_this<pool> {
   };
 
   static constexpr index_t cache_line = 64;
-  static constexpr index_t huge_page = index_t{2} << 20;
 
   // Eight classes per power of two waste at most an eighth, and let sizes that depend on the data share blocks.
   static index_t size_class(index_t bytes) {
@@ -73,11 +70,7 @@ class pool : public std::enable_shared_from_this<pool> {
     return std::max<index_t>(ceil_div(bytes, step), 1) * step;
   }
 
-  static std::align_val_t alignment(index_t size) {
-    return static_cast<std::align_val_t>(size >= huge_page ? huge_page : cache_line);
-  }
-
-  block take(const char* operation, index_t size) {
+  block take(const engine& source, const char* operation, index_t size) {
     const std::scoped_lock lock(mutex_);
     block found{nullptr, size};
     for (auto bin = cached_.lower_bound(size); bin != cached_.end() && bin->first / 2 < size; ++bin) {
@@ -86,31 +79,28 @@ class pool : public std::enable_shared_from_this<pool> {
       bin->second.pop_back();
       break;
     }
-    if (found.data == nullptr) found.data = reserve(operation, size);
+    if (found.data == nullptr) found.data = reserve(source, operation, size);
     stats_.bytes_in_use += found.size;
     stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.bytes_in_use);
     return found;
   }
 
-  std::byte* reserve(const char* operation, index_t size) {
+  std::byte* reserve(const engine& source, const char* operation, index_t size) {
     // Shapes that keep growing would otherwise leave a trail of blocks that nothing asks for again.
-    if (stats_.reserved_bytes > 4 * stats_.peak_bytes + 32 * huge_page) release_cached();
-    const auto bytes = static_cast<std::size_t>(size);
-    void* data = ::operator new(bytes, alignment(size), std::nothrow);
+    constexpr index_t too_little_to_matter = index_t{64} << 20;
+    if (stats_.reserved_bytes > 4 * stats_.peak_bytes + too_little_to_matter) release_cached();
+    std::byte* data = source.reserve(size);
     if (data == nullptr) {
       release_cached();
-      data = ::operator new(bytes, alignment(size), std::nothrow);
+      data = source.reserve(size);
     }
     if (data == nullptr) {
       fail(error_kind::out_of_memory, operation, ": cannot allocate ", size, " bytes, with ", stats_.bytes_in_use,
            " in use on this rank");
     }
-#ifdef MADV_HUGEPAGE
-    if (size >= huge_page) madvise(data, bytes, MADV_HUGEPAGE);
-#endif
     stats_.reserved_bytes += size;
     ++stats_.system_allocations;
-    return static_cast<std::byte*>(data);
+    return data;
   }
 
   void give(std::byte* data, index_t size) {
@@ -121,7 +111,7 @@ class pool : public std::enable_shared_from_this<pool> {
 
   void release_cached() {
     for (const auto& [size, blocks] : cached_) {
-      for (std::byte* data : blocks) ::operator delete(data, alignment(size));
+      for (std::byte* data : blocks) engine::release(data, size);
     }
     cached_.clear();
     stats_.reserved_bytes = stats_.bytes_in_use;

@@ -3,8 +3,10 @@
 // Marks what a kernel may call, so that one source compiles for the host and for a device.
 #if defined(__CUDACC__) || defined(__HIPCC__)
 #define GSHARD_FUNCTION __host__ __device__
+#define GSHARD_LAMBDA [=] __host__ __device__
 #else
 #define GSHARD_FUNCTION
+#define GSHARD_LAMBDA [=]
 #endif
 
 // Names a function template specialisation that gshard::compiled holds. Entry points with no element type are

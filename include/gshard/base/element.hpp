@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include "gshard/base/config.hpp"
 #include "gshard/base/eigen.hpp"
@@ -39,10 +40,13 @@ inline constexpr dtype dtype_of = std::same_as<T, float>          ? dtype::f32
                                   : std::same_as<T, std::int64_t> ? dtype::i64
                                                                   : dtype::boolean;
 
-constexpr std::int64_t bytes_of(dtype type) { return std::array{4, 8, 2, 4, 8, 1}[static_cast<std::size_t>(type)]; }
+// The arrays' types are spelled out, or nvcc 13 garbles a deduction in Kokkos's headers if they come later.
+constexpr std::int64_t bytes_of(dtype type) { return std::array<int, 6>{4, 8, 2, 4, 8, 1}[static_cast<std::size_t>(type)]; }
+
+constexpr dtype accumulator_of(dtype type) { return type == dtype::bf16 ? dtype::f32 : type; }
 
 constexpr const char* name_of(dtype type) {
-  return std::array{"float", "double", "bfloat16", "int32", "int64", "bool"}[static_cast<std::size_t>(type)];
+  return std::array<const char*, 6>{"float", "double", "bfloat16", "int32", "int64", "bool"}[static_cast<std::size_t>(type)];
 }
 
 template <class T>
@@ -58,9 +62,16 @@ GSHARD_FUNCTION To convert(From value) {
 template <class T, scalar Value>
 T scalar_as(const char* operation, Value value) {
   if constexpr (std::integral<T>) {
-    const auto exact = convert<long double>(value);
-    if (exact != std::trunc(exact) || exact < std::numeric_limits<T>::lowest() ||
-        exact > std::numeric_limits<T>::max()) {
+    using limits = std::numeric_limits<T>;
+    const auto exact = +static_cast<accumulator_t<Value>>(value);
+    bool fits = false;
+    if constexpr (std::integral<Value>) {
+      fits = std::cmp_greater_equal(exact, +limits::min()) && std::cmp_less_equal(exact, +limits::max());
+    } else {
+      fits = exact == std::trunc(exact) && exact >= static_cast<double>(limits::min()) &&
+             exact < std::ldexp(1.0, limits::digits);
+    }
+    if (!fits) {
       fail(error_kind::invalid_argument, operation, ": the scalar ", exact, " is not a value of ",
            name_of(dtype_of<T>));
     }

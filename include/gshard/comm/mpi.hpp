@@ -6,6 +6,7 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -26,8 +27,9 @@ inline MPI_Op mpi_op(reduce_op op) { return std::array{MPI_SUM, MPI_MIN, MPI_MAX
 /// counts in `int`, so anything longer than `max_count` elements on any rank goes in pieces.
 class mpi_transport final : public transport {
  public:
-  mpi_transport(std::unique_ptr<mpi_watch> watch, executor& space, index_t max_count)
-      : watch_(std::move(watch)), space_(&space), max_count_(max_count) {
+  /// With `through_host`, MPI is given copies in host memory, and never a tensor's own.
+  mpi_transport(std::unique_ptr<mpi_watch> watch, executor& space, index_t max_count, bool through_host)
+      : watch_(std::move(watch)), space_(&space), max_count_(max_count), through_host_(through_host) {
     watch_->guard(space);
   }
 
@@ -35,77 +37,90 @@ class mpi_transport final : public transport {
 
   void barrier(const call& c, const group& /*members*/) override { watch_->agree(c, 0); }
 
+  void share(const call& c, const group& members, std::span<std::byte> bytes) override {
+    std::vector<std::byte>& held = watch_->side(0).mirror;
+    held.assign(bytes.begin(), bytes.end());
+    MPI_Comm comm = enter(c, members, 0).first;
+    watch_->complete("MPI_Ibcast", [&](MPI_Request* request) {
+      return MPI_Ibcast(held.data(), static_cast<int>(held.size()), MPI_BYTE, 0, comm, request);
+    });
+    std::ranges::copy(held, bytes.begin());
+  }
+
   void all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) override {
-    watch_->agree(c, 0);
     // MPI_IN_PLACE must be the choice of every member or of none, and only some may have a buffer to donate.
     if (in.data != out.data) copy(*space_, out, in);
-    MPI_Comm comm = communicator_of(members);
-    in_pieces(out, [&](index_t at, int count) {
+    const mpi_side& both = to_send(whole_of(out));
+    MPI_Comm comm = enter(c, members, 0).first;
+    in_pieces(c, out.size(), [&](index_t at, int count) {
       watch_->complete("MPI_Iallreduce", [&](MPI_Request* request) {
-        return MPI_Iallreduce(MPI_IN_PLACE, out.data + at, count, mpi_type(out.type), mpi_op(op), comm, request);
+        return MPI_Iallreduce(MPI_IN_PLACE, both.data + at, count, mpi_type(c.type), mpi_op(op), comm, request);
       });
     });
+    deliver(both, whole_of(out));
   }
 
   void reduce_scatter(const call& c, const group& members, parcels sent, const view& out) override {
     const staging addends(*space_, c, members.size(), sent);
     addends.pack();
-    const bool fits = watch_->agree(c, addends.length()) <= max_count_;
-    MPI_Comm comm = communicator_of(members);
-    if (fits) {
-      const mpi_layout& parts = watch_->hold(0, narrowed(addends));
-      return watch_->complete("MPI_Ireduce_scatter", [&](MPI_Request* request) {
-        return MPI_Ireduce_scatter(addends.data(), out.data, parts.counts.data(), mpi_type(c.type), MPI_SUM, comm,
+    const mpi_side& from = to_send(whole_of(addends, c), &addends);
+    const mpi_side& to = to_receive(whole_of(out));
+    const auto entered = enter(c, members, addends.length());
+    if (entered.second) {
+      watch_->complete("MPI_Ireduce_scatter", [&](MPI_Request* request) {
+        return MPI_Ireduce_scatter(from.data, to.data, from.counts.data(), mpi_type(c.type), MPI_SUM, entered.first,
                                    request);
       });
     }
-    for (int root = 0; root < members.size(); ++root) {
-      const view part = addends.stretch(root);
-      in_pieces(part, [&](index_t at, int count) {
+    for (int root = 0; !entered.second && root < members.size(); ++root) {
+      in_pieces(c, addends.count(root), [&](index_t at, int count) {
         watch_->complete("MPI_Ireduce", [&](MPI_Request* request) {
-          return MPI_Ireduce(part.data + at, root == members.self ? out.data + at : nullptr, count, mpi_type(c.type),
-                             MPI_SUM, root, comm, request);
+          return MPI_Ireduce(stretch(from, addends, root) + at, root == members.self ? to.data + at : nullptr, count,
+                             mpi_type(c.type), MPI_SUM, root, entered.first, request);
         });
       });
     }
+    deliver(to, whole_of(out));
   }
 
   void all_gather(const call& c, const group& members, const view& in, parcels received) override {
-    const staging to(*space_, c, members.size(), received);
-    const bool fits = watch_->agree(c, to.length()) <= max_count_;
-    MPI_Comm comm = communicator_of(members);
-    if (fits) {
-      const mpi_layout& parts = watch_->hold(0, narrowed(to));
+    const staging parts(*space_, c, members.size(), received);
+    const mpi_side& from = to_send(whole_of(in));
+    const mpi_side& to = to_receive(whole_of(parts, c), &parts);
+    const auto entered = enter(c, members, parts.length());
+    if (entered.second) {
       watch_->complete("MPI_Iallgatherv", [&](MPI_Request* request) {
-        return MPI_Iallgatherv(in.data, static_cast<int>(in.size()), mpi_type(c.type), to.data(), parts.counts.data(),
-                               parts.offsets.data(), mpi_type(c.type), comm, request);
+        return MPI_Iallgatherv(from.data, static_cast<int>(in.size()), mpi_type(c.type), to.data, to.counts.data(),
+                               to.offsets.data(), mpi_type(c.type), entered.first, request);
       });
     } else {
-      send_in_pieces(comm, members, [&](int /*member*/) { return in; }, to);
+      send_in_pieces(c, entered.first, [&](int /*member*/) { return std::pair(from.data, in.size()); }, to, parts);
     }
-    to.unpack();
+    deliver(to, whole_of(parts, c));
+    parts.unpack();
   }
 
   void all_to_all(const call& c, const group& members, parcels sent, parcels received) override {
-    const staging from(*space_, c, members.size(), sent, members.self);
-    const staging to(*space_, c, members.size(), received, members.self);
-    from.pack();
-    const bool fits = watch_->agree(c, std::max(from.length(), to.length())) <= max_count_;
-    MPI_Comm comm = communicator_of(members);
-    if (fits) {
-      const mpi_layout& out = watch_->hold(0, narrowed(from));
-      const mpi_layout& in = watch_->hold(1, narrowed(to));
+    const staging outgoing(*space_, c, members.size(), sent, members.self);
+    const staging incoming(*space_, c, members.size(), received, members.self);
+    outgoing.pack();
+    const mpi_side& from = to_send(whole_of(outgoing, c), &outgoing);
+    const mpi_side& to = to_receive(whole_of(incoming, c), &incoming);
+    const auto entered = enter(c, members, std::max(outgoing.length(), incoming.length()));
+    if (entered.second) {
       watch_->complete("MPI_Ialltoallv", [&](MPI_Request* request) {
-        return MPI_Ialltoallv(from.data(), out.counts.data(), out.offsets.data(), mpi_type(c.type), to.data(),
-                              in.counts.data(), in.offsets.data(), mpi_type(c.type), comm, request);
+        return MPI_Ialltoallv(from.data, from.counts.data(), from.offsets.data(), mpi_type(c.type), to.data,
+                              to.counts.data(), to.offsets.data(), mpi_type(c.type), entered.first, request);
       });
     } else {
-      send_in_pieces(comm, members, [&](int member) { return from.stretch(member); }, to);
+      const auto part_for = [&](int member) {
+        return std::pair(stretch(from, outgoing, member), outgoing.count(member));
+      };
+      send_in_pieces(c, entered.first, part_for, to, incoming);
     }
-    to.unpack();
-    const parcels kept = parcels_of(sent, members.self);
-    const parcels places = parcels_of(received, members.self);
-    for (std::size_t i = 0; i < kept.size(); ++i) copy(*space_, places[i].data, kept[i].data);
+    deliver(to, whole_of(incoming, c));
+    incoming.unpack();
+    copy_own_parcels(*space_, members, sent, received);  // last, since it fills a gap that a delivery overwrites
   }
 
   void check() override { watch_->check(); }
@@ -113,39 +128,73 @@ class mpi_transport final : public transport {
   error abandon(const error& cause) override { return watch_->abandon(cause); }
 
  private:
-  static mpi_layout narrowed(const staging& parts) {
-    return {{parts.counts().begin(), parts.counts().end()}, {parts.offsets().begin(), parts.offsets().end()}};
+  using memory = std::span<std::byte>;
+
+  static memory whole_of(const view& data) { return {data.data, static_cast<std::size_t>(data.bytes())}; }
+  static memory whole_of(const staging& parts, const call& c) {
+    return whole_of(view::dense(parts.data(), c.type, {parts.length()}));
   }
 
-  // Only after watch_->agree, which shows that the whole mesh is here to take part in the split.
-  MPI_Comm communicator_of(const group& members) {
+  static std::byte* stretch(const mpi_side& side, const staging& parts, int member) {
+    return side.data + (parts.stretch(member).data - parts.data());
+  }
+
+  const mpi_side& prepare(mpi_side& side, memory data, const staging* parts) const {
+    if (through_host_) side.mirror.resize(std::max<std::size_t>(data.size(), 1));
+    side.data = through_host_ ? side.mirror.data() : data.data();
+    if (parts != nullptr) {
+      side.counts.assign(parts->counts().begin(), parts->counts().end());
+      side.offsets.assign(parts->offsets().begin(), parts->offsets().end());
+    }
+    return side;
+  }
+
+  /// MPI knows nothing of streams, so the data is finished when this returns.
+  const mpi_side& to_send(memory data, const staging* parts = nullptr) {
+    const mpi_side& side = prepare(watch_->side(0), data, parts);
+    space_->fence();
+    if (through_host_) space_->to_host(side.data, data.data(), std::ssize(data));
+    return side;
+  }
+
+  const mpi_side& to_receive(memory data, const staging* parts = nullptr) {
+    return prepare(watch_->side(1), data, parts);
+  }
+
+  void deliver(const mpi_side& side, memory data) {
+    if (through_host_) space_->to_device(data.data(), side.data, std::ssize(data));
+  }
+
+  /// Waits for the whole mesh, and gives the group's communicator and whether every rank's `length` fits one call.
+  std::pair<MPI_Comm, bool> enter(const call& c, const group& members, index_t length) {
+    const bool fits = watch_->agree(c, length) <= max_count_;
     communicator& comm = communicators_[members.axes];
     if (comm.get() == MPI_COMM_NULL) {
       check_mpi(MPI_Comm_split(watch_->everyone(), members.rank(0), members.self, comm.out()), "MPI_Comm_split");
     }
-    return comm.get();
+    return {comm.get(), fits};
   }
 
-  /// Calls visit(byte offset, element count) for each piece of a dense view.
-  void in_pieces(const view& data, function_ref<void(index_t, int)> visit) const {
-    for (index_t at = 0; at < data.size(); at += max_count_) {
-      visit(at * bytes_of(data.type), static_cast<int>(std::min(max_count_, data.size() - at)));
+  /// Calls visit(byte offset, element count) for each piece.
+  void in_pieces(const call& c, index_t elements, function_ref<void(index_t, int)> visit) const {
+    for (index_t at = 0; at < elements; at += max_count_) {
+      visit(at * bytes_of(c.type), static_cast<int>(std::min(max_count_, elements - at)));
     }
   }
 
   // Messages between two ranks arrive in the order they were sent, so the pieces need no tags.
-  void send_in_pieces(MPI_Comm comm, const group& members, function_ref<view(int)> outgoing, const staging& to) {
+  void send_in_pieces(const call& c, MPI_Comm comm, function_ref<std::pair<std::byte*, index_t>(int)> part_for,
+                      const mpi_side& to, const staging& incoming) {
     std::vector<MPI_Request> requests;
-    for (int member = 0; member < members.size(); ++member) {
-      const view incoming = to.stretch(member);
-      in_pieces(incoming, [&](index_t at, int count) {
-        check_mpi(
-            MPI_Irecv(incoming.data + at, count, mpi_type(incoming.type), member, 0, comm, &requests.emplace_back()),
-            "MPI_Irecv");
+    for (int member = 0; member < std::ssize(incoming.counts()); ++member) {
+      in_pieces(c, incoming.count(member), [&](index_t at, int count) {
+        check_mpi(MPI_Irecv(stretch(to, incoming, member) + at, count, mpi_type(c.type), member, 0, comm,
+                            &requests.emplace_back()),
+                  "MPI_Irecv");
       });
-      const view data = outgoing(member);
-      in_pieces(data, [&](index_t at, int count) {
-        check_mpi(MPI_Isend(data.data + at, count, mpi_type(data.type), member, 0, comm, &requests.emplace_back()),
+      const auto part = part_for(member);
+      in_pieces(c, part.second, [&](index_t at, int count) {
+        check_mpi(MPI_Isend(part.first + at, count, mpi_type(c.type), member, 0, comm, &requests.emplace_back()),
                   "MPI_Isend");
       });
     }
@@ -155,6 +204,7 @@ class mpi_transport final : public transport {
   std::unique_ptr<mpi_watch> watch_;
   executor* space_;
   index_t max_count_;
+  bool through_host_;
   std::map<axis_set, communicator> communicators_;
 };
 

@@ -22,7 +22,10 @@
 
 namespace gshard::detail {
 
-struct mpi_layout {
+/// What a collective sends, or what it receives.
+struct mpi_side {
+  std::byte* data = nullptr;
+  std::vector<std::byte> mirror;  // what `data` points to, if tensors are staged through the host
   std::vector<int> counts;
   std::vector<int> offsets;
 };
@@ -59,7 +62,10 @@ class mpi_watch {
   void guard(executor& space) { space_ = &space; }
 
   /// Keeps a collective's arguments for as long as MPI may read them.
-  const mpi_layout& hold(std::size_t side, mpi_layout parts) { return lent_->layouts.at(side) = std::move(parts); }
+  mpi_side& side(std::size_t which) {
+    check();
+    return lent_->sides.at(which);
+  }
 
   void check() const {
     if (fault_) throw error(*fault_);
@@ -119,7 +125,7 @@ class mpi_watch {
   struct lent_memory {
     ballot votes{};
     std::vector<report> reports;
-    std::array<mpi_layout, 2> layouts;
+    std::array<mpi_side, 2> sides;
   };
 
   static constexpr seconds patience{0.05};

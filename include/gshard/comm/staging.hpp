@@ -88,4 +88,11 @@ class staging {
   std::byte* end_ = nullptr;
 };
 
+/// What a rank sends to itself in an all-to-all, which staging leaves out.
+inline void copy_own_parcels(executor& space, const group& members, parcels sent, parcels received) {
+  const parcels from = parcels_of(sent, members.self);
+  const parcels to = parcels_of(received, members.self);
+  for (std::size_t i = 0; i < from.size(); ++i) copy(space, to[i].data, from[i].data);
+}
+
 }  // namespace gshard::detail

@@ -41,10 +41,17 @@ class thread_transport final : public transport {
     place_->meet(c, members, {}, [] {});
   }
 
+  void share(const call& c, const group& members, std::span<std::byte> bytes) override {
+    const view mine = view::dense(bytes.data(), dtype::boolean, {std::ssize(bytes)});
+    place_->meet(c, members, {&mine, nullptr, {}}, [&] {
+      if (members.self > 0) std::copy_n(place_->offer_of(members.rank(0)).in->data, bytes.size(), bytes.begin());
+    });
+  }
+
   // Each member reduces one block and writes it to everyone. No two touch the same block, so one meeting is enough.
   void all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) override {
-    place_->meet(c, members, {&in, &out, {}}, [&] {
-      constexpr index_t fits_in_cache = 32768;
+    meet(c, members, {&in, &out, {}}, [&] {
+      constexpr index_t fits_in_cache = on_gpu ? index_t{1} << 59 : 32768;  // a GPU pays for each launch instead
       const interval mine = block_of({0, in.size()}, members.size(), members.self);
       for (index_t at = 0; at < mine.size; at += fits_in_cache) {
         const auto piece = [&](const view* whole) {
@@ -60,7 +67,7 @@ class thread_transport final : public transport {
   }
 
   void reduce_scatter(const call& c, const group& members, parcels sent, const view& out) override {
-    place_->meet(c, members, {nullptr, nullptr, sent}, [&] {
+    meet(c, members, {nullptr, nullptr, sent}, [&] {
       if (out.size() == 0) return;
       reduce(members, reduce_op::sum, out,
              [&](const offer& theirs) { return parcels_of(theirs.sent, members.self).front().data; });
@@ -68,13 +75,13 @@ class thread_transport final : public transport {
   }
 
   void all_gather(const call& c, const group& members, const view& in, parcels received) override {
-    place_->meet(c, members, {&in, nullptr, {}}, [&] {
+    meet(c, members, {&in, nullptr, {}}, [&] {
       for (const parcel& to : received) copy(*space_, to.data, *place_->offer_of(members.rank(to.member)).in);
     });
   }
 
   void all_to_all(const call& c, const group& members, parcels sent, parcels received) override {
-    place_->meet(c, members, {nullptr, nullptr, sent}, [&] {
+    meet(c, members, {nullptr, nullptr, sent}, [&] {
       for (std::size_t next = 0; next < received.size();) {
         const offer& theirs = place_->offer_of(members.rank(received[next].member));
         const parcels mine = parcels_of(theirs.sent, members.self);
@@ -88,6 +95,16 @@ class thread_transport final : public transport {
   error abandon(const error& cause) override { return place_->poison(thrown_error(rank_, cause)); }
 
  private:
+  // Each rank has a stream of its own, so its data must be finished before others look, and its reading of theirs
+  // before it lets them go.
+  void meet(const call& c, const group& members, const offer& mine, function_ref<void()> work) {
+    space_->fence();
+    place_->meet(c, members, mine, [&] {
+      work();
+      space_->fence();
+    });
+  }
+
   // This rank's own addend goes first, because `out` may be the memory that holds it.
   void reduce(const group& members, reduce_op op, const view& out, function_ref<view(const offer&)> addend) {
     view total = addend(place_->offer_of(rank_));

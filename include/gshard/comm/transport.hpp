@@ -87,8 +87,9 @@ struct parcel {
 /// from it, and none is empty.
 using parcels = std::span<const parcel>;
 
-/// Every rank of the mesh makes the same calls in the same order, each within its own group. A call returns when this
-/// rank's results are complete and its inputs are free again. Once one has thrown, all later ones throw the same error.
+/// Every rank of the mesh makes the same calls in the same order, each within its own group. Once a call returns, work
+/// queued on the rank's executor may read its results and reuse its inputs. Once one has thrown, all later ones throw
+/// the same error.
 class transport {
  public:
   transport() = default;
@@ -99,6 +100,9 @@ class transport {
   [[nodiscard]] virtual const char* name() const = 0;
 
   virtual void barrier(const call& c, const group& members) = 0;
+
+  /// Gives every member the first one's bytes, which are in host memory.
+  virtual void share(const call& c, const group& members, std::span<std::byte> bytes) = 0;
 
   /// Dense float, double or integer views, which may be the same one. Every member gets the same bits.
   virtual void all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) = 0;

@@ -116,8 +116,6 @@ inline array converted(const char* operation, array x, dtype type) {
   return result;
 }
 
-constexpr dtype accumulator_of(dtype type) { return type == dtype::bf16 ? dtype::f32 : type; }
-
 inline void check_same_mesh(const char* operation, const array& a, const array& b) {
   if (a.ranks == b.ranks) return;
   fail(error_kind::invalid_argument, operation,

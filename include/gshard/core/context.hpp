@@ -16,8 +16,8 @@ namespace gshard::detail {
 /// One rank of an untyped mesh. Only that rank's thread uses it.
 class context {
  public:
-  context(const grid& mesh, int rank, int workers)
-      : mesh_(mesh), unit_axes_(mesh.unit_axes()), rank_(rank), space_(workers) {}
+  context(const grid& mesh, int rank, const engine_setup& setup)
+      : mesh_(mesh), unit_axes_(mesh.unit_axes()), rank_(rank), space_(setup) {}
 
   [[nodiscard]] const grid& mesh() const { return mesh_; }
   [[nodiscard]] axis_set unit_axes() const { return unit_axes_; }
@@ -29,6 +29,8 @@ class context {
   [[nodiscard]] bool spans_ranks(axis_set axes) const { return (axes & ~unit_axes_) != 0; }
 
   void connect(std::unique_ptr<transport> link) { link_ = std::move(link); }
+
+  std::unique_ptr<transport> disconnect() { return std::move(link_); }
 
   transport& link() {
     if (!link_) fail(error_kind::mesh, "the mesh's run has ended; use its tensors inside the body of run or launch");
@@ -49,6 +51,7 @@ class context {
   }
 
   void barrier(const char* name) {
+    space_.fence();
     if (mesh_.size() > 1) link().barrier(meeting(name, mesh_), group_along(mesh_.all_axes()));
   }
 
@@ -112,7 +115,7 @@ T all_reduce_host(context& ranks, const char* operation, T value, reduce_op op) 
   const view data = view::dense(cell.get(), dtype_of<T>, {});
   ranks.all_reduce({"all_reduce", operation, ranks.mesh().all_axes(), data.type, {}, static_cast<std::uint64_t>(op)},
                    data, data, op);
-  ranks.space().transfer(&value, cell.get(), sizeof(T));
+  ranks.space().to_host(&value, cell.get(), sizeof(T));
   return value;
 }
 

@@ -20,7 +20,7 @@ void run_ranks(const grid& asked, const run_settings& settings, rank_body body) 
   if (under_mpi_launcher()) {
 #ifdef GSHARD_HAS_MPI
     start_mpi(nullptr, nullptr);
-    if (const auto fault = run_rank(join_mpi(MPI_COMM_WORLD, asked, settings, true), body)) throw error(*fault);
+    if (const auto fault = run_rank(join_mpi(MPI_COMM_WORLD, asked, settings, {}, true), body)) throw error(*fault);
     return;
 #else
     fail(error_kind::mesh, "mesh: an MPI launcher started this program, but gshard was built without MPI");

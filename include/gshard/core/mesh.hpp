@@ -27,7 +27,8 @@ struct access;
 #ifdef GSHARD_HAS_MPI
 // Defined in core/mpi_launcher.hpp.
 template <class = void>
-context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& settings, bool may_abort);
+context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& settings, engine_setup setup,
+                     bool may_abort);
 #endif
 
 template <class Names>
@@ -90,7 +91,13 @@ class mesh {
 #ifdef GSHARD_HAS_MPI
   /// For a program that owns MPI. A collective over `ranks`, which is duplicated. After a timeout gshard throws, and
   /// the program should call MPI_Abort.
-  mesh(MPI_Comm ranks, const mesh_sizes<mesh>& sizes) : context_(detail::join_mpi(ranks, sizes.grid_, {}, false)) {}
+  mesh(MPI_Comm ranks, const mesh_sizes<mesh>& sizes) : context_(detail::join_mpi(ranks, sizes.grid_, {}, {}, false)) {}
+
+#ifdef GSHARD_USE_KOKKOS
+  /// For a program that owns Kokkos too. This rank's kernels and collectives are queued on `instance`.
+  mesh(MPI_Comm ranks, const mesh_sizes<mesh>& sizes, const Kokkos::DefaultExecutionSpace& instance)
+      : context_(detail::join_mpi(ranks, sizes.grid_, {}, {1, 0, &instance}, false)) {}
+#endif
 #endif
 
   [[nodiscard]] int rank() const { return context_->rank(); }
@@ -120,7 +127,10 @@ class mesh {
   [[nodiscard]] gshard::traffic traffic() const { return context_->traffic(); }
   [[nodiscard]] memory_stats memory() const { return context_->space().memory(); }
 
-  /// "threads" or "MPI".
+  /// Where this rank's kernels run.
+  [[nodiscard]] execution_space space() const { return execution_space(context_->space()); }
+
+  /// "threads", "MPI" or "NCCL".
   [[nodiscard]] std::string_view transport() const { return context_->link().name(); }
 
   friend std::ostream& operator<<(std::ostream& out, const mesh& m) {

@@ -6,9 +6,11 @@
 #include <cstdlib>
 #include <memory>
 #include <thread>
+#include <vector>
 
-#include "gshard/backend/arena.hpp"
+#include "gshard/backend/runtime.hpp"
 #include "gshard/comm/mpi.hpp"
+#include "gshard/core/gpu_links.hpp"
 #include "gshard/core/mesh.hpp"
 #include "gshard/core/settings.hpp"
 
@@ -26,18 +28,39 @@ inline void start_mpi(int* argc, char*** argv) {
   });
 }
 
-/// A collective: how many of the ranks share this one's memory.
-inline int ranks_on_node(MPI_Comm ranks) {
-  communicator node;
-  check_mpi(MPI_Comm_split_type(ranks, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, node.out()), "MPI_Comm_split_type");
-  int count = 1;
-  MPI_Comm_size(node.get(), &count);
-  return count;
-}
+/// The ranks that share this one's memory. Making it is a collective.
+class mpi_node {
+ public:
+  explicit mpi_node(MPI_Comm ranks) {
+    check_mpi(MPI_Comm_split_type(ranks, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, node_.out()), "MPI_Comm_split_type");
+    MPI_Comm_size(node_.get(), &size_);
+    MPI_Comm_rank(node_.get(), &place_);
+  }
+
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] int place() const { return place_; }
+
+#ifdef GSHARD_GPU
+  /// A collective. A launcher may show each process different GPUs under the same numbers, so this compares addresses.
+  [[nodiscard]] bool has_own_gpu(const executor& space) const {
+    const gpu::bus_address mine = gpu::address_of(space.device());
+    std::vector<gpu::bus_address> all(static_cast<std::size_t>(size_));
+    check_mpi(MPI_Allgather(mine.data(), sizeof(mine), MPI_CHAR, all.data(), sizeof(mine), MPI_CHAR, node_.get()),
+              "MPI_Allgather");
+    return std::ranges::count(all, mine) == 1;
+  }
+#endif
+
+ private:
+  communicator node_;
+  int size_ = 1;
+  int place_ = 0;
+};
 
 /// A collective over `ranks`.
 template <class>
-context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& settings, bool may_abort) {
+context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& settings, engine_setup setup,
+                     bool may_abort) {
   if (!mpi_is_running()) fail(error_kind::mesh, "mesh: MPI is not running; call MPI_Init first, and MPI_Finalize last");
   if (ranks == MPI_COMM_NULL) fail(error_kind::mesh, "mesh: the communicator is MPI_COMM_NULL");
   int processes = 0;
@@ -46,11 +69,21 @@ context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& sett
   check_mpi(MPI_Comm_rank(ranks, &rank), "MPI_Comm_rank");
   const grid mesh = resolve_sizes(asked, processes);
   auto watch = std::make_unique<mpi_watch>(ranks, mesh, settings.timeout, may_abort);
+  const mpi_node node(watch->everyone());
+  start_backend(node.place());
   // A rank's share of its node, within the cores that the launcher bound it to.
-  const int share = std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks_on_node(watch->everyone()),
-                               1, available_cores());
-  auto self = std::make_shared<context>(mesh, rank, settings.workers > 0 ? settings.workers : share);
-  self->connect(std::make_unique<mpi_transport>(std::move(watch), self->space(), settings.max_mpi_count));
+  const int share =
+      std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / node.size(), 1, available_cores());
+  setup.workers = settings.workers > 0 ? settings.workers : share;
+#ifdef GSHARD_GPU
+  setup.place_on_node = Kokkos::device_id();  // which follows node.place(), unless the program chose
+#endif
+  auto self = std::make_shared<context>(mesh, rank, setup);
+  const bool through_host = !host_reads_tensors && !(on_gpu && settings.gpu_aware_mpi);
+  self->connect(std::make_unique<mpi_transport>(std::move(watch), self->space(), settings.max_mpi_count, through_host));
+#ifdef GSHARD_GPU
+  link_gpus(*self, node.has_own_gpu(self->space()), false, settings.timeout);
+#endif
   return self;
 }
 GSHARD_COMPILED(join_mpi<>)

@@ -25,7 +25,7 @@ inline std::optional<error> run_rank(const context_ptr& self, rank_body body) {
     fault = error(error_kind::rank_failed, "an exception that is not a std::exception");
   }
   if (fault) fault = self->link().abandon(*fault);
-  self->connect(nullptr);
+  self->disconnect();
   return fault;
 }
 

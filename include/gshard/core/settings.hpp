@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <climits>
-#include <cstdlib>
 #include <optional>
 
+#include "gshard/base/environment.hpp"
 #include "gshard/comm/transport.hpp"
 #include "gshard/sharding/grid.hpp"
 
@@ -17,23 +17,10 @@ inline constexpr int rest = INT_MIN;
 
 namespace detail {
 
-inline const char* environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): gshard never sets a variable
-  return value != nullptr && *value != '\0' ? value : nullptr;
-}
-
-inline std::optional<double> number_setting(const char* name, double least, double most) {
-  const char* value = environment(name);
-  if (value == nullptr) return std::nullopt;
-  char* end = nullptr;
-  const double number = std::strtod(value, &end);
-  if (*end == '\0' && number >= least && number <= most) return number;
-  fail(error_kind::invalid_argument, name, " is '", value, "', but must be a number from ", least, " to ", most);
-}
-
 struct run_settings {
   seconds timeout{number_setting("GSHARD_TIMEOUT", 0.001, 1e9).value_or(600)};
   int workers = static_cast<int>(number_setting("GSHARD_THREADS", 1, 4096).value_or(0));  // 0 shares the cores out
+  bool gpu_aware_mpi = switch_setting("GSHARD_GPU_AWARE_MPI").value_or(false);
   index_t max_mpi_count = INT_MAX;
 };
 

@@ -64,17 +64,23 @@ struct access {
   }
 };
 
+template <class T, bool Partial>
+constexpr auto check_elements() {
+  static_assert(element<T>,
+                "sharded_tensor: unsupported element type; use float, double, bfloat16, std::int32_t, std::int64_t or "
+                "bool");
+  static_assert(!Partial || !std::same_as<T, bool>,
+                "sharded_tensor: bool values cannot be partial; cast to a number first");
+  return true;
+}
+
 }  // namespace detail
 
 /// A cheap, shared handle on one rank's shard. No operation changes what another handle sees, but one that is given
 /// the only handle, with std::move, may reuse its memory.
 template <class T, class Mesh, class Spec>
 class sharded_tensor : public detail::handle {
-  static_assert(element<T>,
-                "sharded_tensor: unsupported element type; use float, double, bfloat16, std::int32_t, std::int64_t or "
-                "bool");
-  static_assert(detail::spec_layout<Mesh, Spec>.partial == 0 || !std::same_as<T, bool>,
-                "sharded_tensor: bool values cannot be partial; cast to a number first");
+  static_assert(detail::check_elements<T, detail::spec_layout<Mesh, Spec>.partial != 0>());
 
  public:
   using value_type = T;

@@ -12,8 +12,9 @@
 #include <thread>
 #include <vector>
 
-#include "gshard/backend/arena.hpp"
+#include "gshard/backend/runtime.hpp"
 #include "gshard/comm/threads.hpp"
+#include "gshard/core/gpu_links.hpp"
 #include "gshard/core/rank_body.hpp"
 #include "gshard/core/settings.hpp"
 
@@ -29,6 +30,7 @@ class thread_launcher {
       fail(error_kind::mesh, "mesh: ", describe(mesh), " needs ", mesh.size(), " ranks, but one process runs at most ",
            max_threads, "; use an MPI launcher");
     }
+    start_backend(0);
     const int cores = available_cores();
     if (settings_.workers == 0) settings_.workers = std::max(cores / mesh.size(), 1);
     place_ = std::make_shared<rendezvous>(mesh, settings.timeout, mesh.size() <= cores);
@@ -39,12 +41,10 @@ class thread_launcher {
     std::unique_lock lock(mutex_);
     for (int rank = 0; rank < mesh_.size() && !fault_; ++rank) {
       try {
-        auto self = std::make_shared<context>(mesh_, rank, settings_.workers);
-        self->connect(std::make_unique<thread_transport>(place_, rank, self->space()));
-        threads.emplace_back([this, self, body] { finish(self->rank(), run_rank(self, body)); });
+        threads.emplace_back([this, rank, body] { finish(rank, start_rank(rank, body)); });
         running_.insert(rank);
       } catch (const std::exception& cause) {
-        fault_ = place_->poison({error_kind::mesh, text("mesh: cannot start rank ", rank, ": ", cause.what())});
+        fault_ = failed_to_start(rank, cause);
       }
     }
     changed_.wait(lock, [&] { return running_.empty() || fault_; });
@@ -56,6 +56,23 @@ class thread_launcher {
   }
 
  private:
+  error failed_to_start(int rank, const std::exception& cause) {
+    return place_->poison({error_kind::mesh, text("mesh: cannot start rank ", rank, ": ", cause.what())});
+  }
+
+  // On the rank's own thread, because a GPU is chosen per thread.
+  std::optional<error> start_rank(int rank, rank_body body) {
+    context_ptr self;
+    try {
+      self = std::make_shared<context>(mesh_, rank, engine_setup{settings_.workers, rank});
+      self->connect(std::make_unique<thread_transport>(place_, rank, self->space()));
+      link_gpus(*self, mesh_.size() <= visible_gpus(), true, settings_.timeout);
+    } catch (const std::exception& cause) {
+      return failed_to_start(rank, cause);
+    }
+    return run_rank(self, body);
+  }
+
   void finish(int rank, const std::optional<error>& fault) {
     const std::scoped_lock lock(mutex_);
     running_.erase(rank);

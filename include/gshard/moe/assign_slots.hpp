@@ -54,6 +54,8 @@ struct slot_options {
   std::optional<std::int64_t> capacity = std::nullopt;
   std::optional<double> capacity_factor = std::nullopt;
   decltype(router_inputs<Logits>::padding) padding = std::nullopt;
+  /// Checking makes the host wait for a GPU. Without it, an expert that does not exist is no choice.
+  bool check_choices = true;
 };
 
 /// Finishes a user's router. `choices` and `gates` are [G, S, K], split as the logits are or less, and a negative
@@ -63,7 +65,7 @@ template <tensor Logits, tensor Choices, tensor Gates>
 [[nodiscard]] detail::routing_for<Logits> assign_slots(const Logits& logits, const Choices& choices, const Gates& gates,
                                                        const std::type_identity_t<slot_options<Logits>>& options = {}) {
   using namespace detail;
-  constexpr bool valid = checked_logits<Logits>::valid;
+  constexpr bool valid = check_logits<Logits>();
   constexpr bool types_fit = std::signed_integral<element_of<Choices>> && floating_element<element_of<Gates>>;
   constexpr bool specs_fit =
       same_mesh<Logits, Choices, Gates> && slices_to<Choices, Logits> && slices_to<Gates, Logits>;
@@ -86,7 +88,7 @@ template <tensor Logits, tensor Choices, tensor Gates>
     router.experts = scores.shape[2];
     router.capacity =
         expert_capacity(operation, options.capacity, options.capacity_factor, shape[2], shape[1], router.experts);
-    check_choices(router);
+    if (options.check_choices) check_choices(router);
     return routing_access::make(operation, router, logits, static_cast<double>(router.experts));
   } else {
     return {};

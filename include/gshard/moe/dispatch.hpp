@@ -22,8 +22,12 @@ struct dispatch_kernel {
     const auto [assignment, start, length] = runs.at(item);
     const index_t row = row_of(assignment);
     if (row < 0) return;
-    std::memcpy(rows + row * width + start, x + assignment / k * width + start,
-                static_cast<std::size_t>(length) * sizeof(T));
+    const T* token = x + assignment / k * width + start;
+    if constexpr (on_gpu) {
+      rows[row * width + start] = *token;
+    } else {
+      std::memcpy(rows + row * width + start, token, static_cast<std::size_t>(length) * sizeof(T));
+    }
   }
 };
 
@@ -39,7 +43,7 @@ array dispatch_rows(const array& x, const std::shared_ptr<const slot_table>& tab
   const std::shared_ptr<const itinerary> trip = plan_trip(table, experts);
   array rows =
       uninitialized(operation, x.ranks, x.type, {{axis_list{}, x.placed[2]}, 0}, {trip->outgoing_rows, x.shape[2]});
-  if (table->router.declined_use_slots) clear(x.space(), rows.data());
+  if (table->router.declined_use_slots || !trip->starts) clear(x.space(), rows.data());
 
   box mine = x.local;
   mine.set(0, {slots.local.offset[0], slots.local.shape[0]});
@@ -115,7 +119,8 @@ GSHARD_COMPILED_FLOATS(combine_rows)
 namespace moe {
 
 /// Sends the tokens x [G, S, M] to their experts, which `Experts` splits. Along axes that split both groups and
-/// experts it costs two all-to-alls, of counts and of rows; only slots in use are sent. M may be split by other axes.
+/// experts it costs two all-to-alls, of counts and of rows; only slots in use are sent. On a GPU a capacity below
+/// S sends every slot and no counts, so that the host need not wait. M may be split by other axes.
 template <class Experts, tensor X, class L, class Mesh, class Groups>
 [[nodiscard]] auto dispatch(const X& x, const routing<L, Mesh, Groups>& route) {
   using namespace detail;

@@ -13,14 +13,13 @@ namespace detail {
 template <class T>
 array multiply_by_experts(const array& rows, const array& weights, axis_list depth_split, const layout& placed) {
   constexpr const char* operation = "moe::grouped_matmul";
-  using A = accumulator_t<T>;
   const itinerary& trip = itinerary_of(rows);
   check_same_mesh(operation, rows, weights);
   if (weights.shape[0] != trip.table->router.experts || weights.shape[1] != rows.shape[1]) {
     fail(error_kind::shape, operation, ": the weights are ", weights.shape, ", but there are ",
          trip.table->router.experts, " experts and the tokens have ", rows.shape[1], " features");
   }
-  array result = uninitialized(operation, rows.ranks, dtype_of<A>, placed, {rows.shape[0], weights.shape[2]});
+  array result = uninitialized(operation, rows.ranks, dtype_of<T>, placed, {rows.shape[0], weights.shape[2]});
   result.origin = rows.origin;
 
   const interval depth = rows.ranks->mesh().interval_of(rows.ranks->rank(), depth_split, rows.shape[1]);
@@ -34,12 +33,12 @@ array multiply_by_experts(const array& rows, const array& weights, axis_list dep
   if (a.size() == 0 || b.size() == 0) {
     clear(rows.space(), result.data());
   } else {
-    const gemm_task<T> task{{as<const T>(a.data), a.shape[0], depth.size, a.strides[0], 1},
-                            {as<const T>(b.data), depth.size, b.shape[2], b.strides[1], 1},
-                            {result.values<A>(), a.shape[0], b.shape[2], b.shape[2], 1}};
+    const gemm_task<T, T> task{{as<const T>(a.data), a.shape[0], depth.size, a.strides[0], 1},
+                               {as<const T>(b.data), depth.size, b.shape[2], b.strides[1], 1},
+                               {result.values<T>(), a.shape[0], b.shape[2], b.shape[2], 1}};
     grouped_gemm(rows.space(), task, b.strides[0], trip.offsets);
   }
-  return converted(operation, std::move(result), rows.type);
+  return result;
 }
 GSHARD_COMPILED_FLOATS(multiply_by_experts)
 

@@ -77,11 +77,11 @@ class routing {
 
   /// [E]: the tokens that each expert gets. This, `dropped` and the losses all-reduce over the groups.
   [[nodiscard]] sharded_tensor<std::int64_t, Mesh, spec<whole>> loads() const {
-    return replicate(sum<0>(wrap<std::int64_t, whole>(table().loads)));
+    return replicate(sum<0, 1>(wrap<std::int64_t, whole, whole>(table().loads)));
   }
 
   /// The assignments lost to capacity.
-  [[nodiscard]] scalar<std::int64_t> dropped() const { return sum(wrap<std::int64_t>(table().dropped)); }
+  [[nodiscard]] scalar<std::int64_t> dropped() const { return sum(wrap<std::int64_t, whole>(table().dropped)); }
 
   /// E · Σ_e (share of first choices) · (mean probability), averaged over groups; 1 when load is uniform. Padding, and
   /// groups of nothing else, are left out.
@@ -91,7 +91,7 @@ class routing {
         detail::with_unit_dim(detail::access::get("balance_loss", padding)));
     const auto mass = sum<1>(where(per_expert, 0, softmax<2>(cast<gate_type>(logits_))));
     const auto tokens = sum<1>(cast<gate_type>(!padding));
-    const auto overlap = sum<1>(cast<gate_type>(wrap<std::int64_t, whole>(table().firsts)) * mass);
+    const auto overlap = sum<1>(cast<gate_type>(sum<1>(wrap<std::int64_t, whole, whole>(table().firsts))) * mass);
     return sum(overlap / square(maximum(tokens, 1))) * balance_scale_ / maximum(sum(minimum(tokens, 1)), 1);
   }
 
@@ -151,19 +151,19 @@ inline constexpr bool slices_to = layout_of<From>.ndim() == layout_of<To>.ndim()
                                   layout_of<To>.refines(layout_of<From>);
 
 template <class Logits>
-struct checked_logits {
-  static constexpr layout placed = layout_of<Logits>;
-  static constexpr bool floating = floating_element<element_of<Logits>>;
-  static constexpr bool three_dims = placed.ndim() == 3;
-  static constexpr bool whole_rows = placed.used_axes() == placed[0].set();
-  static constexpr bool valid = floating && three_dims && whole_rows;
+constexpr auto check_logits() {
+  constexpr layout placed = layout_of<Logits>;
+  constexpr bool floating = floating_element<element_of<Logits>>;
+  constexpr bool three_dims = placed.ndim() == 3;
+  constexpr bool whole_rows = placed.used_axes() == placed[0].set();
 
   static_assert(floating, "moe router: the logits are not floating-point; cast them");
   static_assert(three_dims, "moe router: the logits must be [G, S, E]; give them a dimension of groups");
   static_assert(whole_rows || !three_dims,
                 "moe router: a group is routed on one rank, so only G may be split and nothing partial; shard the "
                 "logits to spec<Axis, whole, whole>");
-};
+  return floating && three_dims && whole_rows;
+}
 
 /// The routing made from these logits. For faulty ones, a likely type, so that one message is all there is.
 template <class Logits>

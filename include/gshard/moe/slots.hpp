@@ -42,87 +42,143 @@ struct router_choices {
   index_t capacity = 0;
 };
 
+/// A group's K·S claims, in the order that they are served, are cut into chunks that are seated in parallel.
+inline constexpr index_t claims_per_chunk = 64;
+
 struct slot_table {
   router_choices router;
   array slots;    // int64 [G, S, K], -1 where the token does not go
   array gates;    // 0 where it does not
   array used;     // int64 [G, E]: slots handed out
-  array loads;    // int64 [G, E]: slots filled
-  array firsts;   // int64 [G, E]: first choices, before capacity
-  array dropped;  // int64 [G]
+  array loads;    // int64 [G, chunks, E]: slots filled
+  array firsts;   // int64 [G, chunks, E]: first choices, before capacity
+  array dropped;  // int64 [G, chunks]
 
   [[nodiscard]] index_t tokens() const { return slots.shape[1]; }
   [[nodiscard]] index_t k() const { return slots.shape[2]; }
 };
 
-/// One group per work item. The counts start at zero.
-template <class F>
-struct slot_kernel {
+/// What the three passes share. Their work items are chunks, or a group's experts; no two write the same count.
+struct claim_list {
   index_t tokens;
   index_t k;
   index_t experts;
+  index_t chunks;
   index_t capacity;
   bool declined_use_slots;
   const index_t* choices;
-  const F* offered_gates;
   const bool* padding;
   const bool* declined;
+  index_t* counts;  // [G, chunks, E]
+
+  struct claim {
+    index_t at;      // in [G, S, K]
+    index_t expert;  // negative for none
+    bool is_first;
+    bool wanted;
+    bool takes_slot;
+  };
+
+  template <class Visit>
+  GSHARD_FUNCTION void each_in_chunk(index_t chunk, Visit visit) const {
+    const index_t start = chunk % chunks * claims_per_chunk;
+    for (index_t turn = start; turn < start + claims_per_chunk && turn < k * tokens; ++turn) {
+      const index_t token = chunk / chunks * tokens + turn % tokens;
+      const index_t at = token * k + turn / tokens;
+      const index_t expert = (padding != nullptr && padding[token]) || choices[at] >= experts ? -1 : choices[at];
+      const bool wanted = expert >= 0 && (declined == nullptr || !declined[at]);
+      visit(claim{at, expert, expert >= 0 && turn < tokens, wanted, wanted || (expert >= 0 && declined_use_slots)});
+    }
+  }
+};
+
+struct count_claims_kernel {
+  claim_list claims;
+  index_t* firsts;
+
+  GSHARD_FUNCTION void operator()(index_t chunk) const {
+    claims.each_in_chunk(chunk, [&](const claim_list::claim& c) {
+      if (c.takes_slot) ++claims.counts[chunk * claims.experts + c.expert];
+      if (c.is_first) ++firsts[chunk * claims.experts + c.expert];
+    });
+  }
+};
+
+/// Turns each count into the chunk's first slot with that expert.
+struct first_slots_kernel {
+  claim_list claims;
+  index_t* used;
+
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    index_t* counts = claims.counts + item / claims.experts * claims.chunks * claims.experts + item % claims.experts;
+    index_t total = 0;
+    for (index_t chunk = 0; chunk < claims.chunks; ++chunk) {
+      const index_t count = counts[chunk * claims.experts];
+      counts[chunk * claims.experts] = total;
+      total += count;
+    }
+    used[item] = total < claims.capacity ? total : claims.capacity;
+  }
+};
+
+template <class F>
+struct seat_kernel {
+  claim_list claims;
+  const F* offered_gates;
   index_t* slots;
   F* gates;
-  index_t* used;
   index_t* loads;
-  index_t* firsts;
   index_t* dropped;
 
-  [[nodiscard]] GSHARD_FUNCTION index_t claim(index_t group, index_t token, index_t choice) const {
-    const index_t at = token * k + choice;
-    if (choices[at] < 0 || (padding != nullptr && padding[token])) return -1;
-    const index_t expert = group * experts + choices[at];
-    if (choice == 0) ++firsts[expert];
-    const bool wanted = declined == nullptr || !declined[at];
-    if (used[expert] == capacity) {
-      if (wanted) ++dropped[group];
-      return -1;
-    }
-    if (wanted || declined_use_slots) ++used[expert];
-    if (wanted) ++loads[expert];
-    return wanted ? used[expert] - 1 : -1;
-  }
-
-  GSHARD_FUNCTION void operator()(index_t group) const {
-    for (index_t choice = 0; choice < k; ++choice) {
-      for (index_t token = group * tokens; token < (group + 1) * tokens; ++token) {
-        const index_t at = token * k + choice;
-        slots[at] = claim(group, token, choice);
-        gates[at] = slots[at] < 0 ? 0 : offered_gates[at];
-      }
-    }
+  GSHARD_FUNCTION void operator()(index_t chunk) const {
+    claims.each_in_chunk(chunk, [&](const claim_list::claim& c) {
+      const index_t slot = c.takes_slot ? claims.counts[chunk * claims.experts + c.expert]++ : -1;
+      const bool seated = c.wanted && slot < claims.capacity;
+      slots[c.at] = seated ? slot : -1;
+      gates[c.at] = seated ? offered_gates[c.at] : 0;
+      if (seated) ++loads[chunk * claims.experts + c.expert];
+      if (c.wanted && !seated) ++dropped[chunk];
+    });
   }
 };
 
 template <class F>
 std::shared_ptr<const slot_table> fill_slots(const char* operation, const router_choices& router) {
   const array& choices = router.choices;
-  const auto counts = [&](const dims& shape) {
+  const auto zeros = [&](const dims& shape) {
     layout placed = layout::replicated(shape.size());
     placed[0] = choices.placed[0];
     return zero_filled(operation, choices.ranks, dtype::i64, placed, shape);
   };
-  const dims per_expert{choices.shape[0], router.experts};
+  const index_t groups = choices.shape[0];
+  const index_t chunks = ceil_div(choices.shape[1] * choices.shape[2], claims_per_chunk);
+  const dims per_chunk{groups, chunks, router.experts};
   const slot_table table{router,
                          uninitialized_like(operation, choices, dtype::i64),
                          uninitialized_like(operation, choices, dtype_of<F>),
-                         counts(per_expert),
-                         counts(per_expert),
-                         counts(per_expert),
-                         counts({choices.shape[0]})};
-  choices.space().for_each(
-      choices.local.shape[0], table.tokens() * table.k(),
-      slot_kernel<F>{table.tokens(), table.k(), router.experts, router.capacity, router.declined_use_slots,
-                     choices.values<index_t>(), router.gates.values<F>(), router.padding.values<bool>(),
-                     router.declined.values<bool>(), table.slots.values<index_t>(), table.gates.values<F>(),
-                     table.used.values<index_t>(), table.loads.values<index_t>(), table.firsts.values<index_t>(),
-                     table.dropped.values<index_t>()});
+                         zeros({groups, router.experts}),
+                         zeros(per_chunk),
+                         zeros(per_chunk),
+                         zeros({groups, chunks})};
+  const array counts = zeros(per_chunk);
+  const claim_list claims{table.tokens(),
+                          table.k(),
+                          router.experts,
+                          chunks,
+                          router.capacity,
+                          router.declined_use_slots,
+                          choices.values<index_t>(),
+                          router.padding.values<bool>(),
+                          router.declined.values<bool>(),
+                          counts.values<index_t>()};
+  executor& space = choices.space();
+  space.for_each(table.dropped.local.size(), claims_per_chunk,
+                 count_claims_kernel{claims, table.firsts.values<index_t>()});
+  space.for_each(table.used.local.size(), chunks, first_slots_kernel{claims, table.used.values<index_t>()});
+  space.for_each(
+      table.dropped.local.size(), claims_per_chunk,
+      seat_kernel<F>{claims, router.gates.values<F>(), table.slots.values<index_t>(), table.gates.values<F>(),
+                     table.loads.values<index_t>(), table.dropped.values<index_t>()});
   return std::make_shared<const slot_table>(table);
 }
 GSHARD_COMPILED(fill_slots<float>)

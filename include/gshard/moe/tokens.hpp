@@ -10,17 +10,27 @@
 #include "gshard/ops/shard.hpp"
 
 namespace gshard {
+namespace detail {
+
+template <class Mesh, class Groups, class Experts, class Spec>
+constexpr auto check_features() {
+  constexpr axis_set row_axes =
+      spec_layout<Mesh, spec<Groups>>.used_axes() | spec_layout<Mesh, spec<Experts>>.used_axes();
+  static_assert((spec_layout<Mesh, Spec>.used_axes() & row_axes) == 0,
+                "moe::tokens: an axis splits both the features and the groups or experts; give the features an axis of "
+                "their own, or keep them whole");
+  return true;
+}
+
+}  // namespace detail
+
 namespace moe {
 
 /// Rows that `dispatch` brought to this rank's experts, grouped by expert. `Groups` and `Experts` are the splits of G
 /// and E. `Spec` is `spec<whole, Features>`, perhaps partial. Element-wise operations take tokens as they take tensors.
 template <class T, class Mesh, class Groups, class Experts, class Spec>
 class tokens : public detail::handle {
-  static_assert((detail::spec_layout<Mesh, Spec>.used_axes() &
-                 (detail::spec_layout<Mesh, spec<Groups>>.used_axes() |
-                  detail::spec_layout<Mesh, spec<Experts>>.used_axes())) == 0,
-                "moe::tokens: an axis splits both the features and the groups or experts; give the features an axis of "
-                "their own, or keep them whole");
+  static_assert(detail::check_features<Mesh, Groups, Experts, Spec>());
 
  public:
   using value_type = T;

@@ -66,7 +66,7 @@ struct top2 {
   [[nodiscard]] detail::routing_for<Logits> operator()(
       const Logits& logits, const std::type_identity_t<router_inputs<Logits>>& inputs = {}) const {
     using namespace detail;
-    if constexpr (checked_logits<Logits>::valid) {
+    if constexpr (check_logits<Logits>()) {
       constexpr const char* operation = "moe::top2";
       const array& scores = access::get(operation, logits);
       router_choices router;

@@ -76,7 +76,7 @@ class contraction {
  public:
   contraction(executor& space, const label_sizes& sizes) : space_(&space), sizes_(&sizes) {}
 
-  /// `result` holds accumulators.
+  /// `result` holds accumulators or T.
   void run(std::vector<factor> factors, const factor& result) const {
     for (const factor& f : factors) {
       if (f.data.size() == 0) return clear(*space_, result.data);
@@ -87,9 +87,9 @@ class contraction {
     }
     while (factors.size() > 2) {
       const auto [i, j] = next_pair(factors, result.names, sizes_->global);
-      const factor both = temporary(labels::from(surviving_labels(factors, i, j, result.names)), dtype_of<A>);
+      const factor both = temporary(labels::from(surviving_labels(factors, i, j, result.names)), dtype_of<T>);
       multiply({factors[i], factors[j], both});
-      factors[i] = narrowed(both);
+      factors[i] = both;
       factors.erase(factors.begin() + static_cast<std::ptrdiff_t>(j));
     }
     multiply({factors[0], factors[1], result});
@@ -140,8 +140,10 @@ class contraction {
   // Outer products and dot products would be GEMMs of one row or column, which element-wise kernels do better.
   void multiply(const gemm_factors& f) const {
     const auto multiply_elements = [&](const factor& to) {
-      map<A, T, T>(*space_, multiply_op{}, to.data, arranged(f[0], to.names, sizes_->local),
-                   arranged(f[1], to.names, sizes_->local));
+      const view a = arranged(f[0], to.names, sizes_->local);
+      const view b = arranged(f[1], to.names, sizes_->local);
+      if (to.data.type == dtype_of<T>) return map<T, T, T>(*space_, multiply_op{}, to.data, a, b);
+      map<A, T, T>(*space_, multiply_op{}, to.data, a, b);
     };
     if (labels_in_role(f, role::depth).empty()) return multiply_elements(f[2]);
     if (!labels_in_role(f, role::rows).empty() || !labels_in_role(f, role::columns).empty()) {

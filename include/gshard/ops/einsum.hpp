@@ -47,7 +47,7 @@ constexpr std::optional<layout> wanted_layout() {
 }
 
 template <fixed_string Equation, class Out, class First, class... More>
-struct checked_einsum {
+struct typed_einsum {
   static constexpr int most_steps =
       (static_cast<int>(sizeof...(More)) + 2) * max_reshard_steps(static_cast<int>(names_of<mesh_of<First>>.size()));
   static constexpr auto program = plan_einsum<fixed_vector<labels, static_cast<int>(count_operands(Equation.view()))>,
@@ -58,13 +58,19 @@ struct checked_einsum {
   static constexpr bool one_element = same_element<First, More...>;
   static constexpr bool numbers = !std::same_as<element_of<First>, bool>;
   static constexpr bool valid = program.valid() && one_mesh && one_element && numbers;
-  static constexpr equation_fault syntax = program.syntax;
-  static constexpr operand_fault mismatch = program.mismatch;
-  static constexpr conflict clash = one_mesh ? program.where.clash : conflict::none;
+};
+
+template <class Einsum>
+constexpr auto check_einsum() {
+  constexpr bool one_mesh = Einsum::one_mesh;
+  constexpr bool one_element = Einsum::one_element;
+  constexpr equation_fault syntax = Einsum::program.syntax;
+  constexpr operand_fault mismatch = Einsum::program.mismatch;
+  constexpr conflict clash = one_mesh ? Einsum::program.where.clash : conflict::none;
 
   static_assert(one_mesh, "einsum: the operands are on different meshes; make them on one");
   static_assert(one_element, "einsum: the element types differ, and tensors never promote; cast an operand");
-  static_assert(numbers || !one_element, "einsum: bool is not a number; cast the operands");
+  static_assert(Einsum::numbers || !one_element, "einsum: bool is not a number; cast the operands");
   static_assert(syntax != equation_fault::bad_character,
                 "einsum: the equation is malformed; use only letters, commas and one arrow, as in ab,bc->ac");
   static_assert(syntax != equation_fault::too_many_dims, "einsum: a term has more than 8 labels; merge some");
@@ -87,13 +93,15 @@ struct checked_einsum {
   static_assert(clash != conflict::partial_not_alone,
                 "einsum: an operand is partial over an axis that another is not replicated over; give an output spec "
                 "to plan the communication, or all_reduce it");
-};
+  return Einsum::valid;
+}
 
 template <fixed_string Equation, class Out, class... Operands>
 constexpr auto make_einsum_plan() {
-  using checked = checked_einsum<Equation, Out, std::remove_cvref_t<Operands>...>;
-  return plan<count_collectives(checked::program.steps)>(checked::program.steps,
-                                                         names_of<mesh_of<nth_type<0, Operands...>>>);
+  using typed = typed_einsum<Equation, Out, std::remove_cvref_t<Operands>...>;
+  check_einsum<typed>();
+  return plan<count_collectives(typed::program.steps)>(typed::program.steps,
+                                                       names_of<mesh_of<nth_type<0, Operands...>>>);
 }
 
 }  // namespace detail
@@ -108,14 +116,14 @@ inline constexpr auto einsum_plan = detail::make_einsum_plan<Equation, Out, Oper
 template <detail::fixed_string Equation, class Out = detail::inferred, tensor First, tensor... More>
 [[nodiscard]] auto einsum(const First& first, const More&... more) {
   using namespace detail;
-  using checked = checked_einsum<Equation, Out, First, More...>;
+  using typed = typed_einsum<Equation, Out, First, More...>;
   using T = element_of<First>;
-  if constexpr (checked::valid) {
+  if constexpr (check_einsum<typed>()) {
     const std::array operands{access::get("einsum", first), access::get("einsum", more)...};
-    return access::make<tensor_for<T, mesh_of<First>, checked::program.result>>(
-        run_einsum<T>(einsum_call(checked::program), operands));
+    return access::make<tensor_for<T, mesh_of<First>, typed::program.result>>(
+        run_einsum<T>(einsum_call(typed::program), operands));
   } else {
-    return tensor_for<T, mesh_of<First>, layout::replicated(checked::program.output.size())>{};
+    return tensor_for<T, mesh_of<First>, layout::replicated(typed::program.output.size())>{};
   }
 }
 

@@ -133,9 +133,11 @@ template <elementwise_rule Rule, class Op, class Out, class... In, class... Xs>
 auto apply_elementwise(const char* operation, type_list<In...> /*types*/, Xs&... operands) {
   using result = rebound<leader<Xs...>, Out, Rule.result>;
   if constexpr (Rule.fault == elementwise_fault::none) {
+    // Not Rule.result, because Clang 19 miscompiles a reference to a template argument's member.
+    const layout& placed = layout_of<result>;
     const context_ptr ranks = access::get(operation, std::get<leader_position<Xs...>()>(std::tie(operands...))).ranks;
     return access::make<result>(
-        map_arrays<Op, Out, In...>(operation, Rule.result, {operand_array<In>(operation, ranks, operands)...}));
+        map_arrays<Op, Out, In...>(operation, placed, {operand_array<In>(operation, ranks, operands)...}));
   } else {
     return result{};
   }

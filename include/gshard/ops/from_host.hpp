@@ -15,14 +15,14 @@
 namespace gshard {
 
 /// Memory for `from_local` to use without a copy. See `adopt`.
-template <class T>
+template <class T, class Space = host_space>
 struct adopted {
   std::span<const T> values;
   std::shared_ptr<const void> owner;
 };
 
 /// gshard never writes to adopted memory. It must stay unchanged for as long as any tensor uses it; the tensors keep
-/// `owner` alive for that long.
+/// `owner` alive for that long. Where tensors live on a GPU, host memory is copied after all.
 template <std::ranges::contiguous_range Range>
   requires std::ranges::borrowed_range<Range>
 [[nodiscard]] adopted<std::ranges::range_value_t<Range>> adopt(Range&& values, std::shared_ptr<const void> owner = {}) {
@@ -49,11 +49,19 @@ void upload_shard(const array& to, const void* whole, index_t count) {
   const index_t length = inner.strides[0] == 1 ? inner.extent : 1;
   if (inner.strides[0] == 1) rows = outer;
   const index_t width = bytes_of(to.type);
+  const auto* source = static_cast<const std::byte*>(whole);
+  // Each copy to a GPU waits for it, so rows are put together on the host first.
+  std::vector<std::byte> gathered(host_reads_tensors || rows.size() == 1 ? 0
+                                                                         : static_cast<std::size_t>(to.data().bytes()));
   for (index_t row = 0; row < rows.size(); ++row) {
     const auto [from, at] = rows.at(row);
-    to.space().transfer(to.storage.get() + at * width, static_cast<const std::byte*>(whole) + (first + from) * width,
-                        length * width);
+    if (gathered.empty()) {
+      to.space().to_device(to.storage.get() + at * width, source + (first + from) * width, length * width);
+    } else {
+      std::copy_n(source + (first + from) * width, length * width, gathered.begin() + at * width);
+    }
   }
+  to.space().to_device(to.storage.get(), gathered.data(), std::ssize(gathered));
 }
 GSHARD_COMPILED(upload_shard<>)
 
@@ -121,7 +129,7 @@ array rebalance(const context_ptr& ranks, dtype type, const layout& placed, int 
   array given = outline("from_uneven", ranks, type, placed, with_size(piece, dim, starts.back()));
   given.local = piece_of(ranks->rank());
   allocate("from_uneven", given);
-  given.space().transfer(given.storage.get(), values, count * bytes_of(type));
+  given.space().to_device(given.storage.get(), values, count * bytes_of(type));
   const axis_set axes = placed[dim].set();
   if (!ranks->spans_ranks(axes)) return given;
 
@@ -170,15 +178,17 @@ template <class Spec, class Mesh>
 
 /// Each rank passes the part that `local_range` names, or its addend; replicas must be equal. A collective checks the
 /// sizes, and all ranks throw if any is wrong.
-template <class Spec, class Mesh, class T>
+template <class Spec, class Mesh, class T, class Space>
 [[nodiscard]] sharded_tensor<T, Mesh, Spec> from_local(const Mesh& mesh, const detail::shape_for<Spec>& shape,
-                                                       const adopted<T>& memory) {
+                                                       const adopted<T, Space>& memory) {
   using namespace detail;
   array result =
       outline("from_local", access::context_of(mesh), dtype_of<T>, spec_layout<Mesh, Spec>, dims::from(shape));
   check_pieces(result, std::ssize(memory.values));
-  result.storage = buffer(memory.owner, reinterpret_cast<std::byte*>(const_cast<T*>(memory.values.data())));
-  result.adopted = true;
+  result.adopted = std::same_as<Space, memory_space> && result.space().owns(memory.values.data());
+  result.storage = result.adopted
+                       ? buffer(memory.owner, reinterpret_cast<std::byte*>(const_cast<T*>(memory.values.data())))
+                       : result.space().upload("from_local", memory.values);
   return access::make<sharded_tensor<T, Mesh, Spec>>(std::move(result));
 }
 

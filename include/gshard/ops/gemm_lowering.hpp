@@ -46,12 +46,13 @@ class gemm_lowering {
 
   gemm_lowering(const gemm_factors& f, const by_label<index_t>& sizes)
       : batch_(merged(f, sizes, role::batch)),
-        loops_{merged(f, sizes, role::rows), merged(f, sizes, role::columns), merged(f, sizes, role::depth)} {
+        loops_{merged(f, sizes, role::rows), merged(f, sizes, role::columns), merged(f, sizes, role::depth)},
+        rounds_result_(f[2].data.type == dtype::bf16) {
     index_t best = 0;
     for (int m = 0; m < loops_[0].size(); ++m) {
       for (int n = 0; n < loops_[1].size(); ++n) {
         for (int k = 0; k < loops_[2].size(); ++k) {
-          const gemm_task<float> shape = task<float>({m, n, k}, {});
+          const auto shape = task<float, float>({m, n, k}, {});
           const index_t volume = shape.c.rows * shape.c.columns * shape.a.columns;
           if (volume <= best || !shape.a.suits_gemm() || !shape.b.suits_gemm() || !shape.c.suits_gemm()) continue;
           best = volume;
@@ -67,7 +68,9 @@ class gemm_lowering {
     for (std::size_t i = 0; i < loops_.size(); ++i) {
       index_t whole = 1;
       for (const loop& part : loops_[i]) whole *= part.extent;
-      if (loops_[i][chosen_[i]].extent < std::min(whole, long_enough)) return false;
+      // Summing into bfloat16 in several passes would round after each.
+      const index_t needed = i == 2 && rounds_result_ ? whole : std::min(whole, long_enough);
+      if (loops_[i][chosen_[i]].extent < needed) return false;
     }
     return true;
   }
@@ -85,7 +88,9 @@ class gemm_lowering {
         if (i == 2) depth.nest({part.extent, {part.strides[0], part.strides[1]}});
       }
     }
-    batched_gemm(space, task<T>(chosen_, {f[0].data.data, f[1].data.data, f[2].data.data}), batch, depth);
+    const std::array data{f[0].data.data, f[1].data.data, f[2].data.data};
+    if (rounds_result_) return batched_gemm(space, task<T, T>(chosen_, data), batch, depth);
+    batched_gemm(space, task<T, accumulator_t<T>>(chosen_, data), batch, depth);
   }
 
  private:
@@ -109,18 +114,19 @@ class gemm_lowering {
     return loops;
   }
 
-  template <class T>
-  [[nodiscard]] gemm_task<T> task(const std::array<int, 3>& choice, const std::array<std::byte*, 3>& data) const {
+  template <class T, class Out>
+  [[nodiscard]] gemm_task<T, Out> task(const std::array<int, 3>& choice, const std::array<std::byte*, 3>& data) const {
     const loop& m = loops_[0][choice[0]];
     const loop& n = loops_[1][choice[1]];
     const loop& k = loops_[2][choice[2]];
     return {{as<const T>(data[0]), m.extent, k.extent, m.strides[0], k.strides[0]},
             {as<const T>(data[1]), k.extent, n.extent, k.strides[1], n.strides[1]},
-            {as<accumulator_t<T>>(data[2]), m.extent, n.extent, m.strides[2], n.strides[2]}};
+            {as<Out>(data[2]), m.extent, n.extent, m.strides[2], n.strides[2]}};
   }
 
   loop_list batch_;
   std::array<loop_list, 3> loops_;  // rows, columns, depth
+  bool rounds_result_;
   std::array<int, 3> chosen_{};
 };
 

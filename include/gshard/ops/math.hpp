@@ -13,16 +13,21 @@ namespace detail {
 
 /// Eigen's vector form of a function, with `exact` for the rare lanes outside (low, high), where Eigen clamps.
 template <class A, class Fast, class Exact>
-GSHARD_FUNCTION pack<A> by_eigen(const pack<A>& x, A low, A high, Fast fast, Exact exact) {
-  using vector = Eigen::Array<A, pack_length, 1>;
-  pack<A> y;
-  Eigen::Map<vector>(y.data()) = fast(Eigen::Map<const vector>(x.data()));
-  int inside = 0;
-  for (const A lane : x) inside += static_cast<int>(lane > low) & static_cast<int>(lane < high);
-  for (std::size_t i = 0; inside != pack_length && i < lanes; ++i) {
-    if (!(x[i] > low && x[i] < high)) y[i] = exact(x[i]);
+GSHARD_FUNCTION pack<A> by_eigen(const pack<A>& x, [[maybe_unused]] A low, [[maybe_unused]] A high,
+                                 [[maybe_unused]] Fast fast, Exact exact) {
+  if constexpr (on_gpu) {
+    return apply_to_packs(exact, x);
+  } else {
+    using vector = Eigen::Array<A, pack_length, 1>;
+    pack<A> y;
+    Eigen::Map<vector>(y.data()) = fast(Eigen::Map<const vector>(x.data()));
+    int inside = 0;
+    for (const A lane : x) inside += static_cast<int>(lane > low) & static_cast<int>(lane < high);
+    for (std::size_t i = 0; inside != pack_length && i < lanes; ++i) {
+      if (!(x[i] > low && x[i] < high)) y[i] = exact(x[i]);
+    }
+    return y;
   }
-  return y;
 }
 
 struct exp_op : pack_op {

@@ -2,6 +2,10 @@
 
 // Random values as a function of a key and a global position.
 
+// Random123 knows of CUDA only.
+#if defined(__HIPCC__) && !defined(R123_CUDA_DEVICE)
+#define R123_CUDA_DEVICE __host__ __device__
+#endif
 #include <Random123/philox.h>
 
 #include <array>

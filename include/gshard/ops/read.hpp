@@ -15,7 +15,7 @@ namespace detail {
 template <class T>
 std::vector<T> download(const array& x, index_t count) {
   std::vector<std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>> values(static_cast<std::size_t>(count));
-  x.space().transfer(values.data(), x.storage.get(), count * bytes_of(x.type));
+  x.space().to_host(values.data(), x.storage.get(), count * bytes_of(x.type));
   if constexpr (std::same_as<T, bool>) {
     return {values.begin(), values.end()};
   } else {

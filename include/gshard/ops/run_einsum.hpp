@@ -55,7 +55,10 @@ array run_einsum(const einsum_call& program, std::span<const array> operands) {
   label_sizes sizes{global_sizes(program.terms, operands), {}};
   dims shape;
   for (const char label : *program.output) shape.push_back(sizes.global[label]);
-  array product = uninitialized("einsum", operands.front().ranks, dtype_of<accumulator_t<T>>,
+  const context_ptr& ranks = operands.front().ranks;
+  const bool summed_across_ranks = std::ranges::any_of(
+      program.steps_of(the_result), [&](const step& move) { return move.reduces() && ranks->spans_ranks(move.axes); });
+  array product = uninitialized("einsum", ranks, summed_across_ranks ? dtype_of<accumulator_t<T>> : dtype_of<T>,
                                 program.where->result(*program.output), shape);
 
   std::vector<factor> factors;

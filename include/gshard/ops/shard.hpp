@@ -44,7 +44,7 @@ constexpr int dim_ending_with(const layout& placed, axis_list axes) {
 template <class Spec, class X>
 struct shard_target {
   static constexpr layout value = spec_layout<mesh_of<X>, Spec>;
-  static_assert(value.ndim() == layout_of<X>.ndim() || checked_spec<mesh_of<X>, Spec>::reader.fault != spec_fault::none,
+  static_assert(value.ndim() == layout_of<X>.ndim() || read_spec<mesh_of<X>, Spec>().fault != spec_fault::none,
                 "shard: the spec and the tensor differ in their number of dimensions; give one entry per dimension");
 };
 

@@ -81,12 +81,16 @@ struct spec_reader {
 };
 
 template <class Mesh, class Spec>
-struct checked_spec {
-  static constexpr spec_reader<Mesh> reader = [] {
-    spec_reader<Mesh> result;
-    result.read(static_cast<const Spec*>(nullptr));
-    return result;
-  }();
+constexpr spec_reader<Mesh> read_spec() {
+  spec_reader<Mesh> reader;
+  reader.read(static_cast<const Spec*>(nullptr));
+  return reader;
+}
+
+// Checks live in functions here and elsewhere: Clang discards a class whose static_assert fails, and errors cascade.
+template <class Mesh, class Spec>
+constexpr auto checked_layout() {
+  constexpr spec_reader<Mesh> reader = read_spec<Mesh, Spec>();
   static_assert(reader.fault != spec_fault::not_a_spec,
                 "spec: this type is not a spec; write spec<...> with one entry per dimension, or partial<spec<...>, "
                 "Axes...>");
@@ -97,10 +101,11 @@ struct checked_spec {
                 "spec: an axis is not in the mesh; add it to mesh<...>, or name one that is there");
   static_assert(reader.fault != spec_fault::repeated_axis,
                 "spec: an axis appears twice; use each axis once, partial axes included");
-};
+  return reader.placed;
+}
 
 template <class Mesh, class Spec>
-inline constexpr layout spec_layout = checked_spec<Mesh, Spec>::reader.placed;
+inline constexpr layout spec_layout = checked_layout<Mesh, Spec>();
 
 template <class Spec>
 inline constexpr std::size_t spec_ndim = 0;

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "gshard/backend/platform.hpp"
+
+#ifdef GSHARD_GPU
+#include "gshard/backend/gpu_engine.hpp"
+#else
+#include "gshard/backend/host_engine.hpp"
+#endif

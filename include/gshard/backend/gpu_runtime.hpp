@@ -1,0 +1,113 @@
+#pragma once
+
+// The few calls of the CUDA and HIP runtimes that Kokkos does not wrap. They differ only in their prefix.
+
+#include <array>
+#include <cstddef>
+
+#include "gshard/backend/platform.hpp"
+#include "gshard/base/error.hpp"
+
+#ifdef KOKKOS_ENABLE_CUDA
+#define GSHARD_RUNTIME(name) cuda##name
+#else
+#define GSHARD_RUNTIME(name) hip##name
+#endif
+
+namespace gshard::detail::gpu {
+
+using stream = GSHARD_RUNTIME(Stream_t);
+
+inline void check(GSHARD_RUNTIME(Error_t) status, const char* action) {
+  if (status != GSHARD_RUNTIME(Success)) {
+    fail(error_kind::backend, "the GPU failed ", action, ": ", GSHARD_RUNTIME(GetErrorString)(status));
+  }
+}
+
+/// Forgets an error that has been dealt with, which Kokkos would otherwise report as its own.
+inline void clear_error() { static_cast<void>(GSHARD_RUNTIME(GetLastError)()); }
+
+/// Kokkos checks this only in its debug builds.
+inline void check_launch() { check(GSHARD_RUNTIME(GetLastError)(), "to launch a kernel"); }
+
+inline int device_count() {
+  int count = 0;
+  check(GSHARD_RUNTIME(GetDeviceCount)(&count), "to start");
+  return count;
+}
+
+inline void use_device(int device) { check(GSHARD_RUNTIME(SetDevice)(device), "to select a device"); }
+
+using bus_address = std::array<char, 32>;
+
+inline bus_address address_of(int device) {
+  bus_address address{};
+  check(GSHARD_RUNTIME(DeviceGetPCIBusId)(address.data(), static_cast<int>(address.size()), device), "to name itself");
+  return address;
+}
+
+inline std::size_t total_memory() {
+  std::size_t unused = 0;
+  std::size_t total = 0;
+  check(GSHARD_RUNTIME(MemGetInfo)(&unused, &total), "to report its memory");
+  return total;
+}
+
+/// Lets kernels on the current device touch the other's memory.
+inline void reach_device(int other) {
+  const auto status = GSHARD_RUNTIME(DeviceEnablePeerAccess)(other, 0);
+  clear_error();
+  if (status == GSHARD_RUNTIME(ErrorPeerAccessAlreadyEnabled)) return;
+  check(status, "to reach another GPU's memory, so use NCCL or MPI");
+}
+
+inline stream make_stream() {
+  stream queue{};
+  check(GSHARD_RUNTIME(StreamCreateWithFlags)(&queue, GSHARD_RUNTIME(StreamNonBlocking)), "to make a stream");
+  return queue;
+}
+
+inline void destroy(stream queue) { static_cast<void>(GSHARD_RUNTIME(StreamDestroy)(queue)); }
+
+inline bool is_idle(stream queue) {
+  const auto status = GSHARD_RUNTIME(StreamQuery)(queue);
+  if (status != GSHARD_RUNTIME(ErrorNotReady)) check(status, "in a kernel or a copy");
+  if (status != GSHARD_RUNTIME(Success)) clear_error();
+  return status == GSHARD_RUNTIME(Success);
+}
+
+inline void copy(void* to, const void* from, std::size_t bytes, stream queue) {
+  check(GSHARD_RUNTIME(MemcpyAsync)(to, from, bytes, GSHARD_RUNTIME(MemcpyDefault), queue), "to copy");
+}
+
+/// Null if there is no room.
+inline std::byte* allocate(std::size_t bytes) {
+  void* data = nullptr;
+  const auto status = GSHARD_RUNTIME(Malloc)(&data, bytes);
+  if (status != GSHARD_RUNTIME(ErrorMemoryAllocation)) check(status, "to allocate");
+  if (status != GSHARD_RUNTIME(Success)) clear_error();
+  return status == GSHARD_RUNTIME(Success) ? static_cast<std::byte*>(data) : nullptr;
+}
+
+/// Waits for the device first.
+inline void deallocate(std::byte* data) { static_cast<void>(GSHARD_RUNTIME(Free)(data)); }
+
+#ifdef KOKKOS_ENABLE_CUDA
+using pointer_attributes = cudaPointerAttributes;
+inline stream stream_of(const Kokkos::Cuda& instance) { return instance.cuda_stream(); }
+inline int device_of(const Kokkos::Cuda& instance) { return instance.cuda_device(); }
+#else
+using pointer_attributes = hipPointerAttribute_t;
+inline stream stream_of(const Kokkos::HIP& instance) { return instance.hip_stream(); }
+inline int device_of(const Kokkos::HIP& instance) { return instance.hip_device(); }
+#endif
+
+inline int device_holding(const void* memory) {
+  pointer_attributes attributes{};
+  check(GSHARD_RUNTIME(PointerGetAttributes)(&attributes, memory), "to find an address");
+  return attributes.device;
+}
+
+}  // namespace gshard::detail::gpu
+
+#undef GSHARD_RUNTIME

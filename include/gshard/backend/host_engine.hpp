@@ -1,0 +1,97 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <new>
+
+#include "gshard/backend/guard.hpp"
+#include "gshard/backend/platform.hpp"
+#include "gshard/base/config.hpp"
+#include "gshard/base/function_ref.hpp"
+#include "gshard/base/shape.hpp"
+
+namespace gshard::detail {
+
+using range_body = function_ref<void(index_t, index_t)>;
+
+// One rank's workers. These are defined in backend/tbb_team.hpp or backend/kokkos_team.hpp.
+struct team;
+template <class = void>
+std::shared_ptr<team> make_team(const engine_setup& setup);
+template <class = void>
+int size_of(const team& workers);
+template <class = void>
+void share_out(team& workers, index_t items, index_t grain, range_body body);
+#ifdef GSHARD_USE_KOKKOS
+template <class = void>
+Kokkos::DefaultExecutionSpace instance_of(const team& workers);
+#endif
+
+/// Runs kernels on the CPU. Each has finished when its call returns.
+class engine {
+ public:
+  explicit engine(const engine_setup& setup) : team_(make_team(setup)), workers_(size_of(*team_)) {}
+
+  [[nodiscard]] int workers() const { return workers_; }
+
+#ifdef GSHARD_USE_KOKKOS
+  [[nodiscard]] Kokkos::DefaultExecutionSpace instance() const { return instance_of(*team_); }
+#endif
+
+  /// Calls kernel(i) for each i below `items`. `cost` is roughly the elements that one call touches.
+  template <class Kernel>
+  void for_each(index_t items, index_t cost, const Kernel& kernel) {
+    for_ranges(items, cost, [&kernel](index_t first, index_t last) {
+      const Kernel own = with_addresses_unmarked(kernel);  // a copy, so the compiler knows that stores leave it alone
+      for (index_t i = first; i < last; ++i) own(i);
+    });
+  }
+
+  void for_ranges(index_t items, index_t cost, range_body body) {
+    constexpr index_t elements_per_task = 32768;
+    if (items > 0) share_out(*team_, items, ceil_div(elements_per_task, std::max<index_t>(cost, 1)), body);
+  }
+
+  // NOLINTBEGIN(readability-convert-member-functions-to-static): a GPU's engine needs its stream for these
+  void fence() {}
+  [[nodiscard]] bool owns(const void* /*memory*/) const { return true; }
+
+  void to_device(std::byte* to, const void* from, index_t bytes) {
+    if (bytes > 0) std::memcpy(unmarked(to), from, static_cast<std::size_t>(bytes));
+  }
+
+  /// Null if there is no room.
+  [[nodiscard]] std::byte* reserve(index_t bytes) const {
+    void* data = ::operator new(static_cast<std::size_t>(bytes), alignment(bytes), std::nothrow);
+    if (data == nullptr) return nullptr;
+#ifdef MADV_HUGEPAGE
+    if (bytes >= huge_page) madvise(data, static_cast<std::size_t>(bytes), MADV_HUGEPAGE);
+#endif
+    return marked(static_cast<std::byte*>(data));
+  }
+
+  static void release(std::byte* data, index_t bytes) { ::operator delete(unmarked(data), alignment(bytes)); }
+
+ protected:
+  void read(void* to, const std::byte* from, index_t bytes) {
+    std::memcpy(to, unmarked(from), static_cast<std::size_t>(bytes));
+  }
+  // NOLINTEND(readability-convert-member-functions-to-static)
+
+ private:
+  static constexpr index_t huge_page = index_t{2} << 20;
+
+  static std::align_val_t alignment(index_t bytes) {
+    constexpr index_t cache_line = 64;
+    return static_cast<std::align_val_t>(bytes >= huge_page ? huge_page : cache_line);
+  }
+
+  std::shared_ptr<team> team_;
+  int workers_;
+};
+
+}  // namespace gshard::detail

@@ -1,0 +1,87 @@
+// What must hold for a GPU, as far as the CPU can show it.
+
+#include <gshard/backend/matrix.hpp>
+#ifdef GSHARD_USE_KOKKOS
+#include <gshard/interop/kokkos.hpp>
+#endif
+
+#include "support/reference.hpp"
+
+namespace test {
+namespace {
+
+TEST_CASE("a fixed-capacity layer never reads a tensor on the host, where that would wait for a GPU") {
+  on_lines([](const line& mesh) {
+    using by_groups = spec<x, whole, whole>;
+    const auto key = gs::random::key(3);
+    const auto tokens = gs::random::normal<float, by_groups>(mesh, {3, 40, 4}, key);
+    const auto w = gs::random::normal<float, by_groups>(mesh, {4, 4, 4}, key);
+    const auto& space = gs::detail::access::context_of(mesh)->space();
+    const auto route = gs::moe::top2{}(tokens, {.key = key});
+    const auto rows = gs::relu(gs::moe::grouped_matmul(gs::moe::dispatch<x>(tokens, route), w));
+    const auto y = gs::moe::combine(rows, route);
+    if (gs::detail::host_reads_tensors) {
+      CHECK(mesh.all_reduce(rows.offsets().back()) == gs::item(gs::sum(route.loads())));
+    } else {
+      CHECK((space.reads_by_host() == 0 || (mesh.transport() == "MPI" && mesh.size() > 1)));  // which stages
+      CHECK(mesh.all_reduce(rows.offsets().back()) == route.capacity() * 3 * 4);
+    }
+    const auto hidden = gs::relu(gs::einsum<"GSM,EMH->GSEH", spec<x, whole, whole, whole>>(tokens, w));
+    CHECK(distance(values_of(y), values_of(gs::einsum<"GSEC,GSEH->GSH">(route.combine_weights(), hidden))) < 1e-5);
+  });
+}
+
+TEST_CASE("a product in any storage order is restated rightly for a column-major library") {
+  using namespace gs::detail;
+  const std::vector values{dense::random({3, 5}, 1), dense::random({5, 4}, 2)};
+  for (unsigned order = 0; order < 8; ++order) {
+    std::array<numbers, 3> memory{numbers(64), numbers(64), numbers(64)};
+    const auto stored = [&](std::size_t which, index_t rows, index_t columns) {
+      const bool by_rows = (order >> which & 1U) != 0;
+      return gs::detail::matrix<double>{memory.at(which).data(), rows, columns, by_rows ? 7 : 1, by_rows ? 1 : 7};
+    };
+    const auto filled = [&](std::size_t which) {
+      const auto m = stored(which, values[which].shape[0], values[which].shape[1]);
+      each_position(values[which].shape,
+                    [&](const position& at) { m(at[0], at[1]) = values[which].values[values[which].offset(at)]; });
+      return gs::detail::matrix<const double>{m.data, m.rows, m.columns, m.row_stride, m.column_stride};
+    };
+    const gemm_task<double, double> task{filled(0), filled(1), stored(2, 3, 4)};
+    const column_major_gemm g = column_major_gemm::of(task, {10, 20, 30});
+    const auto element = [](const blas_operand& m, index_t i, index_t j) -> double& {
+      return static_cast<double*>(m.data)[m.transposed ? j + i * m.leading : i + j * m.leading];
+    };
+    each_position({g.m, g.n, g.k}, [&](const position& at) {
+      element(g.c, at[0], at[1]) += element(g.a, at[0], at[2]) * element(g.b, at[2], at[1]);
+    });
+    numbers result;
+    each_position({3, 4}, [&](const position& at) { result.push_back(task.c(at[0], at[1])); });
+    CHECK(result == naive_einsum({"ij", "jk"}, "ik", values).values);
+    CHECK((!g.c.transposed && g.c.batch_stride == 30 && g.a.batch_stride == (g.a.data == task.a.data ? 10 : 20)));
+  }
+}
+
+#if defined(GSHARD_USE_KOKKOS) && !defined(GSHARD_GUARD_MEMORY)
+TEST_CASE("a View is adopted without a copy, kept alive and never written, and a shard is a View") {
+  on_line(2, [](const line& mesh) {
+    const auto space = mesh.space().kokkos();
+    CHECK(space != Kokkos::DefaultExecutionSpace());
+    Kokkos::View<float**, Kokkos::LayoutRight> mine(Kokkos::view_alloc(space, "mine"), 2, 3);
+    Kokkos::deep_copy(space, mine, static_cast<float>(mesh.rank()));
+    const float* memory = mine.data();
+    auto t = gs::from_local<spec<x, whole>>(mesh, {4, 3}, gs::adopt(mine));
+    mine = {};
+    const auto shard = gs::as_kokkos(t.local());
+    static_assert(std::is_const_v<decltype(shard)::value_type> && decltype(shard)::rank() == 2);
+    CHECK(((shard.data() == memory) == gs::detail::access::context_of(mesh)->space().owns(memory) &&
+           shard.extent(0) == 2 && shard.extent(1) == 3));
+    const auto plus_one = std::move(t) + 1;
+    CHECK(plus_one.local().data() != memory);
+    mesh.fence();
+    CHECK(values_of(gs::sum<1>(plus_one)) == numbers{3, 3, 6, 6});
+  });
+}
+#endif
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,39 @@
+#pragma once
+
+// A stand-in for the part of NCCL that gshard calls, between threads and on host memory. It shows that the transport
+// asks for the right data to move, and nothing about NCCL itself.
+
+#include <atomic>
+#include <cstddef>
+
+// NOLINTBEGIN(performance-enum-size): NCCL's own are plain enumerations
+enum ncclResult_t { ncclSuccess, ncclRemoteError };
+enum ncclDataType_t { ncclUint8, ncclInt32, ncclInt64, ncclFloat32, ncclFloat64 };
+enum ncclRedOp_t { ncclSum, ncclMin, ncclMax };
+// NOLINTEND(performance-enum-size)
+
+struct ncclUniqueId {
+  int number;
+};
+struct ncclComm;
+using ncclComm_t = ncclComm*;
+
+/// What ncclCommGetAsyncError reports on this thread, and how many communicators any thread has aborted.
+extern thread_local ncclResult_t mock_nccl_state;
+extern std::atomic<int> mock_nccl_aborts;
+
+const char* ncclGetErrorString(ncclResult_t result);
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id);
+ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank);
+ncclResult_t ncclCommDestroy(ncclComm_t comm);
+ncclResult_t ncclCommAbort(ncclComm_t comm);
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state);
+ncclResult_t ncclGroupStart();
+ncclResult_t ncclGroupEnd();
+ncclResult_t ncclSend(const void* in, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm, int stream);
+ncclResult_t ncclRecv(void* out, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm, int stream);
+ncclResult_t ncclBroadcast(const void* in, void* out, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm, int stream);
+ncclResult_t ncclAllGather(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclComm_t comm, int stream);
+ncclResult_t ncclReduce(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op, int root, ncclComm_t comm, int stream);
+ncclResult_t ncclAllReduce(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, int stream);
+ncclResult_t ncclReduceScatter(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, int stream);
