@@ -8,6 +8,11 @@ build_packages=(
   libopenblas-openmp-dev doctest-dev libbenchmark-dev libcli11-dev nlohmann-json3-dev python3
 )
 
+die() {
+  echo "$1" >&2
+  exit 1
+}
+
 install_missing() {
   if ! command -v apt-get >/dev/null; then
     echo "This is not Debian or Ubuntu, so nothing is installed. These packages, or their like, are needed: $*" >&2
