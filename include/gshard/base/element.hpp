@@ -41,12 +41,15 @@ inline constexpr dtype dtype_of = std::same_as<T, float>          ? dtype::f32
                                                                   : dtype::boolean;
 
 // The arrays' types are spelled out, or nvcc 13 garbles a deduction in Kokkos's headers if they come later.
-constexpr std::int64_t bytes_of(dtype type) { return std::array<int, 6>{4, 8, 2, 4, 8, 1}[static_cast<std::size_t>(type)]; }
+constexpr std::int64_t bytes_of(dtype type) {
+  return std::array<int, 6>{4, 8, 2, 4, 8, 1}[static_cast<std::size_t>(type)];
+}
 
 constexpr dtype accumulator_of(dtype type) { return type == dtype::bf16 ? dtype::f32 : type; }
 
 constexpr const char* name_of(dtype type) {
-  return std::array<const char*, 6>{"float", "double", "bfloat16", "int32", "int64", "bool"}[static_cast<std::size_t>(type)];
+  return std::array<const char*, 6>{
+      "float", "double", "bfloat16", "int32", "int64", "bool"}[static_cast<std::size_t>(type)];
 }
 
 template <class T>

@@ -23,7 +23,7 @@ enum class collective : std::uint8_t {
 namespace detail {
 
 inline constexpr std::array<const char*, 6> collective_names{"all_reduce", "reduce_scatter",     "all_gather",
-                                             "all_to_all", "collective_permute", "exchange"};
+                                                             "all_to_all", "collective_permute", "exchange"};
 
 constexpr const char* name_of(collective kind) { return collective_names[static_cast<std::size_t>(kind)]; }
 
