@@ -2,6 +2,7 @@
 
 #include <gshard/gshard.hpp>
 
+// NOLINTBEGIN(misc-use-internal-linkage): nothing calls these functions
 namespace every_kernel {
 
 namespace gs = gshard;
@@ -28,7 +29,7 @@ void for_element(const Mesh& mesh) {
   use(gs::cast<float>(t), gs::cast<double>(t), gs::cast<gs::bfloat16>(t), gs::cast<std::int64_t>(t), gs::cast<bool>(t));
   use(route.dispatch_mask<T>(), wide_route.combine_weights<T>());
   if constexpr (std::same_as<T, bool>) {
-    use(t && !t, t || true);
+    use(t && !t, t || !t);
   } else {
     use(t + 1, t - 1, t * 1, t / 1, -t, (t < 1), t <= 1, (t > 1), t >= 1);
     use(gs::minimum(t, t), gs::maximum(t, t), gs::abs(t), gs::square(t), gs::relu(t));
@@ -47,10 +48,10 @@ template void for_element<std::int32_t>(const Mesh&);
 template void for_element<std::int64_t>(const Mesh&);
 template void for_element<bool>(const Mesh&);
 
-void users_kernel(const gs::execution_space& space,
-                  gs::local_view<float, 1> out) {  // NOLINT(misc-use-internal-linkage)
+void users_kernel(const gs::execution_space& space, gs::local_view<float, 1> out) {
   space.parallel_for(out.size(), write_ones{out});
   space.parallel_for(out.size(), GSHARD_LAMBDA(std::int64_t i) { out[i] = 0; });
 }
 
 }  // namespace every_kernel
+// NOLINTEND(misc-use-internal-linkage)
