@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <exception>
 
 namespace test {
 
@@ -16,20 +17,33 @@ std::optional<int> processes() {
   return std::nullopt;
 }
 
-void on_line(int ranks, const std::function<void(const line&)>& body) {
-  if (!can_run(ranks)) return;
-  gs::run<line>({ranks}, [&](const line& mesh) {
-    INFO(mesh, ", rank ", mesh.rank());
-    body(mesh);
+namespace {
+
+// doctest's INFO races with other threads if an exception unwinds through it, so one is carried round it.
+template <class Mesh>
+void run_with_context(const gs::mesh_sizes<Mesh>& sizes, const std::function<void(const Mesh&)>& body) {
+  gs::run<Mesh>(sizes, [&](const Mesh& mesh) {
+    std::exception_ptr fault;
+    {
+      INFO(mesh, ", rank ", mesh.rank());
+      try {
+        body(mesh);
+      } catch (...) {
+        fault = std::current_exception();
+      }
+    }
+    if (fault) std::rethrow_exception(fault);
   });
 }
 
+}  // namespace
+
+void on_line(int ranks, const std::function<void(const line&)>& body) {
+  if (can_run(ranks)) run_with_context<line>({ranks}, body);
+}
+
 void on_plane(int rows, int columns, const std::function<void(const plane&)>& body) {
-  if (!can_run(rows * columns)) return;
-  gs::run<plane>({rows, columns}, [&](const plane& mesh) {
-    INFO(mesh, ", rank ", mesh.rank());
-    body(mesh);
-  });
+  if (can_run(rows * columns)) run_with_context<plane>({rows, columns}, body);
 }
 
 void on_lines(const std::function<void(const line&)>& body) {
