@@ -2,9 +2,10 @@
 
 // Random values as a function of a key and a global position.
 
-// Random123 knows of CUDA only.
+// Random123 knows of CUDA only, and its SSE code is for the host alone.
 #if defined(__HIPCC__) && !defined(R123_CUDA_DEVICE)
 #define R123_CUDA_DEVICE __host__ __device__
+#define R123_USE_SSE 0
 #endif
 #include <Random123/philox.h>
 
