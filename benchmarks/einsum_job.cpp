@@ -146,14 +146,14 @@ ready_job prepare(const std::shared_ptr<const planned_einsum>& e, const context_
   std::vector<array> operands;
   for (std::size_t i = 0; i < e->inputs.size(); ++i) {
     const array values = uninitialized("gshard-bench", ranks, e->type, e->inputs[i].summed(), e->shape_of(p.terms[i]));
-    with_element(e->type, [&]<class T>(T /*type*/) { fill_normal<T>(values, gs::random::key(i)); });
+    with_floating(e->type, [&]<class T>(T /*type*/) { fill_normal<T>(values, gs::random::key(i)); });
     operands.push_back(reshard("gshard-bench", values, e->inputs[i]));
     ready.shardings.push_back(describe_sharding(joined(p.terms[i], ""), operands.back()));
   }
   ready.shardings.push_back(describe_sharding("-> " + joined(p.output, ""),
                                               outline("einsum", ranks, e->type, p.result, e->shape_of(p.output))));
   ready.step = [e, operands] {
-    return with_element(e->type, [&]<class T>(T /*type*/) { return run_einsum<T>(einsum_call(e->planned), operands); });
+    return with_floating(e->type, [&]<class T>(T /*type*/) { return run_einsum<T>(einsum_call(e->planned), operands); });
   };
   return ready;
 }

@@ -39,13 +39,6 @@ template <class... Parts>
   gs::detail::fail(gs::error_kind::invalid_argument, parts...);
 }
 
-template <class Visit>
-auto with_element(dtype type, Visit visit) {
-  if (type == dtype::f64) return visit(double{});
-  if (type == dtype::bf16) return visit(gs::bfloat16{});
-  return visit(float{});
-}
-
 /// Counted in a double, so that absurd sizes are refused rather than overflowing.
 inline double elements_in(const dims& shape) {
   double count = 1;

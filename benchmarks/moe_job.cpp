@@ -126,7 +126,7 @@ job make_moe_job(const moe_request& request) {
   const std::int64_t capacity = gs::detail::expert_capacity("moe", request.capacity, request.capacity_factor, 2,
                                                             request.tokens / request.groups, request.experts);
   return {[request](const context_ptr& ranks) {
-            return with_element(request.type, [&]<class T>(T /*type*/) { return prepare<T>(request, ranks); });
+            return with_floating(request.type, [&]<class T>(T /*type*/) { return prepare<T>(request, ranks); });
           },
           [request, capacity](const grid& mesh) { return bytes_per_rank(request, capacity, mesh); },
           bytes_in(elements_in({request.tokens, request.model}), request.type)};

@@ -4,6 +4,22 @@
 
 namespace gshard::detail {
 
+/// Of two runs of neighbouring elements.
+template <class T>
+GSHARD_FUNCTION accumulator_t<T> dot_product(const T* a, const T* b, index_t length) {
+  using A = accumulator_t<T>;
+  pack<A> totals{};
+  index_t at = 0;
+  for (; at + pack_length <= length; at += pack_length) {
+    totals = apply_to_packs([](A sum, A x, A y) { return sum + x * y; }, totals, load(a + at, pack_length),
+                            load(b + at, pack_length));
+  }
+  A total = 0;
+  for (const A lane : totals) total += lane;
+  for (; at < length; ++at) total += static_cast<A>(a[at]) * static_cast<A>(b[at]);
+  return total;
+}
+
 /// Folds each chunk of the middle dimension, from [outer, length, inner] to [outer, chunks, inner].
 template <class Op, class T>
 struct fold_kernel {

@@ -71,23 +71,25 @@ void batched_gemm(executor& space, const gemm_task<T, Out>& task, const strided_
   space.for_each(batch.size() * task.c.rows * task.c.columns, 0, product_kernel<T, Out>{task, batch, depth});
 }
 
-/// Rows offsets[g] up to offsets[g + 1] of a are multiplied by the b that lies g·b_stride further on. Equal groups,
+/// Products of different sizes, none of them empty, whose matrices have the same strides. Equal ones at equal distances,
 /// which a fixed capacity gives, are one strided batch.
 template <class T>
-void grouped_gemm(executor& space, const gemm_task<T, T>& task, index_t b_stride, std::span<const index_t> offsets) {
-  const index_t groups = std::ssize(offsets) - 1;
-  std::vector<gemm_task<T, T>> parts;
-  for (index_t group = 0; group < groups; ++group) {
-    if (const auto part = task.group(group, b_stride, offsets); part.c.rows > 0) parts.push_back(part);
+void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks) {
+  if (tasks.empty()) return;
+  const auto& first = tasks.front();
+  const auto distances = [&](const gemm_task<T, T>& to) {
+    return std::array<index_t, 3>{to.a.data - first.a.data, to.b.data - first.b.data, to.c.data - first.c.data};
+  };
+  strided_loops<3> batch;
+  batch.nest({std::ssize(tasks), distances(tasks[tasks.size() > 1 ? 1 : 0])});
+  bool regular = true;
+  for (index_t i = 0; const auto& task : tasks) {
+    regular = regular && task.a.rows == first.a.rows && task.a.columns == first.a.columns &&
+              task.b.columns == first.b.columns && distances(task) == batch.at(i++);
   }
-  if (std::ranges::all_of(parts, [&](const auto& part) { return part.c.rows * groups == task.c.rows; })) {
-    const index_t rows = task.c.rows / groups;
-    strided_loops<3> batch;
-    batch.nest({groups, {rows * task.a.row_stride, b_stride, rows * task.c.row_stride}});
-    return batched_gemm(space, parts.front(), batch, {});
-  }
+  if (regular) return batched_gemm(space, first, batch, {});
   std::vector<column_major_gemm> calls;
-  for (const auto& part : parts) {
+  for (const auto& part : tasks) {
     if (part.fits_in_int()) {
       calls.push_back(column_major_gemm::of(part, {}));
     } else {

@@ -47,7 +47,7 @@ struct float_matrix {
 
   [[nodiscard]] matrix<const float> filled_from(const matrix<const bfloat16>& narrow) const {
     convert_matrix(values, narrow);
-    return {values.data, values.rows, values.columns, values.row_stride, values.column_stride};
+    return values.read_only();
   }
 };
 
@@ -94,12 +94,12 @@ void batched_gemm(executor& space, const gemm_task<T, Out>& task, const strided_
   run_gemms<T, Out>(space, batch.size(), flops, [&](index_t i) { return task.moved(batch.at(i)); }, depth);
 }
 
-/// Each of `task.group`'s products.
+/// Products of different sizes, none of them empty.
 template <class T>
-void grouped_gemm(executor& space, const gemm_task<T, T>& task, index_t b_stride, std::span<const index_t> offsets) {
-  const index_t groups = std::ssize(offsets) - 1;
-  const index_t flops = 2 * task.c.rows * task.c.columns * task.a.columns / std::max<index_t>(groups, 1);
-  run_gemms<T, T>(space, groups, flops, [&](index_t group) { return task.group(group, b_stride, offsets); }, {});
+void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks) {
+  index_t flops = 0;
+  for (const auto& task : tasks) flops += 2 * task.c.rows * task.c.columns * task.a.columns / std::ssize(tasks);
+  run_gemms<T, T>(space, std::ssize(tasks), flops, [&](index_t i) { return tasks[static_cast<std::size_t>(i)]; }, {});
 }
 
 }  // namespace gshard::detail

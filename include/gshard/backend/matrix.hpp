@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <span>
 #include <utility>
 
 #include "gshard/base/element.hpp"
@@ -23,6 +22,7 @@ struct matrix {
 
   [[nodiscard]] bool row_major() const { return columns == 1 || column_stride == 1; }
   [[nodiscard]] bool suits_gemm() const { return row_major() || rows == 1 || row_stride == 1; }
+  [[nodiscard]] matrix<const T> read_only() const { return {data, rows, columns, row_stride, column_stride}; }
   [[nodiscard]] matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
   [[nodiscard]] GSHARD_FUNCTION matrix moved(index_t offset) const {
     return {data + offset, rows, columns, row_stride, column_stride};
@@ -53,13 +53,6 @@ struct gemm_task {
 
   [[nodiscard]] gemm_task moved(const std::array<index_t, 3>& by) const {
     return {a.moved(by[0]), b.moved(by[1]), c.moved(by[2])};
-  }
-
-  /// Rows offsets[g] up to offsets[g + 1], with the b that lies g·b_stride further on.
-  [[nodiscard]] gemm_task group(index_t g, index_t b_stride, std::span<const index_t> offsets) const {
-    const index_t first = offsets[static_cast<std::size_t>(g)];
-    const index_t rows = offsets[static_cast<std::size_t>(g) + 1] - first;
-    return {a.row_block(first, rows), b.moved(g * b_stride), c.row_block(first, rows)};
   }
 
   [[nodiscard]] bool fits_in_int() const {

@@ -52,6 +52,16 @@ constexpr const char* name_of(dtype type) {
       "float", "double", "bfloat16", "int32", "int64", "bool"}[static_cast<std::size_t>(type)];
 }
 
+constexpr bool is_floating(dtype type) { return type == dtype::f32 || type == dtype::f64 || type == dtype::bf16; }
+
+/// Calls visit(T{}) for a floating-point type that is known only at run time.
+template <class Visit>
+auto with_floating(dtype type, const Visit& visit) {
+  if (type == dtype::f64) return visit(double{});
+  if (type == dtype::bf16) return visit(bfloat16{});
+  return visit(float{});
+}
+
 template <class T>
 concept scalar = std::is_arithmetic_v<T> || std::same_as<T, bfloat16>;
 

@@ -43,6 +43,11 @@ struct fixed_vector {
   [[nodiscard]] constexpr const T& back() const { return (*this)[count - 1]; }
 
   constexpr void push_back(const T& value) { items.at(static_cast<std::size_t>(count++)) = value; }
+  constexpr void insert(int i, const T& value) {
+    push_back(value);
+    for (int at = count - 1; at > i; --at) (*this)[at] = (*this)[at - 1];
+    (*this)[i] = value;
+  }
   constexpr void erase(int i) {
     for (; i + 1 < count; ++i) (*this)[i] = (*this)[i + 1];
     (*this)[--count] = T{};

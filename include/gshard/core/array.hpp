@@ -11,6 +11,7 @@ namespace gshard::detail {
 /// Says how rows whose number depends on the data came to be on this rank. See moe/itinerary.hpp.
 struct row_origin {
   index_t serial = 0;  // the same on every rank, and different for each dispatch that crosses ranks
+  axis_set axes = 0;   // along which ranks hold different rows
 };
 
 /// One rank's handle on an untyped sharded tensor. Only the operation that makes an array writes to its storage.
@@ -91,6 +92,20 @@ inline array zero_filled(const char* operation, const context_ptr& ranks, dtype 
   return result;
 }
 
+inline array zeros_like(const char* operation, const array& model) {
+  array result = uninitialized_like(operation, model, model.type);
+  clear(result.space(), result.data());
+  return result;
+}
+
+/// The array itself if it can donate, else a copy, for an operation that goes on to write to it.
+inline array writable(const char* operation, array x) {
+  if (x.can_donate()) return x;
+  array result = uninitialized_like(operation, x, x.type);
+  copy(x.space(), result.data(), x.data());
+  return result;
+}
+
 /// Drops a whole dimension of size 1.
 inline array squeezed(array x, int dim) {
   x.placed = x.placed.without_dim(dim);
@@ -100,11 +115,12 @@ inline array squeezed(array x, int dim) {
   return x;
 }
 
-/// Appends a whole dimension of size 1.
-inline array with_unit_dim(array x) {
-  x.placed = x.placed.with_last_dim({});
-  x.shape.push_back(1);
-  x.local.push_back({0, 1});
+/// Inserts a whole dimension of size 1.
+inline array with_unit_dim(array x, int dim) {
+  x.placed.splits.insert(dim, {});
+  x.shape.insert(dim, 1);
+  x.local.offset.insert(dim, 0);
+  x.local.shape.insert(dim, 1);
   return x;
 }
 

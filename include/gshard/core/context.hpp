@@ -13,6 +13,8 @@
 
 namespace gshard::detail {
 
+struct tape;
+
 /// One rank of an untyped mesh. Only that rank's thread uses it.
 class context {
  public:
@@ -79,6 +81,9 @@ class context {
     const group& members = group_along(c.axes);
     counted(kind, bytes_from_others(members, received), [&] { link().all_to_all(c, members, sent, received); });
   }
+
+  tape* recording = nullptr;  // see core/tape.hpp
+  index_t tapes_started = 0;
 
  private:
   static index_t bytes_from_others(const group& members, parcels received) {

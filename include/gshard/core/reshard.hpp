@@ -12,7 +12,12 @@
 namespace gshard::detail {
 
 inline call call_for(collective kind, const char* operation, axis_set axes, const array& x, const layout& to) {
-  return {name_of(kind), operation, axes, x.type, x.shape, (hasher() << x.placed << to).value()};
+  call c{name_of(kind), operation, axes, x.type, x.shape, (hasher() << x.placed << to).value()};
+  if (x.origin) {  // each group of ranks has its own number of rows
+    c.shape.erase(0);
+    c.arguments += static_cast<std::uint64_t>(x.origin->serial);
+  }
+  return c;
 }
 
 using box_of_rank = function_ref<box(int)>;
@@ -33,10 +38,11 @@ inline std::vector<parcel> overlaps(const array& x, const group& members, const 
 
 /// Slices, and keeps a value that becomes partial on the first rank alone. Data that stays as it is is not copied.
 inline array relaid_locally(const char* operation, array x, const layout& to) {
-  if (!x.ranks->mesh().is_first_along(x.ranks->rank(), to.partial & ~x.placed.partial & ~x.placed.split_axes())) {
-    return zero_filled(operation, x.ranks, x.type, to, x.shape);
-  }
   array result = outline(operation, x.ranks, x.type, to, x.shape);
+  result.origin = x.origin;
+  if (!x.ranks->mesh().is_first_along(x.ranks->rank(), to.partial & ~x.placed.partial & ~x.placed.split_axes())) {
+    return zeros_like(operation, result);
+  }
   if (result.local == x.local) {
     x.placed = to;
     return x;
@@ -51,10 +57,6 @@ inline array all_reduced(const char* operation, array x, axis_set axes, reduce_o
   if (!x.ranks->spans_ranks(axes)) return x;
   const view in = x.data();
   call c = call_for(collective::all_reduce, operation, axes, x, x.placed);
-  if (x.origin) {  // each group of ranks has its own number of rows
-    c.shape.erase(0);
-    c.arguments += static_cast<std::uint64_t>(x.origin->serial);
-  }
   c.arguments += static_cast<std::uint64_t>(op);
   array result = x.can_donate() ? x : uninitialized_like(operation, x, x.type);
   x.ranks->all_reduce(c, in, result.data(), op);
@@ -66,6 +68,7 @@ inline array moved_between_ranks(const char* operation, const array& x, collecti
   const call c = call_for(kind, operation, axes, x, to);
   const group& members = x.ranks->group_along(axes);
   array result = uninitialized(operation, x.ranks, x.type, to, x.shape);
+  result.origin = x.origin;
   if (kind == collective::reduce_scatter) {
     x.ranks->reduce_scatter(c, overlaps(x, members, result), result.data());
   } else if (kind == collective::all_gather) {

@@ -5,9 +5,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "gshard/core/array.hpp"
 #include "gshard/core/local_view.hpp"
 #include "gshard/core/mesh.hpp"
+#include "gshard/core/tape.hpp"
 #include "gshard/sharding/spec_layout.hpp"
 
 namespace gshard {
@@ -19,9 +19,9 @@ namespace tag {
 class handle {
  protected:
   handle() = default;
-  explicit handle(array data) : array_(std::move(data)) {}
+  explicit handle(variable data) : array_(std::move(data)) {}
 
-  [[nodiscard]] const array& get(const char* operation) const {
+  [[nodiscard]] const variable& get(const char* operation) const {
     if (!array_.ranks) {
       fail(error_kind::invalid_argument, operation, ": the tensor is empty; it was moved from or never assigned");
     }
@@ -31,7 +31,7 @@ class handle {
  private:
   friend struct detail::access;
 
-  array array_;
+  variable array_;
 };
 
 }  // namespace tag
@@ -45,12 +45,18 @@ struct access {
     return X(std::forward<Parts>(parts)...);
   }
 
-  static const array& get(const char* operation, const handle& x) { return x.get(operation); }
+  static const variable& get(const char* operation, const handle& x) { return x.get(operation); }
 
   /// Empties the handle, so that the storage can be donated if no other handle has it.
-  static array take(const char* operation, handle& x) {
+  static variable take(const char* operation, handle& x) {
     static_cast<void>(x.get(operation));
     return std::move(x.array_);
+  }
+
+  /// For those that rebind a handle to a value of the same type.
+  static variable& held_by(const char* operation, handle& x) {
+    static_cast<void>(x.get(operation));
+    return x.array_;
   }
 
   template <class Mesh>
@@ -105,7 +111,7 @@ class sharded_tensor : public detail::handle {
  private:
   friend struct detail::access;
 
-  explicit sharded_tensor(detail::array data) : handle(std::move(data)) {}
+  explicit sharded_tensor(detail::variable data) : handle(std::move(data)) {}
 };
 
 namespace detail {

@@ -9,12 +9,16 @@
 namespace gshard {
 namespace detail {
 
-template <class T>
+/// Each of dispatch and combine is the other's gradient, so both kernels take gates or none.
+template <class T, class F>
 struct dispatch_kernel {
+  using A = accumulator_t<T>;
+
   row_runs runs;  // of assignments
   row_finder row_of;
   index_t k;
   index_t width;
+  const F* gates;
   const T* x;
   T* rows;
 
@@ -23,39 +27,13 @@ struct dispatch_kernel {
     const index_t row = row_of(assignment);
     if (row < 0) return;
     const T* token = x + assignment / k * width + start;
-    if constexpr (on_gpu) {
-      rows[row * width + start] = *token;
-    } else {
-      std::memcpy(rows + row * width + start, token, static_cast<std::size_t>(length) * sizeof(T));
+    const pack<A> gate = uniform_pack(gates == nullptr ? A{1} : static_cast<A>(gates[assignment]));
+    for (index_t at = 0; at < length; at += pack_length) {
+      const index_t count = pack_count(length - at);
+      store(apply_to_packs(multiply_op{}, gate, load(token + at, count)), rows + row * width + start + at, count);
     }
   }
 };
-
-template <class T>
-array dispatch_rows(const array& x, const std::shared_ptr<const slot_table>& table, axis_list experts) {
-  constexpr const char* operation = "moe::dispatch";
-  const array& slots = table->slots;
-  check_same_mesh(operation, x, slots);
-  if (with_size(x.shape, 2, table->k()) != slots.shape) {
-    fail(error_kind::shape, operation, ": the input is ", x.shape, ", but the routing is for ", slots.shape[0],
-         " groups of ", table->tokens(), " tokens");
-  }
-  const std::shared_ptr<const itinerary> trip = plan_trip(table, experts);
-  array rows =
-      uninitialized(operation, x.ranks, x.type, {{axis_list{}, x.placed[2]}, 0}, {trip->outgoing_rows, x.shape[2]});
-  if (table->router.declined_use_slots || !trip->starts) clear(x.space(), rows.data());
-
-  box mine = x.local;
-  mine.set(0, {slots.local.offset[0], slots.local.shape[0]});
-  const row_runs runs(slots.local.size(), mine.shape[2]);
-  x.space().for_each(runs.size(), runs.cost(),
-                     dispatch_kernel<T>{runs, row_finder(*trip), table->k(), mine.shape[2], as<T>(x.data(mine).data),
-                                        rows.values<T>()});
-  array arrived = travel(operation, std::move(rows), *trip, true);
-  arrived.origin = trip;
-  return arrived;
-}
-GSHARD_COMPILED_FLOATS(dispatch_rows)
 
 /// A token that goes nowhere reads no row, so it is zero whatever the rows hold.
 template <class T, class F>
@@ -77,7 +55,8 @@ struct combine_kernel {
     for (index_t assignment = token * k; assignment < (token + 1) * k; ++assignment) {
       const index_t row = row_of(assignment);
       if (row < 0) continue;
-      const auto add = [gate = static_cast<A>(gates[assignment])](A sum, A value) { return sum + gate * value; };
+      const A gate = gates == nullptr ? A{1} : static_cast<A>(gates[assignment]);
+      const auto add = [gate](A sum, A value) { return sum + gate * value; };
       for (index_t at = 0; at < length; at += pack_length) {
         const index_t count = pack_count(length - at);
         store(apply_to_packs(add, load(total + at, count), load(rows + row * width + start + at, count)), total + at,
@@ -88,29 +67,112 @@ struct combine_kernel {
 };
 
 template <class T>
-array combine_rows(array outputs, const std::shared_ptr<const slot_table>& table, const layout& placed) {
-  constexpr const char* operation = "moe::combine";
+struct gate_gradient_kernel {
   using A = accumulator_t<T>;
+
+  row_finder row_of;
+  index_t k;
+  index_t width;
+  const T* dy;
+  const T* rows;
+  A* out;
+
+  GSHARD_FUNCTION void operator()(index_t assignment) const {
+    const index_t row = row_of(assignment);
+    out[assignment] = row < 0 ? 0 : dot_product(dy + assignment / k * width, rows + row * width, width);
+  }
+};
+
+/// Calls use(the gates), or use(null).
+template <class Use>
+void with_gates(const slot_table& table, bool gated, const Use& use) {
+  if (gated && table.gates.type == dtype::f64) return use(table.gates.values<const double>());
+  use(gated ? table.gates.values<const float>() : nullptr);
+}
+
+/// Copies tokens [G, S, M] into rows, and sends those to their experts.
+template <class T>
+array to_experts(const char* operation, const array& x, const std::shared_ptr<const itinerary>& trip, bool gated) {
+  const slot_table& table = *trip->table;
+  array rows =
+      uninitialized(operation, x.ranks, x.type, {{axis_list{}, x.placed[2]}, 0}, {trip->outgoing_rows, x.shape[2]});
+  if (table.router.declined_use_slots || !trip->starts) clear(x.space(), rows.data());
+  box mine = x.local;
+  mine.set(0, {table.slots.local.offset[0], table.slots.local.shape[0]});
+  const row_runs runs(table.slots.local.size(), mine.shape[2]);
+  with_gates(table, gated, [&]<class F>(const F* gates) {
+    x.space().for_each(runs.size(), runs.cost(),
+                       dispatch_kernel<T, F>{runs, row_finder(*trip), table.k(), mine.shape[2], gates,
+                                             as<T>(x.data(mine).data), rows.values<T>()});
+  });
+  array arrived = travel(operation, std::move(rows), *trip, true);
+  arrived.origin = trip;
+  return arrived;
+}
+
+/// Sums each token's rows, which have come back, into accumulators. Replicas of the groups hold addends.
+template <class T>
+array to_tokens(const char* operation, const array& rows, const itinerary& trip, bool gated) {
+  using A = accumulator_t<T>;
+  const slot_table& table = *trip.table;
+  const layout placed{{table.slots.placed[0], axis_list{}, rows.placed[1]}, rows.placed.partial | trip.replicas};
+  array result = uninitialized(operation, rows.ranks, dtype_of<A>, placed, with_size(table.slots.shape, 2, rows.shape[1]));
+  const index_t width = rows.local.shape[1];
+  const row_runs runs(product(result.local.shape, 0, 2), width);
+  with_gates(table, gated, [&]<class F>(const F* gates) {
+    rows.space().for_each(
+        runs.size(), runs.cost() * table.k(),
+        combine_kernel<T, F>{runs, row_finder(trip), table.k(), width, gates, rows.values<T>(), result.values<A>()});
+  });
+  return result;
+}
+
+template <class T>
+array gate_gradient(const char* operation, const array& dy, const array& rows, const itinerary& trip) {
+  using A = accumulator_t<T>;
+  const array& slots = trip.table->slots;
+  array result = uninitialized(operation, dy.ranks, dtype_of<A>,
+                               {slots.placed.splits, rows.placed.used_axes() | trip.replicas}, slots.shape);
+  const index_t width = rows.local.shape[1];
+  dy.space().for_each(result.local.size(), width,
+                      gate_gradient_kernel<T>{row_finder(trip), trip.table->k(), width, dy.values<T>(), rows.values<T>(),
+                                              result.values<A>()});
+  return result;
+}
+
+template <class T>
+variable dispatch_rows(const variable& x, const std::shared_ptr<const slot_table>& table, axis_list experts) {
+  static constexpr const char* operation = "moe::dispatch";
+  const array& slots = table->slots;
+  check_same_mesh(operation, x, slots);
+  if (with_size(x.shape, 2, table->k()) != slots.shape) {
+    fail(error_kind::shape, operation, ": the input is ", x.shape, ", but the routing is for ", slots.shape[0],
+         " groups of ", table->tokens(), " tokens");
+  }
+  const std::shared_ptr<const itinerary> trip = plan_trip(table, experts);
+  return recorded(to_experts<T>(operation, x, trip, false), {source_of(x)}, [trip](pullback& back) {
+    back.give(0, to_tokens<T>(operation, travel(operation, back.take(), *trip, false), *trip, false));
+  });
+}
+GSHARD_COMPILED_FLOATS(dispatch_rows)
+
+template <class T>
+variable combine_rows(variable outputs, const std::shared_ptr<const slot_table>& table) {
+  static constexpr const char* operation = "moe::combine";
   const auto trip = std::static_pointer_cast<const itinerary>(outputs.origin);
   if (trip->table != table) {
     fail(error_kind::invalid_argument, operation, ": the tokens were dispatched by a different routing");
   }
+  const std::array sources{source_of(outputs), source_of(table->gates)};
   const array rows = travel(operation, std::move(outputs), *trip, false);
-  array result =
-      uninitialized(operation, rows.ranks, dtype_of<A>, placed, with_size(table->slots.shape, 2, rows.shape[1]));
-  const index_t width = rows.local.shape[1];
-  const row_runs runs(product(result.local.shape, 0, 2), width);
-  const auto weigh = [&]<class F>(const F* gates) {
-    rows.space().for_each(
-        runs.size(), runs.cost() * table->k(),
-        combine_kernel<T, F>{runs, row_finder(*trip), table->k(), width, gates, rows.values<T>(), result.values<A>()});
-  };
-  if (table->gates.type == dtype::f32) {
-    weigh(table->gates.values<float>());
-  } else {
-    weigh(table->gates.values<double>());
-  }
-  return converted(operation, all_reduced(operation, std::move(result), trip->replicas, reduce_op::sum), dtype_of<T>);
+  array total = all_reduced(operation, to_tokens<T>(operation, rows, *trip, true), trip->replicas, reduce_op::sum);
+  total.placed.partial &= ~trip->replicas;
+  return recorded(converted(operation, std::move(total), dtype_of<T>), sources,
+                  [trip, kept = sources[1] ? rows : array{}](pullback& back) {
+                    const array dy = back.take();
+                    if (back.wants(1)) back.give(1, gate_gradient<T>(operation, dy, kept, *trip));
+                    if (back.wants(0)) back.give(0, to_experts<T>(operation, dy, trip, true));
+                  });
 }
 GSHARD_COMPILED_FLOATS(combine_rows)
 
@@ -151,7 +213,7 @@ template <class T, class Mesh, class Groups, class Experts, class Spec, class Ro
   constexpr axis_list groups = spec_layout<Mesh, spec<Groups>>[0];
   constexpr layout placed{{groups, axis_list{}, rows[1].without(groups.set())}, rows.partial & ~groups.set()};
   return access::make<tensor_for<T, Mesh, placed>>(combine_rows<std::conditional_t<floating_element<T>, T, float>>(
-      access::take("moe::combine", outputs), routing_access::table_of(route), placed));
+      access::take("moe::combine", outputs), routing_access::table_of(route)));
 }
 
 }  // namespace moe

@@ -21,6 +21,7 @@ struct row_stretch {
 /// expert, member, group and slot.
 struct itinerary : row_origin {
   std::shared_ptr<const slot_table> table;
+  axis_list expert_split;
   axis_set across = 0;           // split both groups and experts, so tokens travel along them
   axis_set replicas = 0;         // split only the experts, so each rank picks its tokens out of its own replica
   interval experts;              // this rank's
@@ -131,6 +132,8 @@ std::shared_ptr<const itinerary> plan_trip(const std::shared_ptr<const slot_tabl
   auto trip = std::make_shared<itinerary>();
   trip->table = table;
   trip->serial = ranks.traffic().total().calls;
+  trip->expert_split = expert_split;
+  trip->axes = expert_split.set() | table->slots.placed[0].set();
   trip->across = expert_split.set() & table->slots.placed[0].set();
   trip->replicas = expert_split.set() & ~trip->across;
   trip->experts = ranks.mesh().interval_of(ranks.rank(), expert_split, experts);

@@ -14,32 +14,65 @@
 namespace gshard {
 namespace detail {
 
-template <class T, class F>
-struct dense_routing_kernel {
+/// Finds an assignment in a dense [G, S, E, C] tensor.
+struct dense_position {
   index_t k;
   index_t experts;
   index_t capacity;
   const index_t* choices;
   const index_t* slots;
-  const F* gates;  // null for a mask of ones
-  T* out;
 
-  GSHARD_FUNCTION void operator()(index_t at) const {
-    if (slots[at] < 0) return;
-    out[(at / k * experts + choices[at]) * capacity + slots[at]] = convert<T>(gates == nullptr ? F{1} : gates[at]);
+  explicit dense_position(const slot_table& table)
+      : k(table.k()), experts(table.router.experts), capacity(table.router.capacity),
+        choices(table.router.choices.values<index_t>()), slots(table.slots.values<index_t>()) {}
+
+  /// -1 if the token does not go.
+  GSHARD_FUNCTION index_t operator()(index_t at) const {
+    return slots[at] < 0 ? -1 : (at / k * experts + choices[at]) * capacity + slots[at];
   }
 };
 
 template <class T, class F>
+struct dense_routing_kernel {
+  dense_position position;
+  const F* gates;  // null for a mask of ones
+  T* out;
+
+  GSHARD_FUNCTION void operator()(index_t at) const {
+    if (position(at) >= 0) out[position(at)] = convert<T>(gates == nullptr ? F{1} : gates[at]);
+  }
+};
+
+template <class T, class F>
+struct sparse_gradient_kernel {
+  dense_position position;
+  const T* dense;
+  F* gates;
+
+  GSHARD_FUNCTION void operator()(index_t at) const { gates[at] = position(at) < 0 ? 0 : convert<F>(dense[position(at)]); }
+};
+
+template <class T, class F>
 array dense_routing(const char* operation, const slot_table& table, bool weighted) {
-  const router_choices& router = table.router;
   array result = zero_filled(operation, table.slots.ranks, dtype_of<T>, table.slots.placed.with_last_dim({}),
-                             {table.slots.shape[0], table.tokens(), router.experts, router.capacity});
-  result.space().for_each(table.slots.local.size(), 1,
-                          dense_routing_kernel<T, F>{table.k(), router.experts, router.capacity,
-                                                     router.choices.values<index_t>(), table.slots.values<index_t>(),
-                                                     weighted ? table.gates.values<F>() : nullptr, result.values<T>()});
+                             {table.slots.shape[0], table.tokens(), table.router.experts, table.router.capacity});
+  result.space().for_each(
+      table.slots.local.size(), 1,
+      dense_routing_kernel<T, F>{dense_position(table), weighted ? table.gates.values<F>() : nullptr, result.values<T>()});
   return result;
+}
+
+template <class T, class F>
+variable dense_gates(const std::shared_ptr<const slot_table>& table) {
+  static constexpr const char* operation = "combine_weights";
+  const value_id source = floating_element<T> ? source_of(table->gates) : value_id{};
+  return recorded(dense_routing<T, F>(operation, *table, true), {source}, [table](pullback& back) {
+    const array dense = back.take();
+    const array gates = uninitialized_like(operation, table->gates, dtype_of<F>);
+    gates.space().for_each(gates.local.size(), 1,
+                           sparse_gradient_kernel<T, F>{dense_position(*table), dense.values<T>(), gates.values<F>()});
+    back.give(0, gates);
+  });
 }
 
 struct routing_access;
@@ -88,7 +121,7 @@ class routing {
   [[nodiscard]] scalar<gate_type> balance_loss() const {
     const auto padding = padding_mask();
     const auto per_expert = detail::access::make<per_group<bool, whole, whole>>(
-        detail::with_unit_dim(detail::access::get("balance_loss", padding)));
+        detail::with_unit_dim(detail::access::get("balance_loss", padding), 2));
     const auto mass = sum<1>(where(per_expert, 0, softmax<2>(cast<gate_type>(logits_))));
     const auto tokens = sum<1>(cast<gate_type>(!padding));
     const auto overlap = sum<1>(cast<gate_type>(sum<1>(wrap<std::int64_t, whole, whole>(table().firsts))) * mass);
@@ -105,7 +138,7 @@ class routing {
   /// The paper's dense [G, S, E, C] tensor of gates, built on each call.
   template <class U = T>
   [[nodiscard]] auto combine_weights() const {
-    return wrap<U, whole, whole, whole>(detail::dense_routing<U, gate_type>("combine_weights", table(), true));
+    return wrap<U, whole, whole, whole>(detail::dense_gates<U, gate_type>(shared_table()));
   }
 
   /// The same with 1 for every gate.
@@ -120,14 +153,16 @@ class routing {
   routing(std::shared_ptr<const detail::slot_table> table, per_group<T, whole, whole> logits, double balance_scale)
       : table_(std::move(table)), logits_(std::move(logits)), balance_scale_(balance_scale) {}
 
-  [[nodiscard]] const detail::slot_table& table() const {
-    if (!table_)
+  [[nodiscard]] const std::shared_ptr<const detail::slot_table>& shared_table() const {
+    if (!table_) {
       detail::fail(error_kind::invalid_argument, "moe::routing: it is empty; it was moved from or never assigned");
-    return *table_;
+    }
+    return table_;
   }
+  [[nodiscard]] const detail::slot_table& table() const { return *shared_table(); }
 
   template <class U, class... Whole>
-  static per_group<U, Whole...> wrap(const detail::array& data) {
+  static per_group<U, Whole...> wrap(const detail::variable& data) {
     return detail::access::make<per_group<U, Whole...>>(data);
   }
 
@@ -179,13 +214,12 @@ struct routing_access {
 
   template <class Routing>
   static std::shared_ptr<const slot_table> table_of(const Routing& route) {
-    static_cast<void>(route.table());
-    return route.table_;
+    return route.shared_table();
   }
 };
 
 /// Checks that an argument has the shape that the logits imply.
-inline array checked_against(const char* operation, const array& logits, const char* what, const array& x,
+inline variable checked_against(const char* operation, const array& logits, const char* what, const variable& x,
                              const dims& shape) {
   check_same_mesh(operation, logits, x);
   if (x.shape != shape) {

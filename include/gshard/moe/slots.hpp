@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "gshard/core/reshard.hpp"
+#include "gshard/core/tape.hpp"
 
 namespace gshard::detail {
 
@@ -34,7 +35,7 @@ inline index_t expert_capacity(const char* operation, std::optional<index_t> cap
 /// What a router decided. Optional arrays have no mesh when they are absent.
 struct router_choices {
   array choices;   // int64 [G, S, K], negative for none
-  array gates;     // [G, S, K]
+  variable gates;     // [G, S, K]
   array padding;   // bool [G, S], optional
   array declined;  // bool [G, S, K], optional: choices that the router itself turned down
   bool declined_use_slots = false;
@@ -48,7 +49,7 @@ inline constexpr index_t claims_per_chunk = 64;
 struct slot_table {
   router_choices router;
   array slots;    // int64 [G, S, K], -1 where the token does not go
-  array gates;    // 0 where it does not
+  variable gates;    // 0 where it does not
   array used;     // int64 [G, E]: slots handed out
   array loads;    // int64 [G, chunks, E]: slots filled
   array firsts;   // int64 [G, chunks, E]: first choices, before capacity
@@ -142,6 +143,13 @@ struct seat_kernel {
   }
 };
 
+struct seated_gradient {
+  template <class F>
+  GSHARD_FUNCTION F operator()(F gradient, index_t slot) const {
+    return slot < 0 ? 0 : gradient;
+  }
+};
+
 template <class F>
 std::shared_ptr<const slot_table> fill_slots(const char* operation, const router_choices& router) {
   const array& choices = router.choices;
@@ -153,7 +161,7 @@ std::shared_ptr<const slot_table> fill_slots(const char* operation, const router
   const index_t groups = choices.shape[0];
   const index_t chunks = ceil_div(choices.shape[1] * choices.shape[2], claims_per_chunk);
   const dims per_chunk{groups, chunks, router.experts};
-  const slot_table table{router,
+  slot_table table{router,
                          uninitialized_like(operation, choices, dtype::i64),
                          uninitialized_like(operation, choices, dtype_of<F>),
                          zeros({groups, router.experts}),
@@ -179,7 +187,12 @@ std::shared_ptr<const slot_table> fill_slots(const char* operation, const router
       table.dropped.local.size(), claims_per_chunk,
       seat_kernel<F>{claims, router.gates.values<F>(), table.slots.values<index_t>(), table.gates.values<F>(),
                      table.loads.values<index_t>(), table.dropped.values<index_t>()});
-  return std::make_shared<const slot_table>(table);
+  table.gates = recorded(table.gates, {source_of(router.gates)}, [operation, slots = table.slots](pullback& back) {
+    const array gradient = writable(operation, back.take());
+    map<F, F, index_t>(gradient.space(), seated_gradient{}, gradient.data(), gradient.data(), slots.data());
+    back.give(0, gradient);
+  });
+  return std::make_shared<const slot_table>(std::move(table));
 }
 GSHARD_COMPILED(fill_slots<float>)
 GSHARD_COMPILED(fill_slots<double>)

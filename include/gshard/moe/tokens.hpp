@@ -65,7 +65,7 @@ class tokens : public detail::handle {
  private:
   friend struct detail::access;
 
-  explicit tokens(detail::array data) : handle(std::move(data)) {}
+  explicit tokens(detail::variable data) : handle(std::move(data)) {}
 };
 
 }  // namespace moe
@@ -90,7 +90,7 @@ struct operand_kind<moe::tokens<U, Mesh, Groups, Experts, S>> {
 template <class Axis, class T, class Mesh, class Groups, class Experts, class Spec>
 [[nodiscard]] auto all_reduce(moe::tokens<T, Mesh, Groups, Experts, Spec> rows) {
   using namespace detail;
-  array summed = access::take("all_reduce", rows);
+  variable summed = access::take("all_reduce", rows);
   auto as_tensor = all_reduce<Axis>(access::make<sharded_tensor<T, Mesh, Spec>>(std::move(summed)));
   using result = moe::tokens<T, Mesh, Groups, Experts, spec_of<decltype(as_tensor)>>;
   return access::make<result>(access::take("all_reduce", as_tensor));

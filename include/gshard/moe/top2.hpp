@@ -29,8 +29,25 @@ struct top2_kernel {
   }
 };
 
+/// The gates are a softmax over the two chosen logits, so the gradient goes straight to those.
 template <class F>
-void weigh_top2(router_choices& router, const array& probabilities, std::optional<random::key> key) {
+struct top2_gradient_kernel {
+  index_t experts;
+  const index_t* choices;
+  const F* gates;
+  const F* gate_gradients;
+  F* logit_gradients;
+
+  GSHARD_FUNCTION void operator()(index_t token) const {
+    const index_t at = 2 * token;
+    const F first = gates[at] * gates[at + 1] * (gate_gradients[at] - gate_gradients[at + 1]);
+    logit_gradients[token * experts + choices[at]] = first;
+    logit_gradients[token * experts + choices[at + 1]] = -first;
+  }
+};
+
+template <class F>
+void weigh_top2(router_choices& router, const array& probabilities, value_id logits, std::optional<random::key> key) {
   router.gates = uninitialized_like("moe::top2", router.choices, dtype_of<F>);
   router.declined = uninitialized_like("moe::top2", router.choices, dtype::boolean);
   array draws =
@@ -43,6 +60,15 @@ void weigh_top2(router_choices& router, const array& probabilities, std::optiona
       draws.local.size(), pack_length,
       top2_kernel<F>{router.experts, probabilities.values<F>(), router.choices.values<index_t>(), draws.values<float>(),
                      router.gates.values<F>(), router.declined.values<bool>()});
+  const auto rule = [form = form_of(probabilities), choices = router.choices, gates = array(router.gates)](pullback& back) {
+    const array incoming = back.take();
+    const array result = zeros_like("moe::top2", form);
+    result.space().for_each(gates.local.size() / 2, pack_length,
+                            top2_gradient_kernel<F>{form.shape[2], choices.template values<index_t>(), gates.template values<F>(),
+                                                    incoming.values<F>(), result.values<F>()});
+    back.give(0, result);
+  };
+  router.gates = recorded(router.gates, {logits}, rule);
 }
 GSHARD_COMPILED(weigh_top2<float>)
 GSHARD_COMPILED(weigh_top2<double>)
@@ -68,7 +94,7 @@ struct top2 {
     using namespace detail;
     if constexpr (check_logits<Logits>()) {
       constexpr const char* operation = "moe::top2";
-      const array& scores = access::get(operation, logits);
+      const variable& scores = access::get(operation, logits);
       router_choices router;
       router.experts = scores.shape[2];
       if (router.experts < 2) fail(error_kind::shape, operation, ": logits of ", scores.shape, " have under 2 experts");
@@ -79,10 +105,10 @@ struct top2 {
         checked_against(operation, scores, "a bias", access::get(operation, *inputs.bias), {router.experts});
 
       using F = accumulator_t<element_of<Logits>>;
-      const auto probabilities = softmax<2>(cast<F>(logits));
+      const auto probabilities = softmax<2>(cast<F>(stop_gradient(logits)));
       router.choices =
-          access::get(operation, largest<2>(inputs.bias ? probabilities + *inputs.bias : probabilities, 2).indices);
-      weigh_top2<F>(router, access::get(operation, probabilities), inputs.key);
+          access::get(operation, largest<2>(inputs.bias ? probabilities + stop_gradient(*inputs.bias) : probabilities, 2).indices);
+      weigh_top2<F>(router, access::get(operation, probabilities), source_of(scores), inputs.key);
       const auto experts = static_cast<double>(router.experts);
       return routing_access::make(operation, router, logits, as_in_paper ? 1 / experts : experts);
     } else {

@@ -17,7 +17,8 @@ struct cumsum_kernel {
   row_runs columns;
   const accumulator_t<T>* shard_totals;  // [outer, shards, inner]
   index_t shards;
-  index_t shards_before;
+  interval earlier_shards;
+  bool reversed;
   const T* in;
   T* out;
 
@@ -31,18 +32,18 @@ struct cumsum_kernel {
         if (results != nullptr) results[i] = convert<T>(total);
       }
     };
-    for (index_t shard = 0; shard < shards_before; ++shard) {
+    for (index_t shard = earlier_shards.offset; shard < earlier_shards.offset + earlier_shards.size; ++shard) {
       add(shard_totals + (row * shards + shard) * sizes.inner + column, nullptr);
     }
     for (index_t i = 0; i < sizes.length; ++i) {
-      const index_t at = (row * sizes.length + i) * sizes.inner + column;
+      const index_t at = (row * sizes.length + (reversed ? sizes.length - 1 - i : i)) * sizes.inner + column;
       add(in + at, out + at);
     }
   }
 };
 
 template <class T>
-array cumulative_sum(const array& x, int dim) {
+array cumulative_sum(const array& x, int dim, bool reversed) {
   using A = accumulator_t<T>;
   const around_dim sizes = around_dim::of(x.local.shape, dim);
   const grid& mesh = x.ranks->mesh();
@@ -54,13 +55,21 @@ array cumulative_sum(const array& x, int dim) {
   }
   array result = uninitialized_like("cumsum", x, x.type);
   const row_runs columns(sizes.outer, sizes.inner, pack_length);
-  x.space().for_each(
-      columns.size(), columns.cost() * sizes.length,
-      cumsum_kernel<T>{sizes, columns, totals.values<A>(), mesh.size(x.placed[dim].set()),
-                       mesh.shard_index(x.ranks->rank(), x.placed[dim]), x.values<T>(), result.values<T>()});
+  const index_t shards = mesh.size(x.placed[dim].set());
+  const index_t own = mesh.shard_index(x.ranks->rank(), x.placed[dim]);
+  const interval earlier = reversed ? interval{own + 1, shards - own - 1} : interval{0, own};
+  x.space().for_each(columns.size(), columns.cost() * sizes.length,
+                     cumsum_kernel<T>{sizes, columns, totals.values<A>(), shards, earlier, reversed, x.values<T>(),
+                                      result.values<T>()});
   return result;
 }
-GSHARD_COMPILED_NUMBERS(cumulative_sum)
+
+template <class T>
+variable cumsum_variable(const variable& x, int dim) {
+  return recorded(cumulative_sum<T>(x, dim, false), {source_of(x)},
+                  [dim](pullback& back) { back.give(0, cumulative_sum<T>(back.take(), dim, true)); });
+}
+GSHARD_COMPILED_NUMBERS(cumsum_variable)
 
 }  // namespace detail
 
@@ -71,7 +80,7 @@ template <int Dim, tensor X>
   constexpr bool is_number = !std::same_as<element_of<X>, bool>;
   static_assert(is_number, "cumsum: bool is not a number; cast the tensor");
   using T = std::conditional_t<is_number, element_of<X>, float>;
-  return access::make<X>(cumulative_sum<T>(access::get("cumsum", x), dim_index<X, Dim>));
+  return access::make<X>(cumsum_variable<T>(access::get("cumsum", x), dim_index<X, Dim>));
 }
 
 }  // namespace gshard

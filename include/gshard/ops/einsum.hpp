@@ -20,6 +20,9 @@ struct einsum_call {
   const placement* where;
   std::span<const step> steps;
 
+  einsum_call(std::span<const labels> inputs, const labels& result, const placement& placed)
+      : terms(inputs), output(&result), where(&placed) {}
+
   template <class Terms, class Steps>
   explicit einsum_call(const einsum_program<Terms, Steps>& program)
       : terms(program.terms), output(&program.output), where(&program.where), steps(program.steps) {}
@@ -30,9 +33,13 @@ struct einsum_call {
   }
 };
 
-// Defined in ops/run_einsum.hpp.
+// These are defined in ops/run_einsum.hpp.
 template <class T>
 array run_einsum(const einsum_call& program, std::span<const array> operands);
+/// Gives a result its gradient rule. What `program` refers to must outlive the tape.
+template <class T>
+variable record_einsum(array result, const einsum_call& program, std::span<const array> operands,
+                       std::span<const value_id> sources);
 
 /// In place of an output spec: infer it.
 struct inferred {};
@@ -119,9 +126,15 @@ template <detail::fixed_string Equation, class Out = detail::inferred, tensor Fi
   using typed = typed_einsum<Equation, Out, First, More...>;
   using T = element_of<First>;
   if constexpr (check_einsum<typed>()) {
-    const std::array operands{access::get("einsum", first), access::get("einsum", more)...};
-    return access::make<tensor_for<T, mesh_of<First>, typed::program.result>>(
-        run_einsum<T>(einsum_call(typed::program), operands));
+    constexpr std::size_t count = 1 + sizeof...(More);
+    const std::array<array, count> operands{access::get("einsum", first), access::get("einsum", more)...};
+    const einsum_call program(typed::program);
+    variable result = run_einsum<T>(program, operands);
+    if constexpr (floating_element<T>) {
+      const std::array sources{source_of(access::get("einsum", first)), source_of(access::get("einsum", more))...};
+      if (any_traced(sources)) result = record_einsum<T>(std::move(result), program, operands, sources);
+    }
+    return access::make<tensor_for<T, mesh_of<First>, typed::program.result>>(std::move(result));
   } else {
     return tensor_for<T, mesh_of<First>, layout::replicated(typed::program.output.size())>{};
   }

@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "gshard/core/tensor.hpp"
-#include "gshard/ops/broadcast.hpp"
+#include "gshard/ops/elementwise_gradient.hpp"
 #include "gshard/sharding/propagate.hpp"
 
 namespace gshard::detail {
@@ -128,6 +128,15 @@ array operand_array(const char* operation, const context_ptr& ranks, X& x) {
   }
 }
 
+template <class X>
+value_id operand_source([[maybe_unused]] const char* operation, [[maybe_unused]] const X& x) {
+  if constexpr (scalar<X>) {
+    return {};
+  } else {
+    return source_of(access::get(operation, x));
+  }
+}
+
 /// Applies Op to operands that stand for the types `In`. After a fault it only has to name a type.
 template <elementwise_rule Rule, class Op, class Out, class... In, class... Xs>
 auto apply_elementwise(const char* operation, type_list<In...> /*types*/, Xs&... operands) {
@@ -136,8 +145,9 @@ auto apply_elementwise(const char* operation, type_list<In...> /*types*/, Xs&...
     // Not Rule.result, because Clang 19 miscompiles a reference to a template argument's member.
     const layout& placed = layout_of<result>;
     const context_ptr ranks = access::get(operation, std::get<leader_position<Xs...>()>(std::tie(operands...))).ranks;
+    const std::array sources{operand_source(operation, operands)...};
     return access::make<result>(
-        map_arrays<Op, Out, In...>(operation, placed, {operand_array<In>(operation, ranks, operands)...}));
+        map_variables<Op, Out, In...>(operation, placed, {operand_array<In>(operation, ranks, operands)...}, sources));
   } else {
     return result{};
   }

@@ -112,7 +112,40 @@ ranked<array, array> find_largest(const char* operation, const array& x, int dim
   if (values.shape[dim] == k) return {values, indices};
   return largest_per_shard<T>(operation, values, indices.template values<index_t>(), dim, k);
 }
-GSHARD_COMPILED_NUMBERS(find_largest)
+
+/// Puts each of the k values back where it was found, if that is on this rank.
+template <class T>
+struct put_back_kernel {
+  around_dim sizes;  // of the operand's shard
+  index_t k;
+  index_t first_index;
+  const T* values;
+  const index_t* indices;
+  T* out;
+
+  GSHARD_FUNCTION void operator()(index_t at) const {
+    const index_t index = indices[at] - first_index;
+    if (index < 0 || index >= sizes.length) return;
+    out[(at / sizes.inner / k * sizes.length + index) * sizes.inner + at % sizes.inner] = values[at];
+  }
+};
+
+/// With `drops_dim`, k is 1.
+template <class T>
+ranked<variable, array> largest_variable(const char* operation, const variable& x, int dim, index_t k, bool drops_dim) {
+  ranked<array, array> best = find_largest<T>(operation, x, dim, k);
+  if (drops_dim) best = {squeezed(std::move(best.values), dim), squeezed(std::move(best.indices), dim)};
+  const auto rule = [=, operand = form_of(x), indices = best.indices](pullback& back) {
+    const array dy = back.take();
+    const array dx = zeros_like(operation, operand);
+    dx.space().for_each(dy.local.size(), 1,
+                        put_back_kernel<T>{around_dim::of(dx.local.shape, dim), k, dx.local.offset[dim], dy.values<T>(),
+                                           indices.template values<index_t>(), dx.values<T>()});
+    back.give(0, dx);
+  };
+  return {recorded(std::move(best.values), {source_of(x)}, rule), std::move(best.indices)};
+}
+GSHARD_COMPILED_NUMBERS(largest_variable)
 
 template <class X>
 inline constexpr elementwise_rule largest_rule = uniform_rule<domain::number, linearity::none, X>;
@@ -126,9 +159,8 @@ auto largest_of(const char* operation, const X& x, index_t k) {
   using indices = tensor_for<std::int64_t, mesh_of<X>, placed>;
   ranked<values, indices> result;
   if constexpr (largest_rule<X>.fault == elementwise_fault::none) {
-    const auto best = find_largest<element_of<X>>(operation, access::get(operation, x), dim, k);
-    result = {access::make<values>(KeepDim ? best.values : squeezed(best.values, dim)),
-              access::make<indices>(KeepDim ? best.indices : squeezed(best.indices, dim))};
+    const auto best = largest_variable<element_of<X>>(operation, access::get(operation, x), dim, k, !KeepDim);
+    result = {access::make<values>(best.values), access::make<indices>(best.indices)};
   }
   return result;
 }

@@ -24,6 +24,15 @@ local_view<element_of<X>, X::ndim> writable_view(const X& x) {
   return {data.values<element_of<X>>(), to_range<X::ndim>(data.local)};
 }
 
+inline void refuse_local_gradient(pullback& /*back*/) {
+  fail(error_kind::invalid_argument,
+       "local_map: it has no gradient; give it one with custom_vjp, or pass its inputs through stop_gradient");
+}
+
+inline void record_without_gradient(variable& output, std::span<const value_id> sources) {
+  if (is_floating(output.type)) output = recorded(output, sources, refuse_local_gradient);
+}
+
 template <class... Outputs, class F, class First, class... More>
 std::tuple<Outputs...> map_locally(const std::tuple<shape<Outputs::ndim>...>& shapes, F& fn, const First& first,
                                    const More&... more) {
@@ -40,6 +49,8 @@ std::tuple<Outputs...> map_locally(const std::tuple<shape<Outputs::ndim>...>& sh
     fn(execution_space(model.space()), writable_view(out)..., first.local(), more.local()...);
   };
   std::apply(call, outputs);
+  const std::array sources{source_of(access::get("local_map", first)), source_of(access::get("local_map", more))...};
+  std::apply([&](auto&... out) { (record_without_gradient(access::held_by("local_map", out), sources), ...); }, outputs);
   return outputs;
 }
 
@@ -47,7 +58,8 @@ std::tuple<Outputs...> map_locally(const std::tuple<shape<Outputs::ndim>...>& sh
 
 /// Manual partitioning. Each rank calls `fn(space, out, inputs...)` with its execution_space and local views, whose
 /// `offsets()` are global; `out` starts as zeros. `Out` is a spec, perhaps partial, or a sharded_tensor type. Nothing
-/// is communicated, and it is up to `fn` to write equal values on ranks over which `Out` is replicated.
+/// is communicated, and it is up to `fn` to write equal values on ranks over which `Out` is replicated. To
+/// differentiate it, see custom_vjp.
 template <class Out, class F, tensor First, tensor... More>
 [[nodiscard]] auto local_map(const shape<detail::output_ndim<Out>>& out_shape, F fn, const First& first,
                              const More&... more) {

@@ -77,12 +77,82 @@ struct silu_op : pack_op {
   }
 };
 
+struct silu_gradient : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& dy, const pack<A>& x) const {
+    return apply_to_packs([](A d, A v, A s) { return d * s * (1 + v * (1 - s)); }, dy, x, sigmoid_op{}(x));
+  }
+};
+
 /// (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its precision for large negative u.
 struct gelu_tanh_op : pack_op {
   template <class A>
+  static constexpr A scale = 2 * std::numbers::sqrt2_v<A> * std::numbers::inv_sqrtpi_v<A>;
+  template <class A>
+  static constexpr A cubic = static_cast<A>(0.044715);
+
+  template <class A>
+  GSHARD_FUNCTION static pack<A> twice_u(const pack<A>& x) {
+    return apply_to_packs([](A v) { return scale<A> * (v + cubic<A> * v * v * v); }, x);
+  }
+
+  template <class A>
   GSHARD_FUNCTION pack<A> operator()(const pack<A>& x) const {
-    constexpr A scale = 2 * std::numbers::sqrt2_v<A> * std::numbers::inv_sqrtpi_v<A>;
-    return scaled_sigmoid(x, apply_to_packs([](A v) { return scale * (v + static_cast<A>(0.044715) * v * v * v); }, x));
+    return scaled_sigmoid(x, twice_u(x));
+  }
+};
+
+struct gelu_tanh_gradient : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& dy, const pack<A>& x) const {
+    const auto slope = [](A d, A v, A s) {
+      return d * s * (1 + (1 - s) * v * gelu_tanh_op::scale<A> * (1 + 3 * gelu_tanh_op::cubic<A> * v * v));
+    };
+    return apply_to_packs(slope, dy, x, sigmoid_op{}(gelu_tanh_op::twice_u(x)));
+  }
+};
+
+/// The standard normal distribution at x.
+template <class A>
+struct normal_curve {
+  pack<A> bell;   // exp(-x² / 2)
+  pack<A> below;  // the probability
+
+  GSHARD_FUNCTION explicit normal_curve(const pack<A>& x)
+      : bell(exp_op{}(apply_to_packs([](A v) { return v * v / -2; }, x))), below(apply_to_packs(probability{}, x, bell)) {}
+
+ private:
+  // No C library vectorises erfc. In float the tail is bell · t · p(t), with t = 1 / (1 + |x| / 3) and p fitted by least
+  // squares to a relative error under @@ERR@@.
+  struct probability {
+    GSHARD_FUNCTION A operator()(A x, [[maybe_unused]] A height) const {
+      if constexpr (std::same_as<A, float>) {
+        const A t = 1 / (1 + std::abs(x) * (1.0F / 3));
+@@POLY@@
+        const A tail = height * t * p;
+        return (x < 0 ? 0.0F : 1.0F) + (x < 0 ? tail : -tail);
+      } else {
+        return std::erfc(-x / std::numbers::sqrt2_v<A>) / 2;
+      }
+    }
+  };
+};
+
+struct gelu_op : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& x) const {
+    return apply_to_packs(multiply_op{}, x, normal_curve<A>(x).below);
+  }
+};
+
+struct gelu_gradient : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& dy, const pack<A>& x) const {
+    const normal_curve<A> curve(x);
+    const auto slope = [](A d, A v, A below, A bell) {
+      return d * (below + v * bell * (std::numbers::inv_sqrtpi_v<A> / std::numbers::sqrt2_v<A>));
+    };
+    return apply_to_packs(slope, dy, x, curve.below, curve.bell);
   }
 };
 
@@ -117,8 +187,57 @@ GSHARD_SCALAR_OP(isnan_op, std::isnan(x))
 GSHARD_SCALAR_OP(isinf_op, std::isinf(x))
 GSHARD_SCALAR_OP(isfinite_op, std::isfinite(x))
 GSHARD_SCALAR_OP(relu_op, x < 0 ? A{0} : x)
-GSHARD_SCALAR_OP(gelu_op, x / 2 * std::erfc(-x / std::numbers::sqrt2_v<A>))
 #undef GSHARD_SCALAR_OP
+
+// `read` is 0 if the gradient is a function of the operand, and the_result if of the result. Either is called v.
+#define GSHARD_SCALAR_GRADIENT(name, read, value)      \
+  struct name##_gradient {                             \
+    template <class A>                                 \
+    GSHARD_FUNCTION A operator()(A dy, A v) const {    \
+      return value;                                    \
+    }                                                  \
+  };                                                   \
+  template <>                                          \
+  inline constexpr auto gradient_of<name##_op> = type_list<via<name##_gradient, read>>{};
+
+GSHARD_SCALAR_GRADIENT(abs, 0, v == 0 ? 0 : (v < 0 ? -dy : dy))
+GSHARD_SCALAR_GRADIENT(square, 0, 2 * v * dy)
+GSHARD_SCALAR_GRADIENT(sqrt, the_result, dy / (2 * v))
+GSHARD_SCALAR_GRADIENT(rsqrt, the_result, -dy * v * v * v / 2)
+GSHARD_SCALAR_GRADIENT(exp, the_result, (dy * v))
+GSHARD_SCALAR_GRADIENT(expm1, 0, (dy * std::exp(v)))
+GSHARD_SCALAR_GRADIENT(log, 0, dy / v)
+GSHARD_SCALAR_GRADIENT(log1p, 0, dy / (1 + v))
+GSHARD_SCALAR_GRADIENT(sin, 0, (dy * std::cos(v)))
+GSHARD_SCALAR_GRADIENT(cos, 0, -dy * std::sin(v))
+GSHARD_SCALAR_GRADIENT(tanh, the_result, (1 - v * v) * dy)
+GSHARD_SCALAR_GRADIENT(erf, 0, 2 * std::numbers::inv_sqrtpi_v<A> * std::exp(-v * v) * dy)
+GSHARD_SCALAR_GRADIENT(relu, the_result, v <= 0 ? 0 : dy)
+GSHARD_SCALAR_GRADIENT(sigmoid, the_result, (1 - v) * v * dy)
+#undef GSHARD_SCALAR_GRADIENT
+
+struct base_gradient {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A dy, A base, A exponent) const {
+    return exponent == 0 ? 0 : dy * exponent * std::pow(base, exponent - 1);
+  }
+};
+
+struct exponent_gradient {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A dy, A base, A power) const {
+    return base == 0 ? 0 : dy * power * std::log(base);
+  }
+};
+
+template <>
+inline constexpr auto gradient_of<pow_op> = type_list<via<base_gradient, 0, 1>, via<exponent_gradient, 0, the_result>>{};
+template <>
+inline constexpr auto gradient_of<silu_op> = type_list<via<silu_gradient, 0>>{};
+template <>
+inline constexpr auto gradient_of<gelu_op> = type_list<via<gelu_gradient, 0>>{};
+template <>
+inline constexpr auto gradient_of<gelu_tanh_op> = type_list<via<gelu_tanh_gradient, 0>>{};
 
 }  // namespace detail
 

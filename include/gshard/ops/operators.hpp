@@ -68,6 +68,51 @@ struct cast_op {
   }
 };
 
+struct divisor_gradient {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A dy, A quotient, A divisor) const {
+    return -dy * quotient / divisor;
+  }
+};
+
+/// Operands that tie share the gradient.
+template <class Wins>
+struct winner_gradient {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A dy, A own, A other) const {
+    if (own == other) return dy / 2;
+    return Wins{}(other, own) ? 0 : dy;
+  }
+};
+
+template <bool Chosen>
+struct selected_gradient {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A dy, bool condition) const {
+    return condition == Chosen ? dy : 0;
+  }
+};
+
+template <>
+inline constexpr auto gradient_of<add_op> = type_list<via<identity_op>, via<identity_op>>{};
+template <>
+inline constexpr auto gradient_of<subtract_op> = type_list<via<identity_op>, via<negate_op>>{};
+template <>
+inline constexpr auto gradient_of<negate_op> = type_list<via<negate_op>>{};
+template <>
+inline constexpr auto gradient_of<multiply_op> = type_list<via<multiply_op, 1>, via<multiply_op, 0>>{};
+template <>
+inline constexpr auto gradient_of<divide_op> = type_list<via<divide_op, 1>, via<divisor_gradient, the_result, 1>>{};
+template <>
+inline constexpr auto gradient_of<minimum_op> =
+    type_list<via<winner_gradient<std::less<>>, 0, 1>, via<winner_gradient<std::less<>>, 1, 0>>{};
+template <>
+inline constexpr auto gradient_of<maximum_op> =
+    type_list<via<winner_gradient<std::greater<>>, 0, 1>, via<winner_gradient<std::greater<>>, 1, 0>>{};
+template <>
+inline constexpr auto gradient_of<select_op> =
+    type_list<via<void>, via<selected_gradient<true>, 0>, via<selected_gradient<false>, 0>>{};
+
 template <class A, class B>
 constexpr auto chosen_element() {
   if constexpr (operand<A> || operand<B>) {
@@ -147,8 +192,18 @@ template <class To, detail::operand X>
     constexpr auto rule = uniform_rule < domain::any,
                    floating_element<To> && floating_element<From> ? linearity::sum : linearity::none, X > ;
     GSHARD_CHECK_ELEMENTWISE("cast", rule);
-    return apply_elementwise<rule, cast_op<To>, To>("cast", type_list<From>{}, x);
+    const value_id id = operand_source("cast", x);
+    auto result = apply_elementwise<rule, cast_op<To>, To>("cast", type_list<From>{}, x);
+    if constexpr (floating_element<To>) access::held_by("cast", result).id = id;
+    return result;
   }
+}
+
+/// The same value, as a constant: no gradient flows through it.
+template <detail::operand X>
+[[nodiscard]] X stop_gradient(X x) {
+  detail::access::held_by("stop_gradient", x).id = {};
+  return x;
 }
 
 }  // namespace gshard

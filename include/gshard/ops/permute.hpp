@@ -38,8 +38,7 @@ inline void check_permute(const array& x, int axis, permute_pairs pairs) {
   }
 }
 
-template <class = void>
-array permute(const array& x, int axis, permute_pairs pairs) {
+inline array permute(const array& x, int axis, permute_pairs pairs) {
   check_permute(x, axis, pairs);
   const bool alone = !x.ranks->spans_ranks(only(axis));
   if (alone && !pairs.empty()) return x;
@@ -59,7 +58,23 @@ array permute(const array& x, int axis, permute_pairs pairs) {
   if (!alone) x.ranks->all_to_all(collective::collective_permute, c, sent, received);
   return result;
 }
-GSHARD_COMPILED(permute<>)
+
+/// The gradient goes the other way. A source with several destinations gets theirs back in several rounds.
+template <class = void>
+variable permute_variable(const variable& x, int axis, const std::vector<std::pair<int, int>>& pairs) {
+  return recorded(permute(x, axis, pairs), {source_of(x)}, [axis, pairs](pullback& back) {
+    const array dy = back.take();
+    std::vector<std::vector<std::pair<int, int>>> rounds;
+    std::vector<std::size_t> sent(static_cast<std::size_t>(dy.ranks->mesh().sizes[axis]));
+    for (const auto& [source, destination] : pairs) {
+      const std::size_t round = sent[static_cast<std::size_t>(source)]++;
+      if (round == rounds.size()) rounds.emplace_back();
+      rounds[round].emplace_back(destination, source);
+    }
+    for (const auto& round : rounds) back.give(0, permute(dy, axis, round));
+  });
+}
+GSHARD_COMPILED(permute_variable<>)
 
 }  // namespace detail
 
@@ -71,7 +86,7 @@ template <class Axis, tensor X>
   constexpr int axis = axis_position<mesh_of<X>, Axis>;
   static_assert(axis >= 0 && layout_of<X>.dim_of(axis) >= 0,
                 "collective_permute: the axis does not split a dimension of this tensor; split one by it first");
-  return access::make<X>(permute(access::get("collective_permute", x), axis, pairs));
+  return access::make<X>(permute_variable(access::get("collective_permute", x), axis, pairs));
 }
 
 }  // namespace gshard

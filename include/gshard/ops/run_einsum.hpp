@@ -1,6 +1,7 @@
 #pragma once
 
-// Runs a planned einsum: moves the operands, multiplies this rank's parts, and moves the result.
+// Runs a planned einsum: moves the operands, multiplies this rank's parts, and moves the result. Its
+// gradients are einsums too, whose work is divided in the same way.
 
 #include <span>
 #include <utility>
@@ -50,6 +51,13 @@ inline factor local_factor(const array& x, const labels& term, const placement& 
   return result;
 }
 
+/// An operand after its collectives. A view does the last slice.
+inline array moved_operand(const einsum_call& program, std::size_t position, const array& x) {
+  std::span<const step> steps = program.steps_of(static_cast<int>(position));
+  if (!steps.empty() && steps.back().local) steps = steps.first(steps.size() - 1);
+  return run_steps("einsum", x, steps, x.type);
+}
+
 template <class T>
 array run_einsum(const einsum_call& program, std::span<const array> operands) {
   label_sizes sizes{global_sizes(program.terms, operands), {}};
@@ -64,15 +72,70 @@ array run_einsum(const einsum_call& program, std::span<const array> operands) {
   std::vector<factor> factors;
   factors.reserve(operands.size());
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    std::span<const step> steps = program.steps_of(static_cast<int>(i));
-    if (!steps.empty() && steps.back().local) steps = steps.first(steps.size() - 1);  // a view does the last slice
-    const factor& f = factors.emplace_back(
-        local_factor(run_steps("einsum", operands[i], steps, dtype_of<T>), program.terms[i], *program.where));
+    const factor& f =
+        factors.emplace_back(local_factor(moved_operand(program, i, operands[i]), program.terms[i], *program.where));
     for (int d = 0; d < f.names.size(); ++d) sizes.local[f.names[d]] = f.data.shape[d];
   }
   contraction<T>(product.space(), sizes).run(std::move(factors), {*program.output, product.data(), nullptr});
   return run_steps("einsum", std::move(product), program.steps_of(the_result), dtype_of<T>);
 }
 GSHARD_COMPILED_NUMBERS(run_einsum)
+
+/// Repeats a product along the labels that only this operand had, and puts it on the diagonal of those it repeats.
+inline array spread_to_term(const array& product, const labels& names, const labels& term, const array& operand,
+                            const placement& where) {
+  array result = zero_filled("einsum", product.ranks, product.type,
+                             operand_target(term, operand.placed, where, product.placed.partial), operand.shape);
+  const factor to = local_factor(result, term, where);
+  by_label<index_t> sizes;
+  for (int d = 0; d < to.names.size(); ++d) sizes[to.names[d]] = to.data.shape[d];
+  copy(result.space(), to.data, arranged({names, product.data(), nullptr}, to.names, sizes));
+  return result;
+}
+
+/// The gradient of one operand. The others move again, so a weight that was gathered is not kept whole.
+template <class T>
+array einsum_gradient(const einsum_call& program, std::span<const array> operands, std::size_t wanted, const array& dy) {
+  std::vector<labels> terms{*program.output};
+  std::vector<array> factors{dy};
+  placement where;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (i == wanted) continue;
+    terms.push_back(program.terms[i]);
+    where.partial |= factors.emplace_back(moved_operand(program, i, operands[i])).placed.partial;
+  }
+  const labels& term = program.terms[wanted];
+  labels shared;
+  for (const labels& other : terms) {
+    for (const char label : other) where.splits[label] = program.where->splits[label];
+  }
+  for (const char label : term) {
+    const bool elsewhere = std::ranges::any_of(terms, [&](const labels& other) { return other.contains(label); });
+    if (elsewhere && !shared.contains(label)) shared.push_back(label);
+  }
+  const array product = run_einsum<T>({terms, shared, where}, factors);
+  return shared == term ? product : spread_to_term(product, shared, term, operands[wanted], *program.where);
+}
+
+template <class T>
+variable record_einsum(array result, const einsum_call& program, std::span<const array> operands,
+                       std::span<const value_id> sources) {
+  std::vector<array> kept;
+  kept.reserve(operands.size());
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const bool is_read = any_traced(sources.first(i)) || any_traced(sources.subspan(i + 1));
+    kept.push_back(is_read ? operands[i] : form_of(operands[i]));
+  }
+  // The gradient is asked for as the product lay, before the result's collectives.
+  const array product = outline("einsum", result.ranks, result.type, program.where->result(*program.output), result.shape);
+  const variable entry = recorded(product, sources, [program, kept = std::move(kept)](pullback& back) {
+    const array dy = back.take();
+    for (std::size_t i = 0; i < kept.size(); ++i) {
+      if (back.wants(i)) back.give(i, einsum_gradient<T>(program, kept, i, dy));
+    }
+  });
+  return {std::move(result), entry.id};
+}
+GSHARD_COMPILED_FLOATS(record_einsum)
 
 }  // namespace gshard::detail

@@ -20,8 +20,9 @@ inline constexpr auto steps_between =
 template <layout To, class X>
 auto relaid(const char* operation, X& x) {
   using T = element_of<X>;
-  return access::make<tensor_for<T, mesh_of<X>, To>>(
-      run_steps(operation, access::take(operation, x), steps_between<mesh_of<X>, layout_of<X>, To>, dtype_of<T>));
+  const value_id id = access::get(operation, x).id;
+  return access::make<tensor_for<T, mesh_of<X>, To>>(variable(
+      run_steps(operation, access::take(operation, x), steps_between<mesh_of<X>, layout_of<X>, To>, dtype_of<T>), id));
 }
 
 /// The mesh axes that `Axis` names, which may be `axes<...>`.

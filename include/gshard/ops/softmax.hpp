@@ -72,6 +72,52 @@ array normalize_exponentials(const char* operation, array x, int dim, softmax_ou
 }
 GSHARD_COMPILED_FLOATS(normalize_exponentials)
 
+struct softmax_gradient {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A dy, A y, A weighted_dy) const {
+    return y * (dy - weighted_dy);
+  }
+};
+
+struct log_softmax_gradient : pack_op {
+  template <class A>
+  GSHARD_FUNCTION pack<A> operator()(const pack<A>& dy, const pack<A>& y, const pack<A>& total_dy) const {
+    return apply_to_packs([](A d, A p, A total) { return d - p * total; }, dy, exp_op{}(y), total_dy);
+  }
+};
+
+/// `kept` is the result, or the operand of logsumexp.
+template <class T>
+array exponentials_gradient(const char* operation, array dy, const array& kept, int dim, softmax_output output) {
+  using A = accumulator_t<T>;
+  const layout& placed = kept.placed;
+  if (output == softmax_output::log_total) {
+    return map_arrays<multiply_op, T, T, T>(
+        operation, placed,
+        {normalize_exponentials<T>(operation, kept, dim, softmax_output::probabilities), with_unit_dim(std::move(dy), dim)});
+  }
+  if (output == softmax_output::log_probabilities) {
+    const array total = row_statistic<add_op, T>(operation, dy, dim, reduce_op::sum);
+    return map_arrays<log_softmax_gradient, T, T, T, A>(operation, placed, {std::move(dy), kept, total});
+  }
+  const array total = row_statistic<add_op, A>(operation, map_arrays<multiply_op, A, T, T>(operation, placed, {dy, kept}),
+                                               dim, reduce_op::sum);
+  return map_arrays<softmax_gradient, T, T, T, A>(operation, placed, {std::move(dy), kept, total});
+}
+
+template <class T>
+variable normalize_variable(const char* operation, variable x, int dim, softmax_output output) {
+  const value_id source = source_of(x);
+  array kept = source && output == softmax_output::log_total ? array(x) : array{};
+  array result = normalize_exponentials<T>(operation, std::move(x), dim, output);
+  if (!source) return result;
+  if (!kept.ranks) kept = result;
+  return recorded(std::move(result), {source}, [=](pullback& back) {
+    back.give(0, exponentials_gradient<T>(operation, back.take(), kept, dim, output));
+  });
+}
+GSHARD_COMPILED_FLOATS(normalize_variable)
+
 template <softmax_output Output, int Dim, elementwise_rule Rule, class X>
 auto softmax_family(const char* operation, X& x) {
   constexpr int dim = dim_index<X, Dim>;
@@ -79,7 +125,7 @@ auto softmax_family(const char* operation, X& x) {
   using result =
       tensor_for<T, mesh_of<X>, Output == softmax_output::log_total ? Rule.result.without_dim(dim) : Rule.result>;
   if constexpr (Rule.fault == elementwise_fault::none) {
-    return access::make<result>(normalize_exponentials<T>(operation, access::take(operation, x), dim, Output));
+    return access::make<result>(normalize_variable<T>(operation, access::take(operation, x), dim, Output));
   } else {
     return result{};
   }

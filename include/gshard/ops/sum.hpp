@@ -39,6 +39,36 @@ array reduce_dims(const char* operation, const array& x, dim_set summed, bool av
 }
 GSHARD_COMPILED_NUMBERS(reduce_dims)
 
+/// Repeats a reduction's gradient along the dimensions that it removed from an operand of this form.
+template <class T>
+array spread_over(const char* operation, array gradient, const array& operand, dim_set summed, bool average) {
+  using A = accumulator_t<T>;
+  index_t count = 1;
+  for (int d = 0; d < operand.shape.size(); ++d) {
+    if (!has(summed, d)) continue;
+    gradient = with_unit_dim(std::move(gradient), d);
+    count *= operand.shape[d];
+  }
+  array result = uninitialized(operation, operand.ranks, operand.type, operand.placed.summed(), operand.shape);
+  const array divisor = constant(operation, operand.ranks, static_cast<A>(average ? count : 1));
+  map<T, T, A>(result.space(), divide_op{}, result.data(), gradient.data().stretched(result.local.shape),
+               divisor.data().stretched(result.local.shape));
+  return result;
+}
+
+template <class T>
+variable reduce_variable(const char* operation, const variable& x, dim_set summed, bool average, const layout& to) {
+  array result = reduce_dims<T>(operation, x, summed, average, to);
+  if constexpr (floating_element<T>) {
+    return recorded(std::move(result), {source_of(x)}, [=, operand = form_of(x)](pullback& back) {
+      back.give(0, spread_over<T>(operation, back.take(), operand, summed, average));
+    });
+  } else {
+    return result;
+  }
+}
+GSHARD_COMPILED_NUMBERS(reduce_variable)
+
 /// With no dimensions named, all of them go, and the result is replicated.
 template <bool Average, int... Dims, class X>
 auto reduce_tensor(const char* operation, const X& x) {
@@ -52,7 +82,7 @@ auto reduce_tensor(const char* operation, const X& x) {
     return tensor_for<T, mesh_of<X>, to.summed()>{};
   } else {
     return access::make<tensor_for<T, mesh_of<X>, to>>(
-        reduce_dims<T>(operation, access::get(operation, x), summed, Average, to));
+        reduce_variable<T>(operation, access::get(operation, x), summed, Average, to));
   }
 }
 

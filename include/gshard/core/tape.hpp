@@ -1,0 +1,140 @@
+#pragma once
+
+// The record of a forward pass. An operation adds to it only while value_and_grad runs, and only if an input depends on
+// the parameters.
+//
+// A gradient is the derivative by a tensor's global value, so it may be held in any layout, and may be partial. A change
+// of layout or of floating-point type therefore needs no record: its result keeps its input's id.
+
+#include <algorithm>
+#include <functional>
+#include <initializer_list>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "gshard/core/array.hpp"
+
+namespace gshard::detail {
+
+/// A value's place on a tape. Once that tape has ended, the value is a constant.
+struct value_id {
+  index_t tape = 0;
+  index_t index = -1;
+
+  explicit operator bool() const { return index >= 0; }
+};
+
+/// What a typed handle holds. The untyped core takes and returns arrays, so it never passes an id on by accident.
+struct variable : array {
+  value_id id;
+
+  variable() = default;
+  variable(array value, value_id place = {}) : array(std::move(value)), id(place) {}
+};
+
+/// What an operation's gradient rule works with.
+struct pullback {
+  std::span<const value_id> inputs;
+  std::vector<array> incoming;  // in each output's layout, with nothing partial
+  std::vector<std::pair<value_id, array>> outgoing;
+
+  array take(std::size_t output = 0) { return std::move(incoming[output]); }
+  [[nodiscard]] bool wants(std::size_t input) const { return static_cast<bool>(inputs[input]); }
+
+  /// Adds to an input's gradient, in any layout and floating-point type.
+  [[gnu::noinline]] void give(std::size_t input, array gradient) {
+    if (wants(input)) outgoing.emplace_back(inputs[input], std::move(gradient));
+  }
+};
+
+using gradient_rule = std::function<void(pullback&)>;
+
+struct tape {
+  struct value {
+    array form;                  // with no storage
+    std::vector<array> addends;  // of its gradient, split in different ways
+    index_t readers = 0;         // steps that have yet to add to it
+    bool is_parameter = false;
+    bool forgotten = false;  // it was made inside remat
+  };
+
+  struct step {
+    std::vector<value_id> inputs;
+    index_t first_output = 0;
+    index_t outputs = 0;
+    gradient_rule rule;
+    std::function<std::vector<variable>()> replay;  // remat's, in place of a rule
+  };
+
+  index_t serial = 0;
+  std::vector<value> values;
+  std::vector<step> steps;
+
+  value& operator[](index_t index) { return values[static_cast<std::size_t>(index)]; }
+};
+
+/// The id of a value that is being differentiated, else none.
+inline value_id source_of(const variable& x) {
+  const tape* current = x.ranks->recording;
+  return current != nullptr && current->serial == x.id.tape ? x.id : value_id{};
+}
+
+inline bool any_traced(std::span<const value_id> sources) {
+  return std::ranges::any_of(sources, [](value_id id) { return static_cast<bool>(id); });
+}
+
+/// An array's layout and shape, which a rule can keep without keeping its memory.
+inline array form_of(array x) {
+  x.storage.reset();
+  return x;
+}
+
+template <class = void>
+value_id add_value(tape& record, const array& x) {
+  record.values.push_back({form_of(x), {}, 0, false, false});
+  record.values.back().form.placed.partial = 0;
+  return {record.serial, std::ssize(record.values) - 1};
+}
+GSHARD_COMPILED(add_value<>)
+
+/// Records a step that made `outputs`, and gives them their ids.
+template <class = void>
+void record_step(std::span<variable* const> outputs, std::span<const value_id> inputs, gradient_rule rule) {
+  tape& record = *outputs.front()->ranks->recording;
+  record.steps.push_back(
+      {{inputs.begin(), inputs.end()}, std::ssize(record.values), std::ssize(outputs), std::move(rule), {}});
+  for (variable* output : outputs) output->id = add_value(record, *output);
+  for (const value_id input : inputs) {
+    if (input) ++record[input.index].readers;
+  }
+}
+GSHARD_COMPILED(record_step<>)
+
+/// Records a step with one output, unless no input is being differentiated.
+template <class Rule>
+variable recorded(array result, std::span<const value_id> inputs, Rule rule) {
+  variable output(std::move(result));
+  if (any_traced(inputs)) record_step(std::array{&output}, inputs, std::move(rule));
+  return output;
+}
+
+template <class Rule>
+variable recorded(array result, std::initializer_list<value_id> inputs, Rule rule) {
+  return recorded(std::move(result), std::span(inputs), std::move(rule));
+}
+
+/// Sets the tape that a rank records on, or none, for a scope.
+class recording_scope {
+ public:
+  recording_scope(context& ranks, tape* record) : ranks_(&ranks), before_(std::exchange(ranks.recording, record)) {}
+  recording_scope(const recording_scope&) = delete;
+  recording_scope& operator=(const recording_scope&) = delete;
+  ~recording_scope() { ranks_->recording = before_; }
+
+ private:
+  context* ranks_;
+  tape* before_;
+};
+
+}  // namespace gshard::detail
