@@ -153,7 +153,8 @@ ready_job prepare(const std::shared_ptr<const planned_einsum>& e, const context_
   ready.shardings.push_back(describe_sharding("-> " + joined(p.output, ""),
                                               outline("einsum", ranks, e->type, p.result, e->shape_of(p.output))));
   ready.step = [e, operands] {
-    return with_floating(e->type, [&]<class T>(T /*type*/) { return run_einsum<T>(einsum_call(e->planned), operands); });
+    return with_floating(e->type,
+                         [&]<class T>(T /*type*/) { return run_einsum<T>(einsum_call(e->planned), operands); });
   };
   return ready;
 }

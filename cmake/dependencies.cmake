@@ -3,7 +3,9 @@
 find_package(Threads REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_path(GSHARD_RANDOM123_DIR Random123/philox.h REQUIRED)
-target_include_directories(gshard SYSTEM INTERFACE "${GSHARD_RANDOM123_DIR}")
+find_path(GSHARD_JSON_DIR nlohmann/json.hpp REQUIRED)
+find_path(GSHARD_XXHASH_DIR xxhash.h REQUIRED)
+target_include_directories(gshard SYSTEM INTERFACE "${GSHARD_RANDOM123_DIR}" "${GSHARD_JSON_DIR}" "${GSHARD_XXHASH_DIR}")
 target_link_libraries(gshard INTERFACE Threads::Threads Eigen3::Eigen ${CMAKE_DL_LIBS})
 
 if(GSHARD_MPI)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gshard/backend/map.hpp"
+#include "gshard/backend/rows.hpp"
 
 namespace gshard::detail {
 
@@ -14,67 +14,85 @@ GSHARD_FUNCTION accumulator_t<T> dot_product(const T* a, const T* b, index_t len
     totals = apply_to_packs([](A sum, A x, A y) { return sum + x * y; }, totals, load(a + at, pack_length),
                             load(b + at, pack_length));
   }
-  A total = 0;
-  for (const A lane : totals) total += lane;
+  A total = fold_lanes(add_op{}, totals);
   for (; at < length; ++at) total += static_cast<A>(a[at]) * static_cast<A>(b[at]);
   return total;
 }
 
 /// Folds each chunk of the middle dimension, from [outer, length, inner] to [outer, chunks, inner].
-template <class Op, class T>
+template <class Op, class Source, class A>
 struct fold_kernel {
-  using A = accumulator_t<T>;
-
   around_dim sizes;
+  bool along_rows;
   index_t chunk;
   index_t chunks;
   row_runs columns;  // of the result, a pack at a time
-  const T* in;
+  Source source;
   A* out;
 
-  [[nodiscard]] GSHARD_FUNCTION static A fold_contiguous(const T* values, index_t length) {
+  [[nodiscard]] GSHARD_FUNCTION A fold_along_row(index_t row, index_t at, index_t stop) const {
     A total = Op::template neutral<A>;
-    index_t at = 0;
-    if (length >= 2 * pack_length) {
+    if (stop - at >= pack_length) {
       pack<A> totals = uniform_pack(total);
-      for (; at + pack_length <= length; at += pack_length) {
-        totals = apply_to_packs(Op{}, totals, load(values + at, pack_length));
-      }
-      for (const A lane : totals) total = Op{}(total, lane);
+      for (; at + pack_length <= stop; at += pack_length)
+        totals = apply_to_packs(Op{}, totals, source(row, at, pack_length));
+      total = fold_lanes(Op{}, totals);
     }
-    for (; at < length; ++at) total = Op{}(total, static_cast<A>(values[at]));
+    if (at == stop) return total;
+    const pack<A> tail = source(row, at, stop - at);
+    for (index_t i = 0; i < stop - at; ++i) total = Op{}(total, tail[static_cast<std::size_t>(i)]);
     return total;
   }
 
   GSHARD_FUNCTION void operator()(index_t item) const {
     const auto [row, column, count] = columns.at(item);
-    const index_t start = row % chunks * chunk;
-    const index_t length = std::min(chunk, sizes.length - start);
-    const T* values = in + (row / chunks * sizes.length + start) * sizes.inner + column;
-    if (sizes.inner == 1) {
-      out[row] = fold_contiguous(values, length);
+    const index_t outer = chunks == 1 ? row : row / chunks;
+    const index_t start = (row - outer * chunks) * chunk;
+    const index_t stop = std::min(start + chunk, sizes.length);
+    if (along_rows) {
+      out[row] = fold_along_row(outer, start, stop);
       return;
     }
     pack<A> totals = uniform_pack<A>(Op::template neutral<A>);
-    for (index_t i = 0; i < length; ++i) totals = apply_to_packs(Op{}, totals, load(values + i * sizes.inner, count));
+    for (index_t i = start; i < stop; ++i) {
+      totals = apply_to_packs(Op{}, totals, source(outer * sizes.length + i, column, count));
+    }
     store(totals, out + row * sizes.inner + column, count);
   }
 };
 
-/// Folds the middle dimension of dense [outer, length, inner] into [outer, inner] accumulators. It goes in chunks of a
-/// fixed length, which keeps rounding error small and makes the result independent of the number of workers.
-template <class Op, class T>
-void fold(executor& space, around_dim sizes, const T* in, accumulator_t<T>* out) {
-  using A = accumulator_t<T>;
+/// Dense [outer, length, inner] as the matrix that a fold reads.
+template <class T>
+stored_rows<T> rows_around(around_dim sizes, const T* data) {
+  return {data, sizes.inner == 1 ? sizes.length : sizes.inner};
+}
+
+/// Folds the middle dimension of [outer, length, inner] into [outer, inner]. It goes in chunks of a fixed length, which
+/// keeps rounding error small and makes the result independent of the number of workers. The source's rows are `length`
+/// wide if the fold is `along_rows`, and else `inner` wide.
+template <class Op, class Source, class A>
+void fold_source(executor& space, around_dim sizes, bool along_rows, const Source& source, A* out) {
   constexpr index_t steps_per_lane = 128;
-  const index_t chunk = sizes.inner == 1 ? steps_per_lane * pack_length : steps_per_lane;
+  const index_t chunk = along_rows ? steps_per_lane * pack_length : steps_per_lane;
   const index_t chunks = std::max<index_t>(ceil_div(sizes.length, chunk), 1);
+  const around_dim rest{sizes.outer, chunks, sizes.inner};
   scratch totals;
   if (chunks > 1) totals = scratch(space, "sum", dtype_of<A>, {sizes.outer, chunks, sizes.inner});
+  A* const first = chunks > 1 ? as<A>(totals.data.data) : out;
   const row_runs columns(sizes.outer * chunks, sizes.inner, pack_length);
   space.for_each(columns.size(), columns.cost() * std::min(chunk, sizes.length),
-                 fold_kernel<Op, T>{sizes, chunk, chunks, columns, in, chunks > 1 ? as<A>(totals.data.data) : out});
-  if (chunks > 1) fold<Op, A>(space, {sizes.outer, chunks, sizes.inner}, as<A>(totals.data.data), out);
+                 fold_kernel<Op, Source, A>{sizes, along_rows, chunk, chunks, columns, source, first});
+  if (chunks > 1) fold_source<Op>(space, rest, rest.inner == 1, rows_around(rest, first), out);
+}
+
+template <class Op, class T>
+void fold(executor& space, around_dim sizes, const T* in, accumulator_t<T>* out) {
+  fold_source<Op>(space, sizes, sizes.inner == 1, rows_around(sizes, in), out);
+}
+
+template <class T>
+void sum_squares(executor& space, around_dim sizes, const T* in, accumulator_t<T>* out) {
+  fold_source<add_op>(space, sizes, sizes.inner == 1, squared_rows<stored_rows<T>>{rows_around(sizes, in)}, out);
 }
 
 /// Sums the dimensions whose bits are set in `summed` out of a dense view. The result holds accumulators.

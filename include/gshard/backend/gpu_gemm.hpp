@@ -71,8 +71,8 @@ void batched_gemm(executor& space, const gemm_task<T, Out>& task, const strided_
   space.for_each(batch.size() * task.c.rows * task.c.columns, 0, product_kernel<T, Out>{task, batch, depth});
 }
 
-/// Products of different sizes, none of them empty, whose matrices have the same strides. Equal ones at equal distances,
-/// which a fixed capacity gives, are one strided batch.
+/// Products of different sizes, none of them empty, whose matrices have the same strides. Equal ones at equal
+/// distances, which a fixed capacity gives, are one strided batch.
 template <class T>
 void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks) {
   if (tasks.empty()) return;

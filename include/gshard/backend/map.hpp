@@ -77,20 +77,23 @@ struct copy_kernel {
   }
 };
 
-template <class Word>
-void copy_words(executor& space, const view& to, const view& from) {
-  const strided_runs<2> runs(to.shape, {from.strides, to.strides});
-  space.for_each(runs.size(), runs.cost(), copy_kernel<Word>{runs, as<Word>(from.data), as<Word>(to.data)});
+/// Calls visit(Word{}) for the unsigned type that is as wide as an element.
+template <class Visit>
+void with_word(dtype type, const Visit& visit) {
+  const index_t width = bytes_of(type);
+  if (width == 4) return visit(std::uint32_t{});
+  if (width == 8) return visit(std::uint64_t{});
+  if (width == 2) return visit(std::uint16_t{});
+  visit(std::uint8_t{});
 }
 
 /// Copies between views of one shape and type that do not overlap.
 template <class = void>
 void copy(executor& space, const view& to, const view& from) {
-  const index_t width = bytes_of(to.type);
-  if (width == 4) return copy_words<std::uint32_t>(space, to, from);
-  if (width == 8) return copy_words<std::uint64_t>(space, to, from);
-  if (width == 2) return copy_words<std::uint16_t>(space, to, from);
-  copy_words<std::uint8_t>(space, to, from);
+  const strided_runs<2> runs(to.shape, {from.strides, to.strides});
+  with_word(to.type, [&]<class Word>(Word /*type*/) {
+    space.for_each(runs.size(), runs.cost(), copy_kernel<Word>{runs, as<Word>(from.data), as<Word>(to.data)});
+  });
 }
 GSHARD_COMPILED(copy<>)
 

@@ -69,4 +69,16 @@ GSHARD_FUNCTION inline auto apply_to_packs(const Op& op, const pack<A>&... in) {
   }
 }
 
+/// By halves, each of which is one vector instruction.
+template <class Op, class A, std::size_t N>
+GSHARD_FUNCTION inline A fold_lanes(const Op& op, const std::array<A, N>& values) {
+  if constexpr (N == 1) {
+    return values[0];
+  } else {
+    std::array<A, N / 2> half;
+    for (std::size_t i = 0; i < N / 2; ++i) half[i] = op(values[i], values[i + N / 2]);
+    return fold_lanes(op, half);
+  }
+}
+
 }  // namespace gshard::detail

@@ -17,6 +17,7 @@ enum class error_kind : std::uint8_t {
   rank_failed,          ///< A rank threw something other than a gshard::error.
   timeout,              ///< A rank stalled for longer than GSHARD_TIMEOUT.
   backend,              ///< MPI or the GEMM library reported a failure.
+  file,                 ///< A file cannot be read or written, is corrupt, or does not fit. Every rank sees it.
 };
 
 /// Everything that gshard throws.

@@ -10,31 +10,6 @@
 
 namespace gshard::detail {
 
-/// a + b, which have one layout and floating-point type. It reuses the memory of one that can donate.
-template <class = void>
-array added(const char* operation, array a, array b) {
-  if (!a.can_donate()) std::swap(a, b);
-  array total = a.can_donate() ? a : uninitialized_like(operation, a, a.type);
-  with_floating(a.type, [&]<class T>(T /*type*/) { map<T, T, T>(a.space(), add_op{}, total.data(), a.data(), b.data()); });
-  return total;
-}
-GSHARD_COMPILED(added<>)
-
-/// Between any two floating-point types.
-template <class = void>
-array retyped(const char* operation, array x, dtype type) {
-  if (x.type == type || (x.type != dtype::f64 && type != dtype::f64)) return converted(operation, std::move(x), type);
-  if (x.type == dtype::bf16) x = converted(operation, std::move(x), dtype::f32);
-  array result = uninitialized_like(operation, x, type == dtype::f64 ? dtype::f64 : dtype::f32);
-  if (type == dtype::f64) {
-    map<double, float>(x.space(), identity_op{}, result.data(), x.data());
-  } else {
-    map<float, double>(x.space(), identity_op{}, result.data(), x.data());
-  }
-  return converted(operation, std::move(result), type);
-}
-GSHARD_COMPILED(retyped<>)
-
 class backward_pass {
  public:
   static constexpr const char* operation = "the backward pass";
@@ -54,7 +29,8 @@ class backward_pass {
     for (array& addend : value.addends) {
       if (addend.placed.splits != gradient.placed.splits || addend.type != gradient.type) continue;
       const layout both{addend.placed.splits, addend.placed.partial | gradient.placed.partial};
-      addend = added(operation, reshard(operation, std::move(addend), both), reshard(operation, std::move(gradient), both));
+      addend =
+          added(operation, reshard(operation, std::move(addend), both), reshard(operation, std::move(gradient), both));
       return;
     }
     value.addends.push_back(std::move(gradient));

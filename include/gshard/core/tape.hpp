@@ -3,8 +3,8 @@
 // The record of a forward pass. An operation adds to it only while value_and_grad runs, and only if an input depends on
 // the parameters.
 //
-// A gradient is the derivative by a tensor's global value, so it may be held in any layout, and may be partial. A change
-// of layout or of floating-point type therefore needs no record: its result keeps its input's id.
+// A gradient is the derivative by a tensor's global value, so it may be held in any layout, and may be partial. A
+// change of layout or of floating-point type therefore needs no record: its result keeps its input's id.
 
 #include <algorithm>
 #include <functional>

@@ -59,6 +59,9 @@ struct access {
     return x.array_;
   }
 
+  /// Perhaps empty.
+  static variable& contents(handle& x) { return x.array_; }
+
   template <class Mesh>
   static const context_ptr& context_of(const Mesh& mesh) {
     return mesh.context_;
@@ -146,6 +149,10 @@ inline constexpr bool same_mesh = (std::same_as<mesh_of<X>, mesh_of<Others>> && 
 
 template <class X, class... Others>
 inline constexpr bool same_element = (std::same_as<element_of<X>, element_of<Others>> && ...);
+
+/// The element type, or a stand-in once one that is not floating-point has been reported.
+template <class X>
+using floating_or_float = std::conditional_t<floating_element<element_of<X>>, element_of<X>, float>;
 
 /// A dimension of a tensor, counted from the end if negative. One out of range reads as 0, once it has been reported.
 template <class X, int Dim>

@@ -116,7 +116,8 @@ array to_tokens(const char* operation, const array& rows, const itinerary& trip,
   using A = accumulator_t<T>;
   const slot_table& table = *trip.table;
   const layout placed{{table.slots.placed[0], axis_list{}, rows.placed[1]}, rows.placed.partial | trip.replicas};
-  array result = uninitialized(operation, rows.ranks, dtype_of<A>, placed, with_size(table.slots.shape, 2, rows.shape[1]));
+  array result =
+      uninitialized(operation, rows.ranks, dtype_of<A>, placed, with_size(table.slots.shape, 2, rows.shape[1]));
   const index_t width = rows.local.shape[1];
   const row_runs runs(product(result.local.shape, 0, 2), width);
   with_gates(table, gated, [&]<class F>(const F* gates) {
@@ -135,8 +136,8 @@ array gate_gradient(const char* operation, const array& dy, const array& rows, c
                                {slots.placed.splits, rows.placed.used_axes() | trip.replicas}, slots.shape);
   const index_t width = rows.local.shape[1];
   dy.space().for_each(result.local.size(), width,
-                      gate_gradient_kernel<T>{row_finder(trip), trip.table->k(), width, dy.values<T>(), rows.values<T>(),
-                                              result.values<A>()});
+                      gate_gradient_kernel<T>{row_finder(trip), trip.table->k(), width, dy.values<T>(),
+                                              rows.values<T>(), result.values<A>()});
   return result;
 }
 

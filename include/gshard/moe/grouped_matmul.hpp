@@ -40,7 +40,8 @@ class expert_products {
   [[nodiscard]] array weight_gradient(const array& x, const array& dy) const {
     const layout placed{{trip_->expert_split, depth_split_, dy.placed[1]},
                         (trip_->axes & ~trip_->expert_split.set()) | x.placed.partial};
-    array dw = uninitialized(operation, x.ranks, x.type, placed, {trip_->table->router.experts, x.shape[1], dy.shape[1]});
+    array dw =
+        uninitialized(operation, x.ranks, x.type, placed, {trip_->table->router.experts, x.shape[1], dy.shape[1]});
     run(dw, [&](index_t e) { return task(inputs(x, e).transposed(), outputs(dy, e), weights(dw, e)); });
     return dw;
   }
@@ -67,7 +68,8 @@ class expert_products {
     return rows_of(y, expert, {y.local.offset[1], y.local.shape[1]});
   }
   [[nodiscard]] matrix<T> weights(const array& w, index_t expert) const {
-    const view part = w.data({{trip_->experts.offset + expert, depth_.offset, w.local.offset[2]}, {1, depth_.size, w.local.shape[2]}});
+    const view part = w.data(
+        {{trip_->experts.offset + expert, depth_.offset, w.local.offset[2]}, {1, depth_.size, w.local.shape[2]}});
     return {as<T>(part.data), depth_.size, part.shape[2], part.strides[1], 1};
   }
 
@@ -80,7 +82,8 @@ class expert_products {
       if (next.a.columns > 0) {
         tasks.push_back(next);
       } else {
-        clear(result.space(), view::dense(reinterpret_cast<std::byte*>(next.c.data), result.type, {next.c.rows, next.c.columns}));
+        clear(result.space(),
+              view::dense(reinterpret_cast<std::byte*>(next.c.data), result.type, {next.c.rows, next.c.columns}));
       }
     }
     grouped_gemm<T>(result.space(), tasks);
@@ -92,7 +95,8 @@ class expert_products {
 };
 
 template <class T>
-variable multiply_by_experts(const variable& rows, const variable& weights, axis_list depth_split, const layout& placed) {
+variable multiply_by_experts(const variable& rows, const variable& weights, axis_list depth_split,
+                             const layout& placed) {
   constexpr const char* operation = expert_products<T>::operation;
   const index_t experts = itinerary_of(rows).table->router.experts;
   check_same_mesh(operation, rows, weights);

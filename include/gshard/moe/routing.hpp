@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gshard/moe/slots.hpp"
+#include "gshard/ops/optional_input.hpp"
 #include "gshard/ops/random.hpp"
 #include "gshard/ops/shard.hpp"
 #include "gshard/ops/softmax.hpp"
@@ -23,8 +24,11 @@ struct dense_position {
   const index_t* slots;
 
   explicit dense_position(const slot_table& table)
-      : k(table.k()), experts(table.router.experts), capacity(table.router.capacity),
-        choices(table.router.choices.values<index_t>()), slots(table.slots.values<index_t>()) {}
+      : k(table.k()),
+        experts(table.router.experts),
+        capacity(table.router.capacity),
+        choices(table.router.choices.values<index_t>()),
+        slots(table.slots.values<index_t>()) {}
 
   /// -1 if the token does not go.
   GSHARD_FUNCTION index_t operator()(index_t at) const {
@@ -49,16 +53,18 @@ struct sparse_gradient_kernel {
   const T* dense;
   F* gates;
 
-  GSHARD_FUNCTION void operator()(index_t at) const { gates[at] = position(at) < 0 ? 0 : convert<F>(dense[position(at)]); }
+  GSHARD_FUNCTION void operator()(index_t at) const {
+    gates[at] = position(at) < 0 ? 0 : convert<F>(dense[position(at)]);
+  }
 };
 
 template <class T, class F>
 array dense_routing(const char* operation, const slot_table& table, bool weighted) {
   array result = zero_filled(operation, table.slots.ranks, dtype_of<T>, table.slots.placed.with_last_dim({}),
                              {table.slots.shape[0], table.tokens(), table.router.experts, table.router.capacity});
-  result.space().for_each(
-      table.slots.local.size(), 1,
-      dense_routing_kernel<T, F>{dense_position(table), weighted ? table.gates.values<F>() : nullptr, result.values<T>()});
+  result.space().for_each(table.slots.local.size(), 1,
+                          dense_routing_kernel<T, F>{dense_position(table),
+                                                     weighted ? table.gates.values<F>() : nullptr, result.values<T>()});
   return result;
 }
 
@@ -180,11 +186,6 @@ class routing {
 
 namespace detail {
 
-/// Whether a local slice of one tensor type gives another's layout.
-template <class From, class To>
-inline constexpr bool slices_to = layout_of<From>.ndim() == layout_of<To>.ndim() && layout_of<From>.partial == 0 &&
-                                  layout_of<To>.refines(layout_of<From>);
-
 template <class Logits>
 constexpr auto check_logits() {
   constexpr layout placed = layout_of<Logits>;
@@ -220,7 +221,7 @@ struct routing_access {
 
 /// Checks that an argument has the shape that the logits imply.
 inline variable checked_against(const char* operation, const array& logits, const char* what, const variable& x,
-                             const dims& shape) {
+                                const dims& shape) {
   check_same_mesh(operation, logits, x);
   if (x.shape != shape) {
     fail(error_kind::shape, operation, ": logits of ", logits.shape, " need ", what, " of ", shape, ", not ", x.shape);
@@ -238,23 +239,6 @@ array checked_padding(const char* operation, const array& logits, const std::opt
 }  // namespace detail
 
 namespace moe {
-
-/// An optional tensor that may also be given in a coarser layout, such as replicated, and is then sliced.
-template <tensor Tensor>
-struct optional_input : std::optional<Tensor> {
-  optional_input() = default;
-  optional_input(std::nullopt_t /*none*/) {}
-
-  template <tensor X>
-  optional_input(const X& x) {
-    constexpr bool fits =
-        detail::same_mesh<Tensor, X> && detail::same_element<Tensor, X> && detail::slices_to<X, Tensor>;
-    static_assert(fits,
-                  "moe router: padding must be bool [G, S], split as the logits' groups or less, and a bias a "
-                  "replicated [E] of the gates' type; cast or shard it");
-    if constexpr (fits) this->emplace(shard<spec_of<Tensor>>(x));
-  }
-};
 
 /// A router's second argument.
 template <tensor Logits>

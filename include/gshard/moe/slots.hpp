@@ -35,7 +35,7 @@ inline index_t expert_capacity(const char* operation, std::optional<index_t> cap
 /// What a router decided. Optional arrays have no mesh when they are absent.
 struct router_choices {
   array choices;   // int64 [G, S, K], negative for none
-  variable gates;     // [G, S, K]
+  variable gates;  // [G, S, K]
   array padding;   // bool [G, S], optional
   array declined;  // bool [G, S, K], optional: choices that the router itself turned down
   bool declined_use_slots = false;
@@ -48,12 +48,12 @@ inline constexpr index_t claims_per_chunk = 64;
 
 struct slot_table {
   router_choices router;
-  array slots;    // int64 [G, S, K], -1 where the token does not go
-  variable gates;    // 0 where it does not
-  array used;     // int64 [G, E]: slots handed out
-  array loads;    // int64 [G, chunks, E]: slots filled
-  array firsts;   // int64 [G, chunks, E]: first choices, before capacity
-  array dropped;  // int64 [G, chunks]
+  array slots;     // int64 [G, S, K], -1 where the token does not go
+  variable gates;  // 0 where it does not
+  array used;      // int64 [G, E]: slots handed out
+  array loads;     // int64 [G, chunks, E]: slots filled
+  array firsts;    // int64 [G, chunks, E]: first choices, before capacity
+  array dropped;   // int64 [G, chunks]
 
   [[nodiscard]] index_t tokens() const { return slots.shape[1]; }
   [[nodiscard]] index_t k() const { return slots.shape[2]; }
@@ -162,12 +162,12 @@ std::shared_ptr<const slot_table> fill_slots(const char* operation, const router
   const index_t chunks = ceil_div(choices.shape[1] * choices.shape[2], claims_per_chunk);
   const dims per_chunk{groups, chunks, router.experts};
   slot_table table{router,
-                         uninitialized_like(operation, choices, dtype::i64),
-                         uninitialized_like(operation, choices, dtype_of<F>),
-                         zeros({groups, router.experts}),
-                         zeros(per_chunk),
-                         zeros(per_chunk),
-                         zeros({groups, chunks})};
+                   uninitialized_like(operation, choices, dtype::i64),
+                   uninitialized_like(operation, choices, dtype_of<F>),
+                   zeros({groups, router.experts}),
+                   zeros(per_chunk),
+                   zeros(per_chunk),
+                   zeros({groups, chunks})};
   const array counts = zeros(per_chunk);
   const claim_list claims{table.tokens(),
                           table.k(),

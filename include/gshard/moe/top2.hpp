@@ -60,12 +60,14 @@ void weigh_top2(router_choices& router, const array& probabilities, value_id log
       draws.local.size(), pack_length,
       top2_kernel<F>{router.experts, probabilities.values<F>(), router.choices.values<index_t>(), draws.values<float>(),
                      router.gates.values<F>(), router.declined.values<bool>()});
-  const auto rule = [form = form_of(probabilities), choices = router.choices, gates = array(router.gates)](pullback& back) {
+  const auto rule = [form = form_of(probabilities), choices = router.choices,
+                     gates = array(router.gates)](pullback& back) {
     const array incoming = back.take();
     const array result = zeros_like("moe::top2", form);
-    result.space().for_each(gates.local.size() / 2, pack_length,
-                            top2_gradient_kernel<F>{form.shape[2], choices.template values<index_t>(), gates.template values<F>(),
-                                                    incoming.values<F>(), result.values<F>()});
+    result.space().for_each(
+        gates.local.size() / 2, pack_length,
+        top2_gradient_kernel<F>{form.shape[2], choices.template values<index_t>(), gates.template values<F>(),
+                                incoming.values<F>(), result.values<F>()});
     back.give(0, result);
   };
   router.gates = recorded(router.gates, {logits}, rule);
@@ -106,8 +108,8 @@ struct top2 {
 
       using F = accumulator_t<element_of<Logits>>;
       const auto probabilities = softmax<2>(cast<F>(stop_gradient(logits)));
-      router.choices =
-          access::get(operation, largest<2>(inputs.bias ? probabilities + stop_gradient(*inputs.bias) : probabilities, 2).indices);
+      router.choices = access::get(
+          operation, largest<2>(inputs.bias ? probabilities + stop_gradient(*inputs.bias) : probabilities, 2).indices);
       weigh_top2<F>(router, access::get(operation, probabilities), source_of(scores), inputs.key);
       const auto experts = static_cast<double>(router.experts);
       return routing_access::make(operation, router, logits, as_in_paper ? 1 / experts : experts);

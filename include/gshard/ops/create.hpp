@@ -24,6 +24,13 @@ sharded_tensor<T, Mesh, Spec> finish_value(const char* operation, array value) {
   return access::make<sharded_tensor<T, Mesh, Spec>>(reshard(operation, std::move(value), spec_layout<Mesh, Spec>));
 }
 
+/// Of the shard's first element.
+inline index_t first_position(const array& x, const dims& strides) {
+  index_t first = 0;
+  for (int d = 0; d < strides.size(); ++d) first += x.local.offset[d] * strides[d];
+  return first;
+}
+
 /// out = generate(first + the element's offset in `strides`), a run at a time.
 template <class T, class Generate>
 struct generate_kernel {
@@ -41,8 +48,7 @@ struct generate_kernel {
 /// Fills an array from a function of each element's global position, which `strides` define.
 template <class T, class Generate>
 void generate(const array& out, const dims& strides, const Generate& function) {
-  index_t first = 0;
-  for (int d = 0; d < strides.size(); ++d) first += out.local.offset[d] * strides[d];
+  const index_t first = first_position(out, strides);
   const strided_runs<2> runs(out.local.shape, {strides, out.data().strides});
   out.space().for_each(runs.size(), runs.cost(), generate_kernel<T, Generate>{function, runs, first, out.values<T>()});
 }

@@ -41,8 +41,7 @@ void upload_shard(const array& to, const void* whole, index_t count) {
          " were given");
   }
   const dims strides = row_major_strides(to.shape);
-  index_t first = 0;
-  for (int d = 0; d < strides.size(); ++d) first += to.local.offset[d] * strides[d];
+  const index_t first = first_position(to, strides);
   strided_loops<2> rows(to.local.shape, {strides, to.data().strides});
   strided_loops<2> outer = rows;
   const auto inner = outer.take_innermost();
@@ -186,9 +185,9 @@ template <class Spec, class Mesh, class T, class Space>
       outline("from_local", access::context_of(mesh), dtype_of<T>, spec_layout<Mesh, Spec>, dims::from(shape));
   check_pieces(result, std::ssize(memory.values));
   result.adopted = std::same_as<Space, memory_space> && result.space().owns(memory.values.data());
-  result.storage = result.adopted
-                       ? buffer(memory.owner, reinterpret_cast<std::byte*>(const_cast<T*>(memory.values.data())))
-                       : result.space().upload("from_local", memory.values);
+  result.storage =
+      result.adopted ? detail::buffer(memory.owner, reinterpret_cast<std::byte*>(const_cast<T*>(memory.values.data())))
+                     : result.space().upload("from_local", memory.values);
   return access::make<sharded_tensor<T, Mesh, Spec>>(std::move(result));
 }
 

@@ -50,7 +50,8 @@ std::tuple<Outputs...> map_locally(const std::tuple<shape<Outputs::ndim>...>& sh
   };
   std::apply(call, outputs);
   const std::array sources{source_of(access::get("local_map", first)), source_of(access::get("local_map", more))...};
-  std::apply([&](auto&... out) { (record_without_gradient(access::held_by("local_map", out), sources), ...); }, outputs);
+  std::apply([&](auto&... out) { (record_without_gradient(access::held_by("local_map", out), sources), ...); },
+             outputs);
   return outputs;
 }
 

@@ -49,6 +49,14 @@ struct log_op : pack_op {
   }
 };
 
+/// To within a few units in the last place. std::sqrt sets errno, which keeps it from being vectorised.
+template <class A>
+GSHARD_FUNCTION pack<A> fast_sqrt(const pack<A>& x) {
+  using limits = std::numeric_limits<A>;
+  return by_eigen(
+      x, limits::min(), limits::max(), [](const auto& v) { return v.sqrt(); }, [](A v) { return std::sqrt(v); });
+}
+
 struct tanh_op : pack_op {
   template <class A>
   GSHARD_FUNCTION pack<A> operator()(const pack<A>& x) const {
@@ -119,16 +127,18 @@ struct normal_curve {
   pack<A> below;  // the probability
 
   GSHARD_FUNCTION explicit normal_curve(const pack<A>& x)
-      : bell(exp_op{}(apply_to_packs([](A v) { return v * v / -2; }, x))), below(apply_to_packs(probability{}, x, bell)) {}
+      : bell(exp_op{}(apply_to_packs([](A v) { return v * v / -2; }, x))),
+        below(apply_to_packs(probability{}, x, bell)) {}
 
  private:
-  // No C library vectorises erfc. In float the tail is bell · t · p(t), with t = 1 / (1 + |x| / 3) and p fitted by least
-  // squares to a relative error under @@ERR@@.
+  // No C library vectorises erfc. In float the tail is bell · t · p(t), with t = 1 / (1 + |x| / 3) and p fitted by
+  // least squares to a relative error under 3e-7.
   struct probability {
     GSHARD_FUNCTION A operator()(A x, [[maybe_unused]] A height) const {
       if constexpr (std::same_as<A, float>) {
         const A t = 1 / (1 + std::abs(x) * (1.0F / 3));
-@@POLY@@
+        const A high = (((-0.0212279204F * t + 0.122751176F) * t - 0.258418262F) * t + 0.20568648F) * t - 0.0451776721F;
+        const A p = (((high * t + 0.116824478F) * t + 0.113112211F) * t + 0.133490443F) * t + 0.132959172F;
         const A tail = height * t * p;
         return (x < 0 ? 0.0F : 1.0F) + (x < 0 ? tail : -tail);
       } else {
@@ -190,26 +200,26 @@ GSHARD_SCALAR_OP(relu_op, x < 0 ? A{0} : x)
 #undef GSHARD_SCALAR_OP
 
 // `read` is 0 if the gradient is a function of the operand, and the_result if of the result. Either is called v.
-#define GSHARD_SCALAR_GRADIENT(name, read, value)      \
-  struct name##_gradient {                             \
-    template <class A>                                 \
-    GSHARD_FUNCTION A operator()(A dy, A v) const {    \
-      return value;                                    \
-    }                                                  \
-  };                                                   \
-  template <>                                          \
+#define GSHARD_SCALAR_GRADIENT(name, read, value)   \
+  struct name##_gradient {                          \
+    template <class A>                              \
+    GSHARD_FUNCTION A operator()(A dy, A v) const { \
+      return value;                                 \
+    }                                               \
+  };                                                \
+  template <>                                       \
   inline constexpr auto gradient_of<name##_op> = type_list<via<name##_gradient, read>>{};
 
 GSHARD_SCALAR_GRADIENT(abs, 0, v == 0 ? 0 : (v < 0 ? -dy : dy))
 GSHARD_SCALAR_GRADIENT(square, 0, 2 * v * dy)
 GSHARD_SCALAR_GRADIENT(sqrt, the_result, dy / (2 * v))
-GSHARD_SCALAR_GRADIENT(rsqrt, the_result, -dy * v * v * v / 2)
+GSHARD_SCALAR_GRADIENT(rsqrt, the_result, -dy* v* v* v / 2)
 GSHARD_SCALAR_GRADIENT(exp, the_result, (dy * v))
 GSHARD_SCALAR_GRADIENT(expm1, 0, (dy * std::exp(v)))
 GSHARD_SCALAR_GRADIENT(log, 0, dy / v)
 GSHARD_SCALAR_GRADIENT(log1p, 0, dy / (1 + v))
 GSHARD_SCALAR_GRADIENT(sin, 0, (dy * std::cos(v)))
-GSHARD_SCALAR_GRADIENT(cos, 0, -dy * std::sin(v))
+GSHARD_SCALAR_GRADIENT(cos, 0, -dy* std::sin(v))
 GSHARD_SCALAR_GRADIENT(tanh, the_result, (1 - v * v) * dy)
 GSHARD_SCALAR_GRADIENT(erf, 0, 2 * std::numbers::inv_sqrtpi_v<A> * std::exp(-v * v) * dy)
 GSHARD_SCALAR_GRADIENT(relu, the_result, v <= 0 ? 0 : dy)
@@ -231,7 +241,8 @@ struct exponent_gradient {
 };
 
 template <>
-inline constexpr auto gradient_of<pow_op> = type_list<via<base_gradient, 0, 1>, via<exponent_gradient, 0, the_result>>{};
+inline constexpr auto gradient_of<pow_op> =
+    type_list<via<base_gradient, 0, 1>, via<exponent_gradient, 0, the_result>>{};
 template <>
 inline constexpr auto gradient_of<silu_op> = type_list<via<silu_gradient, 0>>{};
 template <>

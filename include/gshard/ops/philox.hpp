@@ -88,6 +88,37 @@ void fill_normal(const array& out, random::key key) {
 }
 GSHARD_COMPILED_FLOATS(fill_normal)
 
+/// Draws each Philox block once for its four numbers.
+struct at_least_kernel {
+  std::uint64_t key;
+  float threshold;
+  strided_runs<2> runs;
+  index_t first;
+  bool* out;
+
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    using block = unit_numbers<float>;
+    const auto [offsets, length] = runs.at(item);
+    index_t position = first + offsets[0];
+    for (index_t i = 0; i < length;) {
+      const block drawn(key, random_stream::uniform, position);
+      const index_t stop = (position / block::count + 1) * block::count;
+      for (; position < stop && i < length; position += std::max<index_t>(runs.stride(0), 1)) {
+        out[offsets[1] + i++] = drawn[position] >= threshold;
+      }
+    }
+  }
+};
+
+template <class>
+void fill_at_least(const array& out, random::key key, float threshold) {
+  const dims strides = row_major_strides(out.shape);
+  const strided_runs<2> runs(out.local.shape, {strides, out.data().strides});
+  out.space().for_each(runs.size(), runs.cost(),
+                       at_least_kernel{key.bits(), threshold, runs, first_position(out, strides), out.values<bool>()});
+}
+GSHARD_COMPILED(fill_at_least<>)
+
 template <class>
 random::key derived_key(random::key key, random_stream stream, std::uint64_t number) {
   return random::key(word_pair(philox(key.bits(), stream, number), 0));

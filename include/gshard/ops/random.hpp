@@ -35,6 +35,9 @@ template <class T>
 void fill_uniform(const array& out, random::key key);
 template <class T>
 void fill_normal(const array& out, random::key key);
+/// True where the float that `fill_uniform` draws is at least `threshold`.
+template <class = void>
+void fill_at_least(const array& out, random::key key, float threshold);
 template <class = void>
 random::key derived_key(random::key key, random_stream stream, std::uint64_t number);
 

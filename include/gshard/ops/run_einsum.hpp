@@ -95,7 +95,8 @@ inline array spread_to_term(const array& product, const labels& names, const lab
 
 /// The gradient of one operand. The others move again, so a weight that was gathered is not kept whole.
 template <class T>
-array einsum_gradient(const einsum_call& program, std::span<const array> operands, std::size_t wanted, const array& dy) {
+array einsum_gradient(const einsum_call& program, std::span<const array> operands, std::size_t wanted,
+                      const array& dy) {
   std::vector<labels> terms{*program.output};
   std::vector<array> factors{dy};
   placement where;
@@ -127,7 +128,8 @@ variable record_einsum(array result, const einsum_call& program, std::span<const
     kept.push_back(is_read ? operands[i] : form_of(operands[i]));
   }
   // The gradient is asked for as the product lay, before the result's collectives.
-  const array product = outline("einsum", result.ranks, result.type, program.where->result(*program.output), result.shape);
+  const array product =
+      outline("einsum", result.ranks, result.type, program.where->result(*program.output), result.shape);
   const variable entry = recorded(product, sources, [program, kept = std::move(kept)](pullback& back) {
     const array dy = back.take();
     for (std::size_t i = 0; i < kept.size(); ++i) {

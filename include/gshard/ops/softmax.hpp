@@ -4,10 +4,9 @@
 #include <cstdint>
 #include <utility>
 
-#include "gshard/backend/fold.hpp"
-#include "gshard/core/reshard.hpp"
 #include "gshard/core/tensor.hpp"
 #include "gshard/ops/math.hpp"
+#include "gshard/ops/row_statistic.hpp"
 
 namespace gshard {
 namespace detail {
@@ -27,6 +26,19 @@ struct shifted_exp_op : pack_op {
   }
 };
 
+/// exp(x - its row's shift).
+template <class T>
+struct exponential_rows {
+  using A = accumulator_t<T>;
+
+  stored_rows<T> x;
+  const A* shifts;
+
+  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
+    return shifted_exp_op{}(x(row, column, count), uniform_pack(shifts[row]));
+  }
+};
+
 struct log_probability_op {
   template <class A>
   GSHARD_FUNCTION A operator()(A x, A peak, A log_total) const {
@@ -41,26 +53,16 @@ struct unshift_op {
   }
 };
 
-/// Folds a dimension to size 1 over all its shards.
-template <class Op, class T>
-array row_statistic(const char* operation, const array& x, int dim, reduce_op across_shards) {
-  using A = accumulator_t<T>;
-  const layout placed = x.placed.with_whole_dim(dim);
-  array result = uninitialized(operation, x.ranks, dtype_of<A>, placed, with_size(x.shape, dim, 1));
-  fold<Op>(x.space(), around_dim::of(x.local.shape, dim), x.values<const T>(), result.values<A>());
-  return all_reduced(operation, std::move(result), x.placed[dim].set(), across_shards);
-}
-
 enum class softmax_output : std::uint8_t { probabilities, log_probabilities, log_total };
 
 template <class T>
 array normalize_exponentials(const char* operation, array x, int dim, softmax_output output) {
   using A = accumulator_t<T>;
   const layout placed = x.placed;
-  const array peak = row_statistic<maximum_op, T>(operation, x, dim, reduce_op::max);
+  const array peak = row_statistic<maximum_op, T>(operation, x, dim);
   array kept = output == softmax_output::log_probabilities ? x : array{};
   array weights = map_arrays<shifted_exp_op, A, T, A>(operation, placed, {std::move(x), peak});
-  array total = row_statistic<add_op, A>(operation, weights, dim, reduce_op::sum);
+  array total = row_statistic<add_op, A>(operation, weights, dim);
   if (output == softmax_output::probabilities) {
     return map_arrays<divide_op, T, A, A>(operation, placed, {std::move(weights), std::move(total)});
   }
@@ -94,14 +96,15 @@ array exponentials_gradient(const char* operation, array dy, const array& kept, 
   if (output == softmax_output::log_total) {
     return map_arrays<multiply_op, T, T, T>(
         operation, placed,
-        {normalize_exponentials<T>(operation, kept, dim, softmax_output::probabilities), with_unit_dim(std::move(dy), dim)});
+        {normalize_exponentials<T>(operation, kept, dim, softmax_output::probabilities),
+         with_unit_dim(std::move(dy), dim)});
   }
   if (output == softmax_output::log_probabilities) {
-    const array total = row_statistic<add_op, T>(operation, dy, dim, reduce_op::sum);
+    const array total = row_statistic<add_op, T>(operation, dy, dim);
     return map_arrays<log_softmax_gradient, T, T, T, A>(operation, placed, {std::move(dy), kept, total});
   }
-  const array total = row_statistic<add_op, A>(operation, map_arrays<multiply_op, A, T, T>(operation, placed, {dy, kept}),
-                                               dim, reduce_op::sum);
+  const array total =
+      row_statistic<add_op, A>(operation, map_arrays<multiply_op, A, T, T>(operation, placed, {dy, kept}), dim);
   return map_arrays<softmax_gradient, T, T, T, A>(operation, placed, {std::move(dy), kept, total});
 }
 

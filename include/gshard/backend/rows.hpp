@@ -1,0 +1,66 @@
+#pragma once
+
+// A row source computes a matrix on demand: source(row, column, count) is the pack that starts there. Folding or
+// writing one fuses a chain of element-wise steps into a single pass.
+
+#include "gshard/backend/map.hpp"
+
+namespace gshard::detail {
+
+/// A dense matrix as a row source.
+template <class T>
+struct stored_rows {
+  const T* data;
+  index_t width;
+
+  GSHARD_FUNCTION pack<accumulator_t<T>> operator()(index_t row, index_t column, index_t count) const {
+    return load(data + row * width + column, count);
+  }
+};
+
+template <class Source>
+struct squared_rows {
+  Source source;
+
+  GSHARD_FUNCTION auto operator()(index_t row, index_t column, index_t count) const {
+    const auto values = source(row, column, count);
+    return apply_to_packs(multiply_op{}, values, values);
+  }
+};
+
+template <class Left, class Right>
+struct multiplied_rows {
+  Left left;
+  Right right;
+
+  GSHARD_FUNCTION auto operator()(index_t row, index_t column, index_t count) const {
+    return apply_to_packs(multiply_op{}, left(row, column, count), right(row, column, count));
+  }
+};
+
+template <class Source, class T>
+struct write_rows_kernel {
+  row_runs runs;
+  index_t width;
+  Source source;
+  T* out;
+
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    const auto [row, start, length] = runs.at(item);
+    index_t at = start;
+    for (; at + pack_length <= start + length; at += pack_length) {
+      store(source(row, at, pack_length), out + row * width + at, pack_length);
+    }
+    const index_t tail = start + length - at;
+    if (tail > 0) store(source(row, at, tail), out + row * width + at, tail);
+  }
+};
+
+/// `out` may be a matrix that the source reads at the same position.
+template <class Source, class T>
+void write_rows(executor& space, index_t rows, index_t width, const Source& source, T* out) {
+  const row_runs runs(rows, width);
+  space.for_each(runs.size(), runs.cost(), write_rows_kernel<Source, T>{runs, width, source, out});
+}
+
+}  // namespace gshard::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+// A tree's tensors as a list, for the untyped core.
+
+#include <string>
+#include <vector>
+
+#include "gshard/base/tree.hpp"
+#include "gshard/core/tensor.hpp"
+
+namespace gshard::detail {
+
+struct leaf {
+  std::string path;
+  variable* value;
+  bool in_buffer;
+
+  [[nodiscard]] bool is_weight() const { return !in_buffer && is_floating(value->type); }
+};
+
+using leaves = std::vector<leaf>;
+
+/// Throws if the tensor is empty, or is not on the mesh of those before it.
+template <class = void>
+void add_leaf(const char* operation, leaves& found, const tree_place& place, const handle& x) {
+  // Callers write only through the leaves of a tree that they may change.
+  variable& value = access::contents(const_cast<handle&>(x));
+  if (!value.ranks) {
+    fail(error_kind::invalid_argument, operation, ": the tensor '", place.path,
+         "' is empty; it was moved from or never assigned");
+  }
+  if (!found.empty()) check_same_mesh(operation, *found.front().value, value);
+  found.push_back({place.path, &value, place.in_buffer});
+}
+GSHARD_COMPILED(add_leaf<>)
+
+struct leaf_collector {
+  const char* operation;
+  leaves* found;
+
+  template <class X>
+  void operator()(const tree_place& place, [[maybe_unused]] const X& x) const {
+    if constexpr (tree_leaf<X>) add_leaf(operation, *found, place, x);
+  }
+};
+
+template <class Tree>
+leaves leaves_of(const char* operation, const Tree& tree) {
+  leaves found;
+  walk_tree({}, leaf_collector{operation, &found}, tree);
+  return found;
+}
+
+inline const context_ptr& ranks_of(const char* operation, const leaves& tree) {
+  if (tree.empty()) fail(error_kind::invalid_argument, operation, ": the tree has no tensors");
+  return tree.front().value->ranks;
+}
+
+}  // namespace gshard::detail

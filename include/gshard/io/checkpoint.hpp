@@ -1,0 +1,145 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "gshard/core/leaves.hpp"
+#include "gshard/ops/random.hpp"
+
+namespace gshard {
+
+struct load_options {
+  /// Whether the file may have tensors that the tree does not.
+  bool allow_unused = false;
+  /// Gives the name in the file for a path in the tree.
+  std::function<std::string(const std::string& path)> rename = nullptr;
+};
+
+namespace detail {
+
+inline constexpr const char* index_file_name = "gshard.index.json";
+
+using plain = std::variant<bool, std::int64_t, double, std::string>;
+
+/// A number, key or string in a tree.
+struct plain_leaf {
+  std::string path;
+  plain value;
+  void* address;
+  /// Whether the value fits the field. It is stored unless the address is null.
+  bool (*assign)(void* address, const plain& value);
+};
+
+/// All of a tree that a checkpoint holds.
+struct saved_tree {
+  leaves tensors;
+  std::vector<plain_leaf> plains;
+};
+
+template <class X>
+auto as_plain(const X& x) {
+  if constexpr (std::same_as<X, random::key>) {
+    return static_cast<std::int64_t>(x.bits());
+  } else if constexpr (std::same_as<X, bool> || std::same_as<X, std::string>) {
+    return x;
+  } else if constexpr (std::integral<X> || std::is_enum_v<X>) {
+    return static_cast<std::int64_t>(x);
+  } else {
+    return static_cast<double>(x);
+  }
+}
+
+template <class X>
+bool assign_plain(void* address, const plain& value) {
+  const auto& stored = std::get<decltype(as_plain(std::declval<X>()))>(value);
+  const auto x =
+      static_cast<X>(static_cast<std::conditional_t<std::same_as<X, random::key>, std::uint64_t, X>>(stored));
+  if (address != nullptr) *static_cast<X*>(address) = x;
+  return std::floating_point<X> || as_plain(x) == stored;
+}
+
+struct saved_collector {
+  const char* operation;
+  saved_tree* found;
+
+  template <class X>
+  void operator()(const tree_place& place, [[maybe_unused]] const X& x) const {
+    if constexpr (tree_leaf<X>) {
+      add_leaf(operation, found->tensors, place, x);
+    } else if constexpr (std::is_arithmetic_v<X> || std::is_enum_v<X> || std::same_as<X, random::key> ||
+                         std::same_as<X, std::string>) {
+      found->plains.push_back({place.path, as_plain(x), const_cast<X*>(&x), assign_plain<X>});
+    }
+  }
+};
+
+/// A tensor by itself has no path, so it is given one.
+template <class Tree>
+saved_tree contents_of(const char* operation, const Tree& tree) {
+  saved_tree found;
+  walk_tree({tree_leaf<Tree> ? "tensor" : ""}, saved_collector{operation, &found}, tree);
+  return found;
+}
+
+// These are defined in io/save.hpp and io/load.hpp.
+class save_job;
+template <class = void>
+std::shared_ptr<save_job> start_save(const std::filesystem::path& folder, const saved_tree& tree, bool in_background);
+template <class = void>
+void finish_save(save_job& job);
+template <class = void>
+void remove_checkpoint(const std::filesystem::path& folder);
+template <class = void>
+void load_tree(const std::filesystem::path& path, const saved_tree& tree, const load_options& options);
+
+}  // namespace detail
+
+/// A save that is under way. Dropping it waits for this rank's writing, but can only print a failure.
+class [[nodiscard]] pending_save {
+ public:
+  pending_save() = default;
+
+  /// A collective: returns once the checkpoint is whole and synced, or throws on every rank. A second call does
+  /// nothing.
+  void wait() {
+    if (job_) detail::finish_save(*std::exchange(job_, nullptr));
+  }
+
+ private:
+  friend struct detail::access;
+
+  explicit pending_save(std::shared_ptr<detail::save_job> job) : job_(std::move(job)) {}
+
+  std::shared_ptr<detail::save_job> job_;
+};
+
+/// A collective: writes a tree's tensors, numbers, keys and strings into a folder that all ranks see. Each rank writes
+/// its own shards. An earlier checkpoint there stays whole until this one is. If any rank fails, all throw.
+template <class Tree>
+void save(const std::filesystem::path& folder, const Tree& tree) {
+  detail::finish_save(*detail::start_save(folder, detail::contents_of("save", tree), false));
+}
+
+/// The same, but it returns once this rank's shards are copied, and another thread writes them.
+template <class Tree>
+pending_save save_in_background(const std::filesystem::path& folder, const Tree& tree) {
+  return detail::access::make<pending_save>(detail::start_save(folder, detail::contents_of("save", tree), true));
+}
+
+/// A collective: rebinds a tree's tensors, which give the shapes and layouts, to what any mesh saved. `path` is a
+/// checkpoint, a safetensors file, or Hugging Face's index or folder. Floating-point types convert. If any rank fails,
+/// all throw and the tree is unchanged. A tree with no tensors needs no mesh.
+template <class Tree>
+void load(const std::filesystem::path& path, Tree& tree, const load_options& options = {}) {
+  static_assert(!std::is_const_v<Tree>, "load: the tree is const; load into one that can change");
+  detail::load_tree(path, detail::contents_of("load", tree), options);
+}
+
+}  // namespace gshard

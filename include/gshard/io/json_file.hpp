@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gshard/io/file.hpp"
+
+namespace gshard::detail {
+
+using json = nlohmann::json;
+
+/// The limit that the safetensors format sets on a header.
+inline constexpr index_t max_json_bytes = 100'000'000;
+
+/// Parses part of a file, and passes it to `use`. A missing field or a wrong type there is the file's fault.
+template <class Use>
+void read_json(const std::filesystem::path& path, index_t offset, index_t bytes, const Use& use) {
+  if (bytes < 0 || bytes > max_json_bytes) {
+    fail_file(path, "it is corrupt or of another format: its JSON would pass the limit of 100 MB");
+  }
+  std::string source(static_cast<std::size_t>(bytes), ' ');
+  open_file(path, open_file::to_read).read(source.data(), offset, bytes);
+  try {
+    use(json::parse(source));
+  } catch (const json::exception& fault) {
+    fail_file(path, "it is corrupt or of another format: ", std::string_view(fault.what()).substr(0, 300));
+  }
+}
+
+template <class Use>
+void read_json(const std::filesystem::path& path, const Use& use) {
+  read_json(path, 0, open_file(path, open_file::to_read).size(), use);
+}
+
+inline std::vector<index_t> whole_numbers(const std::filesystem::path& path, const std::string& name,
+                                          const json& list) {
+  std::vector<index_t> numbers;
+  for (const json& number : list.get_ref<const json::array_t&>()) {
+    if (!number.is_number_unsigned() || number.get<index_t>() < 0) {
+      fail_file(path, "it is corrupt: '", name, "' has a size or offset that is not a whole number below 2^63");
+    }
+    numbers.push_back(number.get<index_t>());
+  }
+  return numbers;
+}
+
+inline dims shape_in(const std::filesystem::path& path, const std::string& name, const json& list) {
+  const std::vector<index_t> sizes = whole_numbers(path, name, list);
+  if (sizes.size() > max_dims) fail_file(path, '\'', name, "' has more than ", max_dims, " dimensions");
+  check_shape(text(path.string(), ": '", name, '\'').c_str(), dims::from(sizes));
+  return dims::from(sizes);
+}
+
+}  // namespace gshard::detail

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+#include <type_traits>
+
+#include "gshard/ops/optional_input.hpp"
+
+namespace gshard {
+namespace detail {
+
+struct attention_call {
+  bool causal;
+  array padding;  // optional
+  std::optional<double> scale;
+};
+
+// Defined in nn/run_attention.hpp.
+template <class T>
+variable run_attention(const variable& q, const variable& k, const variable& v, const attention_call& options);
+
+template <class Q, class K, class V>
+constexpr auto check_attention() {
+  constexpr layout q = layout_of<Q>;
+  constexpr layout k = layout_of<K>;
+  constexpr bool types_fit = same_mesh<Q, K, V> && same_element<Q, K, V> && floating_element<element_of<Q>>;
+  constexpr bool four_dims = q.ndim() == 4 && k.ndim() == 4;
+  constexpr bool splits_fit =
+      q.used_axes() == (q[0].set() | q[2].set()) && k == layout_of<V> && k.partial == 0 && q.refines(k);
+  static_assert(types_fit,
+                "nn::attention: queries, keys and values need one mesh and one floating-point type; cast them");
+  static_assert(four_dims, "nn::attention: queries, keys and values must be [B, T, H, D]; reshape them");
+  static_assert(
+      splits_fit || !four_dims || !types_fit,
+      "nn::attention: only batch and heads may be split, in the keys and values alike, and as in the queries or "
+      "less; shard them");
+  return types_fit && four_dims && splits_fit;
+}
+
+}  // namespace detail
+
+namespace nn {
+
+template <tensor Queries>
+struct attention_options {
+  /// Each query sees the keys up to its own position. The queries are the last positions, if there are fewer of them.
+  bool causal = false;
+  /// [B, keys], true on keys that no query sees. A query that sees none gives zeros.
+  optional_input<sharded_tensor<bool, mesh_of<Queries>,
+                                spec<detail::split_for<mesh_of<Queries>, detail::layout_of<Queries>[0].code>, whole>>>
+      padding = std::nullopt;
+  /// Multiplies the scores. The default is 1/√D.
+  std::optional<double> scale = std::nullopt;
+};
+
+/// softmax(q·k)·v for q [B, queries, H, D], and k and v [B, keys, H or 1, D], with no communication. Scores exist for a
+/// block of queries at a time, and the backward pass makes them again, so memory is linear in the length.
+template <tensor Q, tensor K, tensor V>
+[[nodiscard]] Q attention(const Q& q, const K& k, const V& v,
+                          const std::type_identity_t<attention_options<Q>>& options = {}) {
+  using namespace detail;
+  constexpr const char* operation = "nn::attention";
+  check_attention<Q, K, V>();
+  const attention_call call{options.causal, options.padding ? array(access::get(operation, *options.padding)) : array{},
+                            options.scale};
+  return access::make<Q>(run_attention<floating_or_float<Q>>(access::get(operation, q), access::get(operation, k),
+                                                             access::get(operation, v), call));
+}
+
+}  // namespace nn
+}  // namespace gshard

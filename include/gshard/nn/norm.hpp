@@ -1,0 +1,189 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "gshard/ops/operators.hpp"
+#include "gshard/ops/row_statistic.hpp"
+
+namespace gshard {
+namespace detail {
+
+/// x less its row's mean, times its row's factor. Either may be absent.
+template <class T>
+struct normalized_rows {
+  using A = accumulator_t<T>;
+
+  stored_rows<T> x;
+  const A* totals;
+  A per_feature;
+  const A* factors;
+
+  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
+    const A mean = totals == nullptr ? 0 : totals[row] * per_feature;
+    const A factor = factors == nullptr ? 1 : factors[row];
+    return apply_to_packs([=](A v) { return (v - mean) * factor; }, x(row, column, count));
+  }
+};
+
+template <class T>
+struct norm_output_rows {
+  using A = accumulator_t<T>;
+
+  normalized_rows<T> unit;
+  const A* scale;
+  const A* bias;
+
+  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
+    return apply_to_packs([](A v, A s, A b) { return v * s + b; }, unit(row, column, count),
+                          load(scale + column, count), bias == nullptr ? pack<A>{} : load(bias + column, count));
+  }
+};
+
+/// With g = dy · scale: factor · (g - mean(g) - unit · mean(g · unit)).
+template <class T>
+struct norm_gradient_rows {
+  using A = accumulator_t<T>;
+
+  normalized_rows<T> unit;
+  multiplied_rows<stored_rows<T>, stored_rows<A>> g;
+  const A* totals;
+  const A* overlaps;
+
+  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
+    const A mean = totals == nullptr ? 0 : totals[row] * unit.per_feature;
+    const A overlap = overlaps[row] * unit.per_feature;
+    const A factor = unit.factors[row];
+    return apply_to_packs([=](A d, A v) { return factor * (d - mean - v * overlap); }, g(row, column, count),
+                          unit(row, column, count));
+  }
+};
+
+template <class A>
+struct norm_factor_op {
+  A per_feature;
+  A epsilon;
+
+  GSHARD_FUNCTION A operator()(A squares) const { return 1 / std::sqrt(squares * per_feature + epsilon); }
+};
+
+/// A norm's input and row statistics, which are all that its gradient needs.
+template <class T>
+class normalization {
+ public:
+  using A = accumulator_t<T>;
+
+  normalization(const char* operation, array x, const array& scale, bool centred, double epsilon)
+      : operation_(operation), x_(std::move(x)), last_(x_.shape.size() - 1), scale_(per_feature(scale)) {
+    if (centred) totals_ = row_statistic<add_op, T>(operation, x_, last_);
+    factors_ = row_sums(squared_rows<normalized_rows<T>>{unit()});
+    map<A, A>(x_.space(), norm_factor_op<A>{unit().per_feature, static_cast<A>(epsilon)}, factors_.data(),
+              factors_.data());
+  }
+
+  [[nodiscard]] array output(const array* bias) const {
+    const array shift = bias == nullptr ? array{} : per_feature(*bias);
+    array y = uninitialized_like(operation_, x_, x_.type);
+    write_rows<T>(y, norm_output_rows<T>{unit(), scale_.values<A>(), shift.values<A>()});
+    return y;
+  }
+
+  void operator()(pullback& back) const {
+    const array dy = back.take();
+    using weighted = multiplied_rows<stored_rows<T>, normalized_rows<T>>;
+    if (back.wants(1)) back.give(1, column_sums(weighted{rows_of<T>(dy), unit()}));
+    if (back.wants(2)) back.give(2, column_sums(rows_of<T>(dy)));
+    if (!back.wants(0)) return;
+    using scaled = multiplied_rows<stored_rows<T>, stored_rows<A>>;
+    const scaled g{rows_of<T>(dy), {scale_.values<A>(), 0}};
+    const array totals = totals_.ranks ? row_sums(g) : array{};
+    const array overlaps = row_sums(multiplied_rows<scaled, normalized_rows<T>>{g, unit()});
+    const array dx = dy.can_donate() ? dy : uninitialized_like(operation_, dy, dy.type);
+    write_rows<T>(dx, norm_gradient_rows<T>{unit(), g, totals.values<A>(), overlaps.values<A>()});
+    back.give(0, dx);
+  }
+
+ private:
+  [[nodiscard]] normalized_rows<T> unit() const {
+    return {rows_of<T>(x_), totals_.values<A>(), 1 / static_cast<A>(x_.shape[last_]), factors_.values<A>()};
+  }
+
+  [[nodiscard]] array per_feature(const array& weights) const {
+    check_same_mesh(operation_, x_, weights);
+    if (weights.shape[0] != x_.shape[last_]) {
+      fail(error_kind::shape, operation_, ": the input is ", x_.shape, ", but the scale or bias is ", weights.shape);
+    }
+    return retyped(operation_, reshard(operation_, weights, {{x_.placed[last_]}, 0}), dtype_of<A>);
+  }
+
+  template <class Source>
+  [[nodiscard]] array row_sums(const Source& source) const {
+    return fold_dimension<add_op, A>(operation_, x_, last_, source);
+  }
+
+  template <class Source>
+  [[nodiscard]] array column_sums(const Source& source) const {
+    array sums = uninitialized(operation_, x_.ranks, dtype_of<A>,
+                               {{x_.placed[last_]}, x_.placed.without_dim(last_).split_axes()}, {x_.shape[last_]});
+    fold_source<add_op>(x_.space(), around_dim::of(x_.local.shape, 0, last_), false, source, sums.values<A>());
+    return sums;
+  }
+
+  const char* operation_;
+  array x_;
+  int last_;
+  array scale_;
+  array totals_;  // absent in an RMS norm
+  array factors_;
+};
+
+template <class T>
+variable norm_variable(const char* operation, const variable& x, const variable& scale, const variable* bias,
+                       bool centred, double epsilon) {
+  if (epsilon < 0 || std::isnan(epsilon))
+    fail(error_kind::invalid_argument, operation, ": epsilon is ", epsilon, ", but must be at least 0");
+  const normalization<T> norm(operation, x, scale, centred, epsilon);
+  return recorded(norm.output(bias), {source_of(x), source_of(scale), bias == nullptr ? value_id{} : source_of(*bias)},
+                  norm);
+}
+GSHARD_COMPILED_FLOATS(norm_variable)
+
+template <class X, class... Weights>
+X normalize(const char* operation, bool centred, double epsilon, const X& x, const Weights&... weights) {
+  static_assert(floating_element<element_of<X>> && X::ndim > 0 && !partial_tensor<X>,
+                "layer_norm or rms_norm: the input must be floating-point, with a dimension of features, and not "
+                "partial; cast or all_reduce it");
+  static_assert(
+      same_mesh<X, Weights...> && ((floating_element<element_of<Weights>> && Weights::ndim == 1) && ...),
+      "layer_norm or rms_norm: the scale and bias must be floating-point vectors on the input's mesh; cast or "
+      "reshape them");
+  const std::array<const variable*, 2> given{&access::get(operation, weights)...};
+  return access::make<X>(
+      norm_variable<floating_or_float<X>>(operation, access::get(operation, x), *given[0], given[1], centred, epsilon));
+}
+
+}  // namespace detail
+
+namespace nn {
+
+/// scale · (x - mean) / √(variance + epsilon) along the last dimension. Splitting that costs all-reduces of one value
+/// per row. The scale may have any layout and floating-point type.
+template <tensor X, tensor Scale>
+[[nodiscard]] X layer_norm(const X& x, const Scale& scale, double epsilon = 1e-5) {
+  return detail::normalize("nn::layer_norm", true, epsilon, x, scale);
+}
+
+template <tensor X, tensor Scale, tensor Bias>
+[[nodiscard]] X layer_norm(const X& x, const Scale& scale, const Bias& bias, double epsilon = 1e-5) {
+  return detail::normalize("nn::layer_norm", true, epsilon, x, scale, bias);
+}
+
+/// scale · x / √(mean(x²) + epsilon), in the same way.
+template <tensor X, tensor Scale>
+[[nodiscard]] X rms_norm(const X& x, const Scale& scale, double epsilon = 1e-6) {
+  return detail::normalize("nn::rms_norm", false, epsilon, x, scale);
+}
+
+}  // namespace nn
+}  // namespace gshard

@@ -1,0 +1,246 @@
+#pragma once
+
+// Attention on one rank, a block of queries at a time. The labels are b for batch, h for heads, q and k for positions,
+// d for the depth of queries and keys, and e for that of values.
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "gshard/nn/attention.hpp"
+#include "gshard/ops/contraction.hpp"
+#include "gshard/ops/softmax.hpp"
+
+namespace gshard::detail {
+
+/// Scaled scores [b, h, q, k], with -infinity for keys that are not seen.
+template <class A>
+struct masked_score_rows {
+  stored_rows<A> scores;
+  A scale;
+  index_t queries;
+  index_t rows_per_batch;
+  index_t seen_by_first;  // keys, by the block's first query; each later one sees one more
+  const bool* padding;
+  index_t keys;
+
+  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
+    constexpr A unseen = -std::numeric_limits<A>::infinity();
+    const auto seen = static_cast<int>(pack_count(std::max<index_t>(seen_by_first + row % queries - column, 0)));
+    pack<A> values = scores(row, column, count);
+    for (int i = 0; i < static_cast<int>(lanes); ++i) {
+      const A scaled = values[static_cast<std::size_t>(i)] * scale;
+      values[static_cast<std::size_t>(i)] = i < seen ? scaled : unseen;
+    }
+    if (padding == nullptr) return values;
+    return apply_to_packs([](A v, bool hidden) { return hidden ? unseen : v; }, values,
+                          load(padding + row / rows_per_batch * keys + column, count));
+  }
+};
+
+template <class A>
+struct weight_rows {
+  stored_rows<A> exponentials;
+  const A* totals;
+
+  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
+    const A factor = totals[row] == 0 ? 0 : 1 / totals[row];
+    return apply_to_packs([factor](A e) { return e * factor; }, exponentials(row, column, count));
+  }
+};
+
+template <class T>
+struct score_gradient_rows {
+  using A = accumulator_t<T>;
+
+  stored_rows<T> weights;
+  stored_rows<A> incoming;
+  const A* overlaps;
+  A scale;
+
+  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
+    const A overlap = overlaps[row];
+    return apply_to_packs([overlap, by = scale](A p, A d) { return by * p * (d - overlap); },
+                          weights(row, column, count), incoming(row, column, count));
+  }
+};
+
+template <class T>
+class blocked_attention {
+ public:
+  static constexpr const char* operation = "nn::attention";
+
+  blocked_attention(array q, const array& k, const array& v, attention_call options)
+      : q_(std::move(q)), k_(beside_queries(k)), v_(beside_queries(v)), options_(std::move(options)) {}
+
+  [[nodiscard]] array output() const {
+    array y = uninitialized(operation, q_.ranks, q_.type, q_.placed, with_size(q_.shape, 3, v_.shape[3]));
+    if (is_empty()) clear(y.space(), y.data());
+    each_block([&](const block& at) { multiply(weights(at), keys_of(v_, at, 'e'), queries_of(y, at, 'e')); });
+    return y;
+  }
+
+  void operator()(pullback& back) const {
+    const array dy = back.take();
+    const array dq = is_empty() ? zeros_like(operation, q_) : uninitialized_like(operation, q_, q_.type);
+    const array dk = key_gradient_like(k_);
+    const array dv = key_gradient_like(v_);
+    each_block([&](const block& at) {
+      const factor p = weights(at);
+      add_product(at, p, queries_of(dy, at, 'e'), keys_of(dv, at, 'e'));
+      const factor dp = square(at, dtype_of<A>);
+      multiply(queries_of(dy, at, 'e'), keys_of(v_, at, 'e'), dp);
+      const scratch overlaps =
+          per_row<add_op>(at, multiplied_rows<stored_rows<T>, stored_rows<A>>{rows<T>(p), rows<A>(dp)});
+      write(p, score_gradient_rows<T>{rows<T>(p), rows<A>(dp), as<A>(overlaps.data.data), scale()}, T{});
+      multiply(p, keys_of(k_, at, 'd'), queries_of(dq, at, 'd'));
+      add_product(at, p, queries_of(q_, at, 'd'), keys_of(dk, at, 'd'));
+    });
+    back.give(0, dq);
+    back.give(1, dk);
+    back.give(2, dv);
+  }
+
+ private:
+  using A = accumulator_t<T>;
+
+  static constexpr index_t queries_per_block = 128;
+
+  struct block {
+    interval queries;
+    index_t keys;  // that any of them sees
+    bool is_last;
+  };
+
+  [[nodiscard]] bool shares_head(const array& keys) const { return keys.shape[2] != q_.shape[2]; }
+  [[nodiscard]] bool is_empty() const { return k_.shape[1] == 0 || product(q_.local.shape, 0, 3) == 0; }
+  [[nodiscard]] A scale() const {
+    return static_cast<A>(
+        options_.scale.value_or(1 / std::sqrt(static_cast<double>(std::max<index_t>(q_.shape[3], 1)))));
+  }
+
+  [[nodiscard]] array beside_queries(const array& keys) const {
+    return reshard(operation, keys, shares_head(keys) ? q_.placed.with_whole_dim(2) : q_.placed);
+  }
+
+  /// The last block overwrites all of it.
+  [[nodiscard]] array key_gradient_like(const array& keys) const {
+    const layout placed{keys.placed.splits, q_.placed.split_axes() & ~keys.placed.split_axes()};
+    return (is_empty() ? zero_filled : uninitialized)(operation, keys.ranks, dtype_of<A>, placed, keys.shape);
+  }
+
+  /// From the last to the first.
+  void each_block(function_ref<void(const block&)> visit) const {
+    const index_t queries = q_.shape[1];
+    for (index_t stop = queries; stop > 0 && !is_empty(); stop -= queries_per_block) {
+      const index_t count = std::min(stop, queries_per_block);
+      visit({{stop - count, count}, k_.shape[1] - (options_.causal ? queries - stop : 0), stop == queries});
+    }
+  }
+
+  static factor queries_of(const array& x, const block& at, char depth) {
+    return {{'b', 'q', 'h', depth}, x.data().slice(1, at.queries.offset, at.queries.size), nullptr};
+  }
+
+  [[nodiscard]] factor keys_of(const array& x, const block& at, char depth) const {
+    factor result{{'b', 'k', 'h', depth}, x.data().slice(1, 0, at.keys), nullptr};
+    if (shares_head(x)) {
+      result.names.erase(2);
+      result.data.shape.erase(2);
+      result.data.strides.erase(2);
+    }
+    return result;
+  }
+
+  [[nodiscard]] factor square(const block& at, dtype type) const {
+    const scratch memory(q_.space(), operation, type, {q_.local.shape[0], q_.local.shape[2], at.queries.size, at.keys});
+    return {{'b', 'h', 'q', 'k'}, memory.data, memory.owner};
+  }
+
+  template <class U>
+  static stored_rows<U> rows(const factor& f) {
+    return {as<U>(f.data.data), f.data.shape[3]};
+  }
+
+  template <class Source, class U>
+  void write(const factor& to, const Source& source, U /*type*/) const {
+    write_rows(q_.space(), product(to.data.shape, 0, 3), to.data.shape[3], source, as<U>(to.data.data));
+  }
+
+  template <class Op, class Source>
+  [[nodiscard]] scratch per_row(const block& at, const Source& source) const {
+    scratch result(q_.space(), operation, dtype_of<A>, {q_.local.shape[0] * q_.local.shape[2] * at.queries.size});
+    fold_source<Op>(q_.space(), {result.data.size(), at.keys, 1}, true, source, as<A>(result.data.data));
+    return result;
+  }
+
+  void multiply(const factor& a, const factor& b, const factor& c) const {
+    if (c.data.size() == 0) return;
+    label_sizes sizes;
+    for (const factor* f : {&a, &b}) {
+      for (int d = 0; d < f->names.size(); ++d) sizes.local[f->names[d]] = f->data.shape[d];
+    }
+    contraction<T>(q_.space(), sizes).run({a, b}, c);
+  }
+
+  void add_product(const block& at, const factor& a, const factor& b, const factor& total) const {
+    if (at.is_last) return multiply(a, b, total);
+    const scratch addend(q_.space(), operation, dtype_of<A>, total.data.shape);
+    multiply(a, b, {total.names, addend.data, nullptr});
+    map<A, A, A>(q_.space(), add_op{}, total.data, total.data, addend.data);
+  }
+
+  [[nodiscard]] factor weights(const block& at) const {
+    const factor scores = square(at, dtype_of<A>);
+    multiply(queries_of(q_, at, 'd'), keys_of(k_, at, 'd'), scores);
+    const stored_rows<A> values = rows<A>(scores);
+    write(scores,
+          masked_score_rows<A>{values, scale(), at.queries.size, q_.local.shape[2] * at.queries.size,
+                               options_.causal ? at.keys - at.queries.size + 1 : at.keys,
+                               options_.padding.values<bool>(), k_.shape[1]},
+          A{});
+    const scratch peaks = per_row<maximum_op>(at, values);
+    write(scores, exponential_rows<A>{values, as<A>(peaks.data.data)}, A{});
+    const scratch totals = per_row<add_op>(at, values);
+    factor result = std::same_as<T, A> ? scores : square(at, dtype_of<T>);
+    write(result, weight_rows<A>{values, as<A>(totals.data.data)}, T{});
+    return result;
+  }
+
+  array q_;
+  array k_;
+  array v_;
+  attention_call options_;
+};
+
+inline void check_attention_shapes(const array& q, const array& k, const array& v, const attention_call& options) {
+  constexpr const char* operation = "nn::attention";
+  check_same_mesh(operation, q, k);
+  check_same_mesh(operation, q, v);
+  const bool heads_fit = k.shape[2] == q.shape[2] || (k.shape[2] == 1 && k.placed[2].empty());
+  if (k.shape[0] != q.shape[0] || !heads_fit || k.shape[3] != q.shape[3] ||
+      with_size(v.shape, 3, k.shape[3]) != k.shape) {
+    fail(error_kind::shape, operation, ": queries of ", q.shape, " do not fit keys of ", k.shape, " and values of ",
+         v.shape, "; each is [B, T, H, D], and keys and values may have one whole head");
+  }
+  if (options.causal && q.shape[1] > k.shape[1]) {
+    fail(error_kind::shape, operation, ": a causal mask needs a key for each of the ", q.shape[1],
+         " queries, but there are ", k.shape[1]);
+  }
+  if (!options.padding.ranks) return;
+  check_same_mesh(operation, q, options.padding);
+  if (options.padding.shape != dims{k.shape[0], k.shape[1]}) {
+    fail(error_kind::shape, operation, ": the keys are ", k.shape, ", but the padding is ", options.padding.shape);
+  }
+}
+
+template <class T>
+variable run_attention(const variable& q, const variable& k, const variable& v, const attention_call& options) {
+  check_attention_shapes(q, k, v, options);
+  const blocked_attention<T> attention(q, k, v, options);
+  return recorded(attention.output(), {source_of(q), source_of(k), source_of(v)}, attention);
+}
+GSHARD_COMPILED_FLOATS(run_attention)
+
+}  // namespace gshard::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "gshard/ops/shard.hpp"
+
+namespace gshard {
+namespace detail {
+
+/// Whether a local slice of one tensor type gives another's layout.
+template <class From, class To>
+inline constexpr bool slices_to = layout_of<From>.ndim() == layout_of<To>.ndim() && layout_of<From>.partial == 0 &&
+                                  layout_of<To>.refines(layout_of<From>);
+
+}  // namespace detail
+
+/// An optional tensor that may also be given in a coarser layout, such as replicated, and is then sliced.
+template <tensor Tensor>
+struct optional_input : std::optional<Tensor> {
+  optional_input() = default;
+  optional_input(std::nullopt_t /*none*/) {}
+
+  template <tensor X>
+  optional_input(const X& x) {
+    constexpr bool fits =
+        detail::same_mesh<Tensor, X> && detail::same_element<Tensor, X> && detail::slices_to<X, Tensor>;
+    static_assert(
+        fits,
+        "padding or bias: padding must be bool [batch, length], split as the batch is or less, and a router's "
+        "bias a replicated [E] of the gates' type; cast or shard it");
+    if constexpr (fits) this->emplace(shard<spec_of<Tensor>>(x));
+  }
+};
+
+}  // namespace gshard

@@ -1,0 +1,158 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "gshard/ops/operators.hpp"
+#include "gshard/ops/slice.hpp"
+
+namespace gshard {
+namespace detail {
+
+/// Moves rows between an update [outer, length, inner] and its windows in a target [outer, target_length, inner].
+template <class Word>
+struct window_kernel {
+  row_runs runs;  // of the update
+  around_dim sizes;
+  index_t target_length;
+  index_t rows_per_start;
+  const index_t* starts;
+  bool reads_target;
+  Word* target;
+  Word* update;
+
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    const auto [row, column, count] = runs.at(item);
+    const index_t step = row % sizes.length;
+    const index_t start = starts[row / rows_per_start];
+    if (start < -step || start >= target_length - step) return;
+    Word* in_target = target + (row / sizes.length * target_length + start + step) * sizes.inner + column;
+    Word* in_update = update + row * sizes.inner + column;
+    memcpy(reads_target ? in_update : in_target, reads_target ? in_target : in_update,
+           static_cast<std::size_t>(count) * sizeof(Word));
+  }
+};
+
+/// Where an update goes: at one start, or at those in an array over the leading dimensions.
+struct window {
+  int dim;
+  index_t start;
+  array starts;
+
+  void move(const array& target, const array& update, bool reads_target) const {
+    constexpr const char* operation = "update_slice";
+    if (!starts.ranks) {
+      return reads_target ? copy_shifted(operation, update, target, dim, -start)
+                          : copy_shifted(operation, target, update, dim, start);
+    }
+    const around_dim sizes = around_dim::of(update.local.shape, dim);
+    const row_runs runs(sizes.outer * sizes.length, sizes.inner);
+    with_word(target.type, [&]<class Word>(Word /*type*/) {
+      target.space().for_each(
+          runs.size(), runs.cost(),
+          window_kernel<Word>{runs, sizes, target.local.shape[dim],
+                              product(update.local.shape, starts.shape.size(), dim + 1), starts.values<index_t>(),
+                              reads_target, target.values<Word>(), update.values<Word>()});
+    });
+  }
+};
+
+/// Checks the shapes, and slices the starts to match the target.
+inline window checked_window(const array& target, const array& update, window at) {
+  constexpr const char* operation = "update_slice";
+  check_alike_but_along(operation, target, update, at.dim);
+  if (at.start < 0 || at.start > target.shape[at.dim] - update.shape[at.dim]) {
+    fail(error_kind::shape, operation, ": ", update.shape, " at ", at.start, " does not fit in dimension ", at.dim,
+         " of ", target.shape);
+  }
+  if (!at.starts.ranks) return at;
+  check_same_mesh(operation, target, at.starts);
+  layout leading;
+  for (int d = 0; d < at.starts.shape.size(); ++d) {
+    if (at.starts.shape[d] != target.shape[d]) {
+      fail(error_kind::shape, operation, ": the positions are ", at.starts.shape, ", but the tensor is ", target.shape);
+    }
+    leading.splits.push_back(target.placed[d]);
+  }
+  at.starts = reshard(operation, std::move(at.starts), leading);
+  return at;
+}
+
+template <class = void>
+variable update_variable(variable& target, const variable& update, const window& place) {
+  static constexpr const char* operation = "update_slice";
+  const window at = checked_window(target, update, place);
+  const std::array sources{source_of(target), source_of(update)};
+  const array patch = reshard(operation, update, target.placed);
+  array result = writable(operation, std::move(target));
+  at.move(result, patch, false);
+  return recorded(std::move(result), sources, [at, shape = update.shape](pullback& back) {
+    array dy = back.take();
+    const auto zeros = [&] { return zero_filled(operation, dy.ranks, dy.type, dy.placed, shape); };
+    if (back.wants(1)) {
+      const array gradient = zeros();
+      at.move(dy, gradient, true);
+      back.give(1, gradient);
+    }
+    if (!back.wants(0)) return;
+    dy = writable(operation, std::move(dy));
+    at.move(dy, zeros(), false);
+    back.give(0, std::move(dy));
+  });
+}
+GSHARD_COMPILED(update_variable<>)
+
+template <class X, class Update>
+constexpr auto check_update() {
+  constexpr bool fits = same_mesh<X, Update> && same_element<X, Update> && X::ndim == Update::ndim &&
+                        layout_of<X>.partial == layout_of<Update>.partial && layout_of<X>.refines(layout_of<Update>);
+  static_assert(
+      fits,
+      "update_slice: the update must have the tensor's type, and be split as it is or less; use cast or shard_like");
+  return fits;
+}
+
+/// Whether each of an index tensor's dimensions is split as the same one of a tensor, or less.
+constexpr bool leads(const layout& indices, const layout& placed) {
+  for (int d = 0; d < indices.ndim(); ++d) {
+    if (d >= placed.ndim() || !placed[d].starts_with(indices[d])) return false;
+  }
+  return indices.partial == 0;
+}
+
+}  // namespace detail
+
+/// The tensor with `update` in place of the elements from `start` along `Dim`. Given the only handle, it works in
+/// place.
+template <int Dim, tensor X, tensor Update>
+[[nodiscard]] X update_slice(X x, const Update& update, std::int64_t start) {
+  using namespace detail;
+  check_update<X, Update>();
+  return access::make<X>(update_variable(access::held_by("update_slice", x), access::get("update_slice", update),
+                                         {dim_index<X, Dim>, start, {}}));
+}
+
+/// The same with a start for each row: `positions` has some or none of the dimensions before `Dim`, such as the batch
+/// of a cache [B, T, H, D]. `Dim` must be whole. Elements that fall outside the tensor are left out.
+template <int Dim, tensor X, tensor Update, tensor Positions>
+[[nodiscard]] X update_slice(X x, const Update& update, const Positions& positions) {
+  using namespace detail;
+  constexpr int dim = dim_index<X, Dim>;
+  check_update<X, Update>();
+  static_assert(layout_of<X>[dim].empty(),
+                "update_slice: positions in a tensor need Dim whole; all_gather it, or pass one start");
+  constexpr bool fits = same_mesh<X, Positions> && std::signed_integral<element_of<Positions>> &&
+                        layout_of<Positions>.ndim() <= dim && leads(layout_of<Positions>, layout_of<X>);
+  static_assert(fits,
+                "update_slice: the positions must be integers over dimensions before Dim, split as those are or less; "
+                "cast or shard them");
+  if constexpr (fits) {
+    x = access::make<X>(update_variable(access::held_by("update_slice", x), access::get("update_slice", update),
+                                        {dim, 0, access::get("update_slice", cast<index_t>(positions))}));
+  }
+  return x;
+}
+
+}  // namespace gshard

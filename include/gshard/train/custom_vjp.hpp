@@ -1,0 +1,105 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include "gshard/ops/operators.hpp"
+#include "gshard/train/remat.hpp"
+
+namespace gshard {
+namespace detail {
+
+template <class X>
+auto as_tuple(X x) {
+  if constexpr (tree_tuple<X>) {
+    return x;
+  } else {
+    return std::tuple<X>(std::move(x));
+  }
+}
+
+/// The gradient of an output, in its layout with nothing partial.
+template <class Output>
+auto incoming_gradient(pullback& back, std::size_t position) {
+  return access::make<tensor_for<element_of<Output>, mesh_of<Output>, layout_of<Output>.summed()>>(back.take(position));
+}
+
+inline void give_checked(pullback& back, std::size_t input, const array& form, const array& gradient) {
+  check_same_mesh("custom_vjp", form, gradient);
+  if (gradient.shape != form.shape) {
+    fail(error_kind::shape, "custom_vjp: the gradient of input ", input, " is ", gradient.shape, ", but the input is ",
+         form.shape);
+  }
+  back.give(input, gradient);
+}
+
+template <class Input, class Gradient>
+void give_gradient(pullback& back, std::size_t input, const array& form, const Gradient& gradient) {
+  if constexpr (tensor<Gradient>) {
+    static_assert(same_mesh<Input, Gradient> && same_element<Input, Gradient> && Input::ndim == Gradient::ndim,
+                  "custom_vjp: a gradient differs from its input in mesh, element type or dimensions; return one per "
+                  "input, in order");
+    give_checked(back, input, form, access::get("custom_vjp", gradient));
+  } else {
+    static_assert(std::same_as<Gradient, std::nullopt_t>,
+                  "custom_vjp: a gradient is not a tensor; return a tuple of tensors, with std::nullopt for none");
+  }
+}
+
+template <class Outputs, class... Inputs, class Backward, class Residuals, std::size_t... O, std::size_t... I>
+void call_backward(pullback& back, const Backward& backward, const Residuals& residuals,
+                   const std::array<array, sizeof...(Inputs)>& forms, std::index_sequence<O...> /*outputs*/,
+                   std::index_sequence<I...> /*inputs*/) {
+  const auto gradients = as_tuple(backward(residuals, incoming_gradient<std::tuple_element_t<O, Outputs>>(back, O)...));
+  constexpr bool one_each = std::tuple_size_v<decltype(gradients)> == sizeof...(Inputs);
+  static_assert(one_each,
+                "custom_vjp: the rule must return one gradient per input; return a tuple, with std::nullopt for none");
+  if constexpr (one_each) (give_gradient<Inputs>(back, I, forms[I], std::get<I>(gradients)), ...);
+}
+
+template <class = void>
+void record_custom_step(const leaves& results, std::span<const value_id> sources, gradient_rule rule) {
+  std::vector<variable*> outputs;
+  for (const leaf& result : results) {
+    if (source_of(*result.value)) {
+      fail(error_kind::invalid_argument, "custom_vjp: the result depends on a weight that is not among the inputs, ",
+           "and whose gradient would be lost; pass it as an input");
+    }
+    outputs.push_back(result.value);
+  }
+  if (!any_traced(sources)) return;
+  record_step(outputs, sources, std::move(rule));
+  for (variable* output : outputs) {
+    if (!is_floating(output->type)) output->id = {};
+  }
+}
+GSHARD_COMPILED(record_custom_step<>)
+
+}  // namespace detail
+
+/// An operation with a gradient rule of your own. forward(inputs...) returns a pair: the result, which is a tensor or a
+/// tuple of them, and whatever the rule needs. backward(that, dy...) gets each result's gradient in its layout, with
+/// partial axes replicated. It returns a tuple of the inputs' gradients, or the only one: each in the input's layout,
+/// or partial over axes that replicate the input, or std::nullopt. `backward` captures nothing.
+template <class Forward, class Backward, tensor... Inputs>
+[[nodiscard]] auto custom_vjp(Forward&& forward, Backward backward, const Inputs&... inputs) {
+  using namespace detail;
+  static_assert(
+      self_contained<Backward>,
+      "custom_vjp: the rule has captures, which may be gone when it runs; return them from the forward function");
+  auto [result, residuals] = forward(stop_gradient(inputs)...);
+  using outputs = decltype(as_tuple(result));
+  const std::array<array, sizeof...(Inputs)> forms{form_of(access::get("custom_vjp", inputs))...};
+  record_custom_step(leaves_of("custom_vjp", result), std::array{source_of(access::get("custom_vjp", inputs))...},
+                     [backward, forms, kept = std::move(residuals)](pullback& back) {
+                       call_backward<outputs, Inputs...>(back, backward, kept, forms,
+                                                         std::make_index_sequence<std::tuple_size_v<outputs>>{},
+                                                         std::index_sequence_for<Inputs...>{});
+                     });
+  return result;
+}
+
+}  // namespace gshard

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "gshard/train/update_rule.hpp"
+
+namespace gshard {
+
+/// v = momentum · v + g + weight_decay · w, then w -= learning_rate · v, as in PyTorch.
+struct sgd {
+  schedule learning_rate = 1e-2;
+  double momentum = 0;
+  double weight_decay = 0;
+};
+
+namespace detail {
+
+inline void check_rule(const sgd& rule) { check_option("momentum", rule.momentum, 1); }
+
+inline weight_state start_state(const sgd& rule, const array& weight) {
+  return rule.momentum == 0 ? weight_state{} : weight_state{{"momentum", zero_state(weight)}};
+}
+
+template <class A>
+void apply_rule(const sgd& rule, const weight_update& u) {
+  if (rule.momentum == 0) {
+    return blend<A>(u.weight, 1, u.gradient, -u.learning_rate * u.gradient_scale, u.weight,
+                    -u.learning_rate * u.weight_decay);
+  }
+  const array& velocity = writable_state(*u.state, "momentum");
+  blend<A>(velocity, rule.momentum, u.gradient, u.gradient_scale, u.weight, u.weight_decay);
+  blend<A>(u.weight, 1, velocity, -u.learning_rate, u.weight, 0);
+}
+
+}  // namespace detail
+}  // namespace gshard

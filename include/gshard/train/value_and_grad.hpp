@@ -1,0 +1,117 @@
+#pragma once
+
+#include <optional>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "gshard/core/backward.hpp"
+#include "gshard/core/leaves.hpp"
+
+namespace gshard {
+
+/// What `value_and_grad` returns.
+template <class Loss, class Params, class Extra = void>
+struct differentiated {
+  Loss value;
+  Params gradients;
+  Extra extra;
+};
+
+template <class Loss, class Params>
+struct differentiated<Loss, Params, void> {
+  Loss value;
+  Params gradients;
+};
+
+namespace detail {
+
+/// Runs `forward`, which gives the loss, and replaces each parameter by its gradient.
+template <class = void>
+void differentiate(const leaves& params, function_ref<variable()> forward) {
+  constexpr const char* operation = "value_and_grad";
+  const context_ptr ranks = ranks_of(operation, params);
+  if (ranks->recording != nullptr) {
+    fail(error_kind::invalid_argument, operation, ": it was called inside another; there are no second derivatives");
+  }
+  tape record{++ranks->tapes_started, {}, {}};
+  for (const leaf& param : params) {
+    if (!param.is_weight()) continue;
+    param.value->id = add_value(record, *param.value);
+    record.values.back().is_parameter = true;
+  }
+  backward_pass backward(record);
+  {
+    const recording_scope scope(*ranks, &record);
+    const variable loss = forward();
+    check_same_mesh(operation, *params.front().value, loss);
+    if (source_of(loss)) {
+      const array one = uninitialized(operation, ranks, dtype::f32, {}, {});
+      fill(one.space(), one.data(), 1.0F);
+      backward.add(loss.id, one);
+    }
+  }
+  backward.run();
+  for (const leaf& param : params) {
+    *param.value = param.is_weight() ? reshard(operation, backward.settled(param.value->id.index), param.value->placed)
+                                     : zeros_like(operation, *param.value);
+  }
+}
+GSHARD_COMPILED(differentiate<>)
+
+template <class Result>
+const auto& loss_in(const Result& result) {
+  if constexpr (tree_tuple<Result>) {
+    return std::get<0>(result);
+  } else {
+    return result;
+  }
+}
+
+template <class Loss>
+concept scalar_loss = tensor<Loss> && Loss::ndim == 0 && floating_element<element_of<Loss>>;
+
+template <class Params, class Loss, class... Extras>
+auto with_extras(Params& gradients, Loss& loss, Extras&... extras) {
+  if constexpr (sizeof...(Extras) == 0) {
+    return differentiated<Loss, Params>{std::move(loss), std::move(gradients)};
+  } else {
+    using extra = std::conditional_t<sizeof...(Extras) == 1, nth_type<0, Extras...>, std::tuple<Extras...>>;
+    return differentiated<Loss, Params, extra>{std::move(loss), std::move(gradients), extra(std::move(extras)...)};
+  }
+}
+
+}  // namespace detail
+
+/// Calls f(params), and gives its value and its gradients, which have the type of `params`. `f` returns a scalar
+/// tensor, or a pair or tuple that starts with one; the rest becomes a third member. Buffers, integers and unused
+/// weights get zeros. The backward pass runs whatever collectives the gradients need. Calls do not nest.
+template <class F, class Params>
+[[nodiscard]] auto value_and_grad(F&& f, Params params) {
+  using namespace detail;
+  using result_type = std::remove_cvref_t<std::invoke_result_t<F&, const Params&>>;
+  constexpr bool is_scalar = scalar_loss<std::remove_cvref_t<decltype(loss_in(std::declval<result_type>()))>>;
+  static_assert(
+      is_scalar,
+      "value_and_grad: the loss is not a floating-point scalar; return sum(t) or mean(t), alone or first in a "
+      "tuple");
+  std::optional<result_type> result;
+  const auto forward = [&] {
+    result.emplace(f(std::as_const(params)));
+    if constexpr (is_scalar) {
+      return access::get("value_and_grad", loss_in(*result));
+    } else {
+      return variable{};
+    }
+  };
+  differentiate(leaves_of("value_and_grad", params), forward);
+  result_type& values = *result;  // NOLINT(bugprone-unchecked-optional-access): `forward` has run
+  if constexpr (tree_tuple<result_type>) {
+    return std::apply([&](auto&... parts) { return with_extras(params, parts...); }, values);
+  } else {
+    return with_extras(params, values);
+  }
+}
+
+}  // namespace gshard
