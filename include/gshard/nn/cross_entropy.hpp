@@ -88,20 +88,20 @@ struct logit_gradient_rows {
 };
 
 template <class T>
-variable token_loss_variable(const char* operation, const variable& logits, const array& labels,
+variable token_loss_variable(const char* operation, const variable& logits, const array& truth,
                              const nn::loss_options& options) {
   using A = accumulator_t<T>;
   const int last = logits.shape.size() - 1;
   const index_t classes = logits.shape[last];
-  check_same_mesh(operation, logits, labels);
-  if (with_unit_dim(labels, last).shape != with_size(logits.shape, last, 1)) {
-    fail(error_kind::shape, operation, ": the logits are ", logits.shape, ", but the labels are ", labels.shape);
+  check_same_mesh(operation, logits, truth);
+  if (with_unit_dim(truth, last).shape != with_size(logits.shape, last, 1)) {
+    fail(error_kind::shape, operation, ": the logits are ", logits.shape, ", but the labels are ", truth.shape);
   }
   const bool in_range = options.label_smoothing >= 0 && options.label_smoothing <= 1 && options.z_loss >= 0;
   if (!in_range)
     fail(error_kind::invalid_argument, operation, ": label_smoothing must be from 0 to 1, and z_loss at least 0");
   const class_targets<A> targets{
-      labels.values<index_t>(),
+      truth.values<index_t>(),
       {logits.local.offset[last], logits.local.shape[last]},
       static_cast<A>(1 - options.label_smoothing),
       static_cast<A>(options.label_smoothing / static_cast<double>(std::max<index_t>(classes, 1)))};
@@ -113,7 +113,7 @@ variable token_loss_variable(const char* operation, const variable& logits, cons
   log_totals = map_arrays<log_op, A, A>(operation, peaks.placed, {std::move(log_totals)});
   log_totals = squeezed(map_arrays<unshift_op, A, A, A>(operation, peaks.placed, {std::move(log_totals), peaks}), last);
 
-  array losses = uninitialized_like(operation, labels, dtype_of<A>);
+  array losses = uninitialized_like(operation, truth, dtype_of<A>);
   const bool smooths = options.label_smoothing > 0;
   if (smooths)
     fold<add_op>(logits.space(), around_dim::of(logits.local.shape, last), logits.values<const T>(),
@@ -123,10 +123,10 @@ variable token_loss_variable(const char* operation, const variable& logits, cons
       target_logit_kernel<T>{targets, logits.values<T>(), smooths ? losses.values<A>() : nullptr, losses.values<A>()});
   losses = all_reduced(operation, std::move(losses), logits.placed[last].set(), reduce_op::sum);
   map<A, A, A, index_t>(logits.space(), token_loss_op<A>{classes, z_weight}, losses.data(), log_totals.data(),
-                        losses.data(), labels.data());
+                        losses.data(), truth.data());
 
   // `targets` points into the labels, which the rule keeps for it.
-  return recorded(std::move(losses), {source_of(logits)}, [=, x = array(logits), kept = labels](pullback& back) {
+  return recorded(std::move(losses), {source_of(logits)}, [=, x = array(logits), kept = truth](pullback& back) {
     const array dy = back.take();
     const array dx = x.can_donate() ? x : uninitialized_like(operation, x, x.type);
     write_rows<T>(dx,

@@ -1,0 +1,214 @@
+#pragma once
+
+// A decoder-only Transformer with tied embeddings and no biases, in which every second block may have experts.
+
+#include <cmath>
+#include <cstdint>
+#include <gshard/gshard.hpp>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace lm {
+
+namespace gs = gshard;
+using gs::whole;
+
+// The first three split the batch. `fsdp` also splits every matrix, which is gathered for use, and `expert` the
+// experts. `model` splits the heads, the hidden width and the vocabulary.
+struct data : gs::axis<"data"> {};
+struct fsdp : gs::axis<"fsdp"> {};
+struct expert : gs::axis<"expert"> {};
+struct model : gs::axis<"model"> {};
+using Mesh = gs::mesh<data, fsdp, expert, model>;
+using batch = gs::axes<data, fsdp, expert>;
+
+template <class T, class... Splits>
+using tensor = gs::sharded_tensor<T, Mesh, gs::spec<Splits...>>;
+using token_ids = tensor<std::int32_t, batch, whole>;
+using optional_key = std::optional<gs::random::key>;
+
+struct architecture {
+  std::int64_t vocabulary = 0;
+  std::int64_t context = 64;
+  std::int64_t layers = 4;
+  std::int64_t heads = 4;
+  std::int64_t width = 128;
+  std::int64_t experts = 4;  // 0 for a dense model
+  double capacity_factor = 1.25;
+
+  GSHARD_FIELDS(vocabulary, context, layers, heads, width, experts, capacity_factor)
+};
+
+template <class W>
+struct attention_weights {
+  tensor<W, fsdp, model, whole> wq, wk, wv;  // M H D
+  tensor<W, model, whole, fsdp> wo;          // H D M
+
+  GSHARD_FIELDS(wq, wk, wv, wo)
+};
+
+template <class W>
+struct dense_weights {
+  tensor<W, fsdp, model> wi;  // M F
+  tensor<W, model, fsdp> wo;  // F M
+
+  GSHARD_FIELDS(wi, wo)
+};
+
+/// An expert is half as wide as a dense layer, so a token's two cost the same.
+template <class W>
+struct expert_weights {
+  tensor<W, fsdp, whole> router;      // M E
+  tensor<W, expert, fsdp, model> wi;  // E M F
+  tensor<W, expert, model, fsdp> wo;  // E F M
+
+  GSHARD_FIELDS(router, wi, wo)
+};
+
+template <class W>
+struct block {
+  tensor<W, whole> norm1;
+  attention_weights<W> attention;
+  tensor<W, whole> norm2;
+  std::optional<dense_weights<W>> dense;
+  std::optional<expert_weights<W>> moe;
+
+  GSHARD_FIELDS(norm1, attention, norm2, dense, moe)
+};
+
+template <class W>
+struct transformer {
+  tensor<W, model, fsdp> tokens;     // V M
+  tensor<W, whole, fsdp> positions;  // T M
+  std::vector<block<W>> blocks;
+  tensor<W, whole> norm;
+
+  GSHARD_FIELDS(tokens, positions, blocks, norm)
+};
+
+/// GPT-2's initialisation, in which the matrices that write to the residual start smaller.
+template <class W>
+transformer<W> initial_weights(const Mesh& mesh, const architecture& a, gs::random::key key) {
+  transformer<W> w;
+  std::uint64_t drawn = 0;
+  const auto draw = [&]<class X>(X& weight, const gs::shape<X::ndim>& shape, double scale = 1) {
+    weight = gs::random::normal<W, gs::spec_of<X>>(mesh, shape, gs::random::fold_in(key, drawn++)) * (0.02 * scale);
+  };
+  const auto ones = [&] { return gs::full<W, gs::spec<whole>>(mesh, {a.width}, 1); };
+  const double residual = 1 / std::sqrt(2 * a.layers);
+  draw(w.tokens, {a.vocabulary, a.width});
+  draw(w.positions, {a.context, a.width});
+  w.norm = ones();
+  for (std::int64_t layer = 0; layer < a.layers; ++layer) {
+    block<W>& b = w.blocks.emplace_back(block<W>{ones(), {}, ones(), {}, {}});
+    for (auto* weight : {&b.attention.wq, &b.attention.wk, &b.attention.wv})
+      draw(*weight, {a.width, a.heads, a.width / a.heads});
+    draw(b.attention.wo, {a.heads, a.width / a.heads, a.width}, residual);
+    if (a.experts > 0 && (a.layers - layer) % 2 == 1) {
+      expert_weights<W>& moe = b.moe.emplace();
+      draw(moe.router, {a.width, a.experts});
+      draw(moe.wi, {a.experts, a.width, 2 * a.width});
+      draw(moe.wo, {a.experts, 2 * a.width, a.width}, residual);
+    } else {
+      dense_weights<W>& dense = b.dense.emplace();
+      draw(dense.wi, {a.width, 4 * a.width});
+      draw(dense.wo, {4 * a.width, a.width}, residual);
+    }
+  }
+  return w;
+}
+
+/// How one forward pass runs. Without a key there is no dropout, and routing is deterministic.
+struct pass {
+  optional_key key;
+  double dropout = 0;
+  double capacity_factor = 1;
+  bool remat = false;
+
+  [[nodiscard]] optional_key key_for(std::uint64_t use) const {
+    return key ? optional_key(gs::random::fold_in(*key, use)) : std::nullopt;
+  }
+};
+
+/// What flows from block to block. T is the type of the activations, and the weights are float or double.
+template <class T>
+struct stream {
+  tensor<T, batch, whole, whole> x;  // B T M
+  tensor<gs::accumulator_t<T>> balance_loss;
+  std::vector<tensor<std::int64_t, whole>> loads;  // of each layer's experts
+
+  GSHARD_FIELDS(x, balance_loss, loads)
+};
+
+template <class X, class W>
+X attend(const X& x, const attention_weights<W>& w) {
+  using T = gs::element_of<X>;
+  const auto project = [&](const auto& weight) {
+    return gs::einsum<"BTM,MHD->BTHD", gs::spec<batch, whole, model, whole>>(x, gs::cast<T>(weight));
+  };
+  const auto q = project(w.wq);
+  const auto k = project(w.wk);
+  const auto v = project(w.wv);
+  return gs::einsum<"BTHD,HDM->BTM", gs::spec_of<X>>(gs::nn::attention(q, k, v, {.causal = true}), gs::cast<T>(w.wo));
+}
+
+/// Each sequence is a group, so routing does not depend on the mesh. The router works in the weights' type.
+template <class X, class W, class T = gs::element_of<X>>
+X mix_experts(const X& x, const expert_weights<W>& w, const pass& how, stream<T>& totals) {
+  const auto route = gs::moe::top2{.capacity_factor = how.capacity_factor}(gs::nn::linear(gs::cast<W>(x), w.router),
+                                                                           {.key = how.key_for(2)});
+  totals.balance_loss += route.balance_loss();
+  totals.loads.push_back(route.loads());
+  const auto rows = gs::moe::dispatch<expert>(x, route);
+  const auto hidden = gs::gelu(gs::moe::grouped_matmul(rows, gs::all_gather<fsdp>(gs::cast<T>(w.wi))));
+  return gs::all_reduce<model>(
+      gs::moe::combine(gs::moe::grouped_matmul(hidden, gs::all_gather<fsdp>(gs::cast<T>(w.wo))), route));
+}
+
+template <class T>
+stream<T> run_block(stream<T> s, const block<gs::accumulator_t<T>>& w, const pass& how) {
+  s.x += gs::nn::dropout(attend(gs::nn::layer_norm(s.x, w.norm1), w.attention), how.dropout, how.key_for(0));
+  const auto x = gs::nn::layer_norm(s.x, w.norm2);
+  if (w.moe) s.x += gs::nn::dropout(mix_experts(x, *w.moe, how, s), how.dropout, how.key_for(1));
+  if (w.dense) s.x += gs::nn::dropout(gs::nn::gelu_block(x, w.dense->wi, w.dense->wo), how.dropout, how.key_for(1));
+  return s;
+}
+
+template <class T>
+stream<T> run_blocks(const transformer<gs::accumulator_t<T>>& w, const token_ids& ids, const pass& how) {
+  const auto places = gs::slice<0>(gs::all_gather<fsdp>(w.positions), 0, ids.shape()[1]);
+  stream<T> s{gs::cast<T>(gs::nn::embed(w.tokens, ids) + places),
+              gs::zeros<gs::accumulator_t<T>, gs::spec<>>(ids.mesh(), {}),
+              {}};
+  for (std::size_t layer = 0; layer < w.blocks.size(); ++layer) {
+    pass own = how;
+    own.key = how.key_for(layer);
+    s = how.remat ? gs::remat(&run_block<T>, s, w.blocks[layer], own) : run_block(std::move(s), w.blocks[layer], own);
+  }
+  s.x = gs::nn::layer_norm(s.x, w.norm);
+  return s;
+}
+
+template <class X, class W>
+auto logits_of(const X& x, const transformer<W>& w) {
+  return gs::einsum<"BTM,VM->BTV", gs::spec<batch, whole, model>>(x, gs::cast<gs::element_of<X>>(w.tokens));
+}
+
+template <class W>
+struct measures {
+  tensor<W> cross_entropy;
+  std::vector<tensor<std::int64_t, whole>> loads;
+};
+
+/// The loss of predicting each token from those before it. A negative token is padding.
+template <class T, class W = gs::accumulator_t<T>>
+std::pair<tensor<W>, measures<W>> loss_of(const transformer<W>& w, const token_ids& text, const pass& how) {
+  constexpr double balance_weight = 0.01;
+  const std::int64_t length = text.shape()[1];
+  const stream<T> s = run_blocks<T>(w, gs::slice<1>(text, 0, length - 1), how);
+  const auto cross_entropy = gs::nn::cross_entropy(logits_of(s.x, w), gs::slice<1>(text, 1, length));
+  return {cross_entropy + balance_weight * s.balance_loss, {cross_entropy, s.loads}};
+}
+
+}  // namespace lm

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "train_lm/model.hpp"
+
+namespace lm {
+
+/// What decides a run's numbers. A checkpoint holds it, so a run resumes with no flags but its folder.
+struct recipe {
+  std::string text;
+  architecture shape;
+  std::string dtype = "float";
+  std::string optimizer = "adamw";
+  std::int64_t steps = 1000;
+  std::int64_t batch = 12;
+  std::int64_t accumulate = 1;
+  std::int64_t warmup = 100;
+  double learning_rate = 1e-3;
+  double weight_decay = 0.1;
+  double dropout = 0;
+  std::uint64_t seed = 0;
+  std::string alphabet;
+
+  GSHARD_FIELDS(text, shape, dtype, optimizer, steps, batch, accumulate, warmup, learning_rate, weight_decay, dropout,
+                seed, alphabet)
+};
+
+struct options {
+  recipe run;
+  int data = gs::rest;
+  int expert = 1;
+  int model = 1;
+  bool split_weights = false;
+  bool remat = false;
+  std::string checkpoints;
+  std::optional<std::int64_t> resume_from;
+  std::int64_t save_every = 500;
+  std::int64_t keep = 3;
+  std::optional<std::int64_t> stop_at;
+  std::int64_t eval_every = 0;
+  std::string log;
+  std::int64_t sample = 300;
+  std::string prompt;
+  double temperature = 0.8;
+};
+
+/// Gives nothing once it has printed the help. Flags that are not given take their values from the last checkpoint.
+std::optional<options> parse_options(int argc, char** argv);
+
+}  // namespace lm
