@@ -36,8 +36,8 @@ std::uintmax_t length_to_keep(const std::string& path, std::int64_t step) {
 
 void step_record::add_loads(const std::vector<std::int64_t>& loads) {
   const double even = std::accumulate(loads.begin(), loads.end(), 0.0) / static_cast<double>(loads.size());
-  for (const std::int64_t tokens : loads) {
-    const double share = static_cast<double>(tokens) / even;
+  for (const std::int64_t got : loads) {
+    const double share = static_cast<double>(got) / even;
     const auto [least, most] = load.value_or(std::pair{share, share});
     load = {std::min(least, share), std::max(most, share)};
   }
