@@ -114,11 +114,12 @@ struct moe_command {
         ->capture_default_str()
         ->excludes(capacity);
     command->add_flag("--dense", request.dense, "Use the paper's one-hot einsums, not dispatch and combine");
+    command->add_flag("--train", request.train, "Take the gradients of the output's mean square too");
     shared.add_to(*command);
     command->callback([this] {
       request.type = shared.element();
-      shared.run(gs::detail::text("moe/top2/", request.dense ? "dense" : "sparse"), make_moe_job(request),
-                 moe_mesh(parse_mesh(shared.mesh)));
+      shared.run(gs::detail::text("moe/top2/", request.dense ? "dense" : "sparse", request.train ? "/train" : ""),
+                 make_moe_job(request), moe_mesh(parse_mesh(shared.mesh)));
     });
   }
 };

@@ -28,6 +28,8 @@ struct layer {
   gs::sharded_tensor<T, Mesh, wi_spec> wi;
   gs::sharded_tensor<T, Mesh, wo_spec> wo;
 
+  GSHARD_FIELDS(router, x, wg, wi, wo)
+
   [[nodiscard]] auto route() const { return router(gs::einsum<"GSM,ME->GSE">(x, wg)); }
 
   [[nodiscard]] auto sparse() const {
@@ -43,6 +45,13 @@ struct layer {
     const auto out = gs::split<0, expert>(gs::einsum<"EGCH,EHM->GECM">(h, wo));
     return gs::all_reduce<model>(gs::einsum<"GSEC,GECM->GSM">(r.combine_weights(), out));
   }
+
+  /// The output, or the input's gradient.
+  [[nodiscard]] auto step(const moe_request& request) const {
+    const auto forward = [&](const layer& l) { return request.dense ? l.dense() : l.sparse(); };
+    if (!request.train) return forward(*this);
+    return gs::value_and_grad([&](const layer& l) { return gs::mean(gs::square(forward(l))); }, *this).gradients.x;
+  }
 };
 
 std::vector<std::string> plan_of(const moe_request& request, const grid& mesh) {
@@ -54,6 +63,8 @@ std::vector<std::string> plan_of(const moe_request& request, const grid& mesh) {
     lines.push_back(start + "the experts' outputs, back");
   }
   if (mesh.sizes[2] > 1) lines.emplace_back("all_reduce over model of the result");
+  if (request.train && mesh.size() > 1)
+    lines.emplace_back("the same in reverse, and all_reduces of the loss and of replicated weights' gradients");
   return lines;
 }
 
@@ -74,8 +85,8 @@ ready_job prepare(const moe_request& request, const context_ptr& ranks) {
   const std::int64_t kept = gs::item(gs::sum(l.route().loads()));
   const double flops = 2 * elements_in({request.tokens, m, e}) + 4 * elements_in({kept, m, h});
   const auto sharding = [](const char* name, const auto& t) { return describe_sharding(name, access::get(name, t)); };
-  return {[l, dense = request.dense] { return access::get("moe", dense ? l.dense() : l.sparse()); },
-          flops,
+  return {[l, request] { return access::get("moe", l.step(request)); },
+          request.train ? 3 * flops : flops,
           {sharding("x", l.x), sharding("wg", l.wg), sharding("wi", l.wi), sharding("wo", l.wo)},
           plan_of(request, ranks->mesh())};
 }
@@ -91,7 +102,8 @@ double bytes_per_rank(const moe_request& r, std::int64_t capacity, const grid& m
   const double weights = elements_in({2, experts, r.model, hidden}) + elements_in({r.model, r.experts});
   const double activations = elements_in({2, groups, size, r.model}) + elements_in({2, groups, size, r.experts}) +
                              rows * (2 * static_cast<double>(r.model) + static_cast<double>(hidden));
-  return bytes_in(weights + activations + (r.dense ? slots * static_cast<double>(size) : 0), r.type);
+  return bytes_in((r.train ? 2 : 1) * weights + activations + (r.dense ? slots * static_cast<double>(size) : 0),
+                  r.type);
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct moe_request {
   double capacity_factor = 1;
   bool dense = false;
   dtype type = dtype::f32;
+  bool train = false;  // take the gradients of mean(y²) for the input and every weight
 };
 
 /// The three axes that a layer runs on: "data" splits the groups, "model" the hidden width, and the one between them,

@@ -121,12 +121,13 @@ void read_moe(const std::string& name, const json& entry, workload_file& file) {
     request.capacity = count("capacity");
   }
   if (router != "top2" || expert != "relu") {
-    file.skipped.push_back(
-        text(name, "/forward: only top2 with relu experts is available, not ", router, " with ", expert));
+    file.skipped.push_back(text(name, ": only top2 with relu experts is available, not ", router, " with ", expert));
     return;
   }
   if (k != 2) refuse("'k' is ", k, ", but top2 makes 2 choices");
   file.cases.push_back({name + "/forward", make_moe_job(request)});
+  request.train = true;
+  file.cases.push_back({name + "/train", make_moe_job(request)});
 }
 
 }  // namespace

@@ -1,15 +1,18 @@
 find_package(doctest REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-set(suites device einsum elementwise mesh moe_layer planner random reduction reshard routing tensor)
+set(suites checkpoint device einsum elementwise gradient layout mesh moe_gradient moe_layer nn optimizer planner random
+           reduction reshard routing stream tape tensor transformer)
 if(NOT gshard_uses_gpu)
   list(APPEND suites nccl)
 endif()
 list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE sources)
 add_executable(gshard-tests
-  ${sources} support/main.cpp support/meshes.cpp support/moe_reference.cpp support/reference.cpp)
-target_include_directories(gshard-tests PRIVATE .)
-target_compile_definitions(gshard-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+  ${sources} support/folders.cpp support/gradients.cpp support/main.cpp support/meshes.cpp support/moe_reference.cpp
+  support/reference.cpp)
+target_include_directories(gshard-tests PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
+target_compile_definitions(gshard-tests
+  PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS GSHARD_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_link_libraries(gshard-tests PRIVATE gshard::compiled doctest::doctest)
 if(NOT gshard_uses_gpu)
   target_sources(gshard-tests PRIVATE mock_nccl/nccl.cpp)
@@ -81,6 +84,10 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   # For clang-tidy. scripts/check-backend compiles it for GPUs.
   add_library(every_kernel OBJECT EXCLUDE_FROM_ALL device/every_kernel.cpp)
   target_link_libraries(every_kernel PRIVATE gshard::compiled)
+endif()
+
+if(GSHARD_BUILD_EXAMPLES)
+  add_python_test(train_lm)
 endif()
 
 if(GSHARD_BUILD_BENCHMARKS AND GSHARD_BUILD_EXAMPLES)

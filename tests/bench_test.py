@@ -53,6 +53,7 @@ class Commands(ProgramTest):
             self.record(f"{LAYER} {how}")["flops"] for how in ("", "--mesh x=4", "--mesh data=2,e=2,model=2 --dense")
         }
         self.assertEqual(len(flops), 1)
+        self.assertEqual({self.record(f"{LAYER} --mesh data=2,e=2,model=2 --train")["flops"] / 3}, flops)
         dropless = self.record(f"{LAYER} --mesh x=2 --capacity 20 --dtype double")
         self.assertEqual(dropless["flops"], 2 * 60 * 8 * 5 + 4 * 120 * 8 * 10)
 
@@ -125,21 +126,23 @@ class Workloads(ProgramTest):
 
     def test_cases_are_named_as_the_peers_name_them(self):
         done = self.run_file(SMALL)
-        self.assertEqual(self.names(done), ["moe/top2/forward", "einsum/tiny"])
-        self.assertIn("skipped moe/switch/forward", done.stderr)
+        self.assertEqual(self.names(done), ["moe/top2/forward", "moe/top2/train", "einsum/tiny"])
+        self.assertIn("skipped moe/switch", done.stderr)
         self.assertEqual(self.names(self.run_file(SMALL, "--benchmark_filter=tiny")), ["einsum/tiny"])
 
     @needs_mpi
     def test_mpi(self):
-        self.assertEqual(self.names(self.run_file(SMALL, ranks=2)), ["moe/top2/forward", "einsum/tiny"])
+        self.assertEqual(
+            self.names(self.run_file(SMALL, ranks=2)), ["moe/top2/forward", "moe/top2/train", "einsum/tiny"]
+        )
 
     def test_the_shipped_file_is_read(self):
         listed = self.output(bench(f"--workloads '{SOURCE}/benchmarks/peers/workloads.json' --benchmark_list_tests"))
-        self.assertEqual(len(listed.split()), 8)
+        self.assertEqual(len(listed.split()), 9)
 
     def test_a_file_saved_on_windows(self):
         content = b"\xef\xbb\xbf" + json.dumps(SMALL, indent="\t").replace("\n", "\r\n").encode()
-        self.assertEqual(len(self.names(self.run_file(content))), 2)
+        self.assertEqual(len(self.names(self.run_file(content))), 3)
 
     def test_a_name_stays_text(self):
         name = 'say "é" \\'

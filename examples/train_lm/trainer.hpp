@@ -127,13 +127,14 @@ class trainer {
     const auto read = [text = work.training](std::int64_t start, std::span<std::int32_t> window) {
       std::copy_n(text.begin() + start, window.size(), window.begin());
     };
+    // A run that only samples has no text.
+    const std::int64_t windows = std::max<std::int64_t>(std::ssize(work.training) - r.shape.context, 1);
     return {r,
             0,
             key_for(r, purpose::steps),
             std::move(weights),
             std::move(optimizer),
-            text_stream(mesh, {r.batch, r.shape.context + 1}, std::ssize(work.training) - r.shape.context, read,
-                        {.key = key_for(r, purpose::order)})};
+            text_stream(mesh, {r.batch, r.shape.context + 1}, windows, read, {.key = key_for(r, purpose::order)})};
   }
 
   template <class... Parts>

@@ -207,4 +207,51 @@ void experts(const inputs& t) {
   use(gs::moe::combine(gs::relu(gs::moe::grouped_matmul(rows, t.features)), route));
 }
 
+void layouts(const inputs& t) {
+  // wrong: use(gs::reshape<spec<whole>>(t.rows, {4}));
+  // error: reshape: the spec splits, or is partial over, other axes
+  // wrong: use(gs::transpose<0, 0>(t.rows));
+  // error: transpose: the dimensions are not an order
+  // wrong: use(gs::concat<0>(t.rows, t.groups));
+  // error: concat: the tensors differ in their number of dimensions
+  // wrong: use(gs::update_slice<1>(t.all, t.rows, 0));
+  // error: update_slice: the update must have the tensor's type
+  // wrong: use(gs::take<0>(t.columns, t.ints));
+  // error: take or scatter_add: an axis splits the indices
+  use(gs::reshape<spec<a>>(t.rows, {4}), gs::update_slice<1>(t.rows, t.all, 0), gs::take<0>(t.rows_b, t.ints));
+}
+
+void layers(const inputs& t) {
+  const auto heads = gs::reshape<spec<a, whole, b, whole>>(t.features, {1, 1, 1, 1});
+  // wrong: use(gs::nn::attention(gs::split<1, b>(heads), heads, heads));
+  // error: nn::attention: only batch and heads may be split
+  // wrong: use(gs::nn::rms_norm(t.addends, gs::sum<0>(t.all)));
+  // error: layer_norm or rms_norm: the input must be floating-point
+  // wrong: use(gs::nn::cross_entropy(t.features, t.rows));
+  // error: nn::cross_entropy: the labels must be integers
+  use(gs::nn::attention(heads, heads, heads), gs::nn::cross_entropy(t.features, t.ints));
+}
+
+struct half_listed {
+  tensor<spec<whole, whole>> listed;
+  tensor<spec<whole, whole>> forgotten;
+
+  GSHARD_FIELDS(listed)
+};
+
+void training(const inputs& t) {
+  const auto total = [](const auto& w) { return gs::sum(w); };
+  // wrong: use(gs::value_and_grad([](const auto& w) { return w; }, t.rows));
+  // error: value_and_grad: the loss is not a floating-point scalar
+  // wrong: gs::save("folder", half_listed{});
+  // error: GSHARD_FIELDS: a field is not listed
+  // wrong: gs::save("folder", t);
+  // error: tree: a part is neither a tensor
+  // wrong: use(gs::tree_map([](const auto& w) { return gs::replicate(w); }, t.rows));
+  // error: tree_map: the function changes a tensor's type or spec
+  // wrong: use(gs::remat([&](const auto& w) { return w + t.rows; }, t.rows));
+  // error: remat: the function has captures
+  use(gs::value_and_grad(total, t.rows), gs::remat(total, t.rows));
+}
+
 // NOLINTEND(misc-use-internal-linkage)
