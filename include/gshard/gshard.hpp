@@ -34,6 +34,7 @@
 #include "gshard/ops/transpose.hpp"
 #include "gshard/ops/update_slice.hpp"
 #include "gshard/train/custom_vjp.hpp"
+#include "gshard/train/global_norm.hpp"
 #include "gshard/train/optimizer.hpp"
 #include "gshard/train/remat.hpp"
 #include "gshard/train/value_and_grad.hpp"
@@ -43,8 +44,10 @@
 #include "gshard/backend/runtime.hpp"
 #include "gshard/core/launchers.hpp"
 #include "gshard/io/load.hpp"
+#include "gshard/io/read_batch.hpp"
 #include "gshard/io/save.hpp"
 #include "gshard/nn/run_attention.hpp"
 #include "gshard/ops/philox.hpp"
 #include "gshard/ops/run_einsum.hpp"
+#include "gshard/train/run_optimizer.hpp"
 #endif

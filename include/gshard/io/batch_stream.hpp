@@ -2,12 +2,10 @@
 
 #include <cstdint>
 #include <functional>
-#include <future>
 #include <memory>
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "gshard/base/tree.hpp"
 #include "gshard/io/shuffle.hpp"
@@ -32,6 +30,8 @@ struct stream_state {
   friend bool operator==(const stream_state&, const stream_state&) = default;
 };
 
+struct batch_ahead;
+
 struct stream_core {
   using reader = std::function<void(std::int64_t example, std::byte* to, std::size_t elements)>;
 
@@ -40,43 +40,12 @@ struct stream_core {
   std::shared_ptr<const reader> read;
   bool prefetches;
   stream_state state;
-  stream_state state_ahead;
-  std::future<std::vector<std::byte>> ahead;
+  std::shared_ptr<batch_ahead> ahead;
 };
 
-/// Starts to read this rank's rows of the batch at the current position.
-inline void read_ahead(stream_core& self, std::launch policy) {
-  self.ahead = {};  // waits, so that the reader is never called twice at once
-  self.state_ahead = self.state;
-  self.ahead = std::async(policy, [state = self.state, read = self.read, examples = self.examples,
-                                   first = self.form.local.offset[0], rows = self.form.local.shape[0],
-                                   elements = product(self.form.shape, 1), width = bytes_of(self.form.type)] {
-    std::vector<std::byte> batch(static_cast<std::size_t>(rows * elements * width));
-    for (index_t row = 0; row < rows; ++row) {
-      const index_t position = state.position + first + row;
-      (*read)(state.shuffles ? random::shuffled(state.key, examples, position) : position % examples,
-              batch.data() + row * elements * width, static_cast<std::size_t>(elements));
-    }
-    return batch;
-  });
-}
-
+// Defined in io/read_batch.hpp.
 template <class = void>
-array next_batch(stream_core& self) {
-  constexpr const char* operation = "batch_stream";
-  if (self.state.position < 0)
-    fail(error_kind::invalid_argument, operation, ": the position is ", self.state.position,
-         ", but must be at least 0");
-  if (!self.ahead.valid() || self.state_ahead != self.state) read_ahead(self, std::launch::deferred);
-  layout by_rows = layout::replicated(self.form.shape.size());
-  by_rows[0] = self.form.placed[0];
-  array batch = outline(operation, self.form.ranks, self.form.type, by_rows, self.form.shape);
-  batch.storage = batch.space().upload<std::byte>(operation, self.ahead.get());
-  self.state.position += self.form.shape[0];
-  if (self.prefetches) read_ahead(self, std::launch::async);
-  return reshard(operation, std::move(batch), self.form.placed);
-}
-GSHARD_COMPILED(next_batch<>)
+array next_batch(stream_core& self);
 
 }  // namespace detail
 
@@ -101,12 +70,14 @@ class batch_stream {
                   }),
               options.prefetch,
               {0, options.key.has_value(), options.key.value_or(random::key(0))},
-              {},
-              {}} {
+              nullptr} {
     if (examples < 1)
       detail::fail(error_kind::invalid_argument, "batch_stream: there are ", examples,
                    " examples, but it needs at least 1");
   }
+
+  batch_stream(batch_stream&&) noexcept = default;
+  batch_stream& operator=(batch_stream&&) noexcept = default;
 
   /// It does not communicate. What `read` threw is thrown here, and the position stays.
   [[nodiscard]] batch_type next() { return detail::access::make<batch_type>(detail::next_batch(core_)); }

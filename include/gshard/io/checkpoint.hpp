@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <memory>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -89,11 +88,9 @@ saved_tree contents_of(const char* operation, const Tree& tree) {
 }
 
 // These are defined in io/save.hpp and io/load.hpp.
-class save_job;
+/// Gives the collective that finishes it.
 template <class = void>
-std::shared_ptr<save_job> start_save(const std::filesystem::path& folder, const saved_tree& tree, bool in_background);
-template <class = void>
-void finish_save(save_job& job);
+std::function<void()> start_save(const std::filesystem::path& folder, const saved_tree& tree, bool in_background);
 template <class = void>
 void remove_checkpoint(const std::filesystem::path& folder);
 template <class = void>
@@ -109,22 +106,22 @@ class [[nodiscard]] pending_save {
   /// A collective: returns once the checkpoint is whole and synced, or throws on every rank. A second call does
   /// nothing.
   void wait() {
-    if (job_) detail::finish_save(*std::exchange(job_, nullptr));
+    if (finish_) std::exchange(finish_, nullptr)();
   }
 
  private:
   friend struct detail::access;
 
-  explicit pending_save(std::shared_ptr<detail::save_job> job) : job_(std::move(job)) {}
+  explicit pending_save(std::function<void()> finish) : finish_(std::move(finish)) {}
 
-  std::shared_ptr<detail::save_job> job_;
+  std::function<void()> finish_;
 };
 
 /// A collective: writes a tree's tensors, numbers, keys and strings into a folder that all ranks see. Each rank writes
 /// its own shards. An earlier checkpoint there stays whole until this one is. If any rank fails, all throw.
 template <class Tree>
 void save(const std::filesystem::path& folder, const Tree& tree) {
-  detail::finish_save(*detail::start_save(folder, detail::contents_of("save", tree), false));
+  detail::start_save(folder, detail::contents_of("save", tree), false)();
 }
 
 /// The same, but it returns once this rank's shards are copied, and another thread writes them.

@@ -31,6 +31,7 @@ struct checkpoint_index {
     return mesh.is_first_along(rank, ~tensor.placed.split_axes());
   }
 
+  template <class = void>
   [[nodiscard]] json to_json() const {
     json fields{
         {"format", "gshard"}, {"version", version}, {"id", id}, {"mesh", mesh.sizes}, {"tensors", json::object()}};
@@ -48,7 +49,8 @@ struct checkpoint_index {
   }
 };
 
-inline grid mesh_in(const std::filesystem::path& path, const json& list) {
+template <class = void>
+grid mesh_in(const std::filesystem::path& path, const json& list) {
   grid mesh;
   for (const index_t size : whole_numbers(path, "mesh", list)) {
     if (mesh.sizes.size() == max_axes || size < 1 || size > max_ranks / mesh.size())
@@ -58,8 +60,9 @@ inline grid mesh_in(const std::filesystem::path& path, const json& list) {
   return mesh;
 }
 
-inline checkpoint_index::entry entry_in(const std::filesystem::path& path, const std::string& name, const json& fields,
-                                        const grid& mesh) {
+template <class = void>
+checkpoint_index::entry entry_in(const std::filesystem::path& path, const std::string& name, const json& fields,
+                                 const grid& mesh) {
   checkpoint_index::entry tensor{fields.at("dtype").get<std::string>(), shape_in(path, name, fields.at("shape")), {}};
   tensor.placed = layout::replicated(tensor.shape.size());
   for (int d = 0; d < tensor.shape.size(); ++d) {
@@ -73,7 +76,8 @@ inline checkpoint_index::entry entry_in(const std::filesystem::path& path, const
   return tensor;
 }
 
-inline checkpoint_index read_index(const std::filesystem::path& path) {
+template <class = void>
+checkpoint_index read_index(const std::filesystem::path& path) {
   checkpoint_index index;
   read_json(path, [&](const json& fields) {
     if (fields.at("format") != "gshard") fail_file(path, "it is not a gshard index");

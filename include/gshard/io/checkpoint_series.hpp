@@ -28,7 +28,27 @@ std::map<std::int64_t, bool> steps_in(const std::filesystem::path& folder) {
   }
   return steps;
 }
-GSHARD_COMPILED(steps_in<>)
+
+template <class = void>
+std::optional<std::int64_t> last_whole_step(const std::filesystem::path& folder) {
+  std::optional<std::int64_t> last;
+  for (const auto& [step, is_whole] : steps_in(folder)) {
+    if (is_whole) last = step;
+  }
+  return last;
+}
+GSHARD_COMPILED(last_whole_step<>)
+
+/// Of the steps up to `newest`, removes all but the last `keep` whole ones.
+template <class = void>
+void remove_old_steps(const std::filesystem::path& folder, std::int64_t newest, std::int64_t keep) {
+  const std::map<std::int64_t, bool> steps = steps_in(folder);
+  std::int64_t kept = 0;
+  for (auto older = std::make_reverse_iterator(steps.upper_bound(newest)); older != steps.rend(); ++older) {
+    if (!older->second || ++kept > keep) remove_checkpoint(folder / text("step-", older->first));
+  }
+}
+GSHARD_COMPILED(remove_old_steps<>)
 
 }  // namespace detail
 
@@ -44,13 +64,7 @@ class checkpoint_series {
   [[nodiscard]] std::filesystem::path path_of(std::int64_t step) const { return folder_ / detail::text("step-", step); }
 
   /// The highest step whose save finished. It only looks at the folder, so on a mesh call `wait` first.
-  [[nodiscard]] std::optional<std::int64_t> latest() const {
-    std::optional<std::int64_t> last;
-    for (const auto& [step, is_whole] : detail::steps_in(folder_)) {
-      if (is_whole) last = step;
-    }
-    return last;
-  }
+  [[nodiscard]] std::optional<std::int64_t> latest() const { return detail::last_whole_step(folder_); }
 
   /// A collective: waits for the save before, and starts this one in the background.
   template <class Tree>
@@ -70,11 +84,12 @@ class checkpoint_series {
     const detail::context_ptr ranks = std::exchange(ranks_, nullptr);
     pending_.wait();
     detail::succeed_together("save", ranks, [&] {
-      if (ranks->rank() == 0) remove_old_steps();
+      if (ranks->rank() == 0) detail::remove_old_steps(folder_, step_, keep_);
     });
   }
 
  private:
+  template <class = void>
   void start(std::int64_t step, const detail::saved_tree& tree, bool in_background) {
     if (step < 0)
       detail::fail(error_kind::invalid_argument, "checkpoint_series: the step is ", step, ", but must be at least 0");
@@ -82,14 +97,6 @@ class checkpoint_series {
     pending_ = detail::access::make<pending_save>(detail::start_save(path_of(step), tree, in_background));
     ranks_ = detail::ranks_of("save", tree.tensors);
     step_ = step;
-  }
-
-  void remove_old_steps() const {
-    const std::map<std::int64_t, bool> steps = detail::steps_in(folder_);
-    std::int64_t kept = 0;
-    for (auto older = std::make_reverse_iterator(steps.upper_bound(step_)); older != steps.rend(); ++older) {
-      if (!older->second || ++kept > keep_) detail::remove_checkpoint(path_of(older->first));
-    }
   }
 
   std::filesystem::path folder_;

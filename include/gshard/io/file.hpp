@@ -68,7 +68,8 @@ class open_file {
 inline void sync_folder(const std::filesystem::path& folder) { open_file(folder, O_RDONLY | O_DIRECTORY).sync(); }
 
 /// Makes a folder and those above it, so that they survive a power cut.
-inline void make_folder(const std::filesystem::path& folder) {
+template <class = void>
+void make_folder(const std::filesystem::path& folder) {
   if (std::filesystem::is_directory(folder)) return;
   const std::filesystem::path parent = std::filesystem::absolute(folder).parent_path();
   make_folder(parent);

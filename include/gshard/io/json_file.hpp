@@ -35,8 +35,8 @@ void read_json(const std::filesystem::path& path, const Use& use) {
   read_json(path, 0, open_file(path, open_file::to_read).size(), use);
 }
 
-inline std::vector<index_t> whole_numbers(const std::filesystem::path& path, const std::string& name,
-                                          const json& list) {
+template <class = void>
+std::vector<index_t> whole_numbers(const std::filesystem::path& path, const std::string& name, const json& list) {
   std::vector<index_t> numbers;
   for (const json& number : list.get_ref<const json::array_t&>()) {
     if (!number.is_number_unsigned() || number.get<index_t>() < 0) {
@@ -47,7 +47,8 @@ inline std::vector<index_t> whole_numbers(const std::filesystem::path& path, con
   return numbers;
 }
 
-inline dims shape_in(const std::filesystem::path& path, const std::string& name, const json& list) {
+template <class = void>
+dims shape_in(const std::filesystem::path& path, const std::string& name, const json& list) {
   const std::vector<index_t> sizes = whole_numbers(path, name, list);
   if (sizes.size() > max_dims) fail_file(path, '\'', name, "' has more than ", max_dims, " dimensions");
   check_shape(text(path.string(), ": '", name, '\'').c_str(), dims::from(sizes));

@@ -11,6 +11,7 @@
 namespace gshard::detail {
 
 /// Reads all that this rank needs before any of the tree changes.
+template <class = void>
 class load_job {
  public:
   static constexpr const char* operation = "load";
@@ -18,7 +19,7 @@ class load_job {
   load_job(const saved_tree& tree, const load_options& options) : tree_(&tree), options_(&options) {}
 
   void read(const std::filesystem::path& path) {
-    tensor_source source(path);
+    tensor_source<> source(path);
     for (const leaf& part : tree_->tensors) {
       with_name(part.path,
                 [&](const std::string& name) { tensors_.push_back(read_tensor(source, name, *part.value)); });
@@ -51,7 +52,7 @@ class load_job {
     }
   }
 
-  static converter checked_converter(tensor_source& source, const std::string& name, dtype type, const dims& shape) {
+  static converter checked_converter(tensor_source<>& source, const std::string& name, dtype type, const dims& shape) {
     const checkpoint_index::entry stored = source.describe(name);
     const converter conversion = converter_for(type, stored.type);
     if (conversion == nullptr || stored.shape != shape) {
@@ -60,7 +61,7 @@ class load_job {
     return conversion;
   }
 
-  static array read_tensor(tensor_source& source, const std::string& name, const array& form) {
+  static array read_tensor(tensor_source<>& source, const std::string& name, const array& form) {
     const converter conversion = checked_converter(source, name, form.type, form.shape);
     array result = uninitialized(operation, form.ranks, form.type, form.placed.summed(), form.shape);
     std::vector<std::byte> staged(host_reads_tensors ? 0 : static_cast<std::size_t>(result.data().bytes()));
@@ -70,7 +71,7 @@ class load_job {
     return result;
   }
 
-  static void read_value(tensor_source& source, const std::string& name, std::string& value) {
+  static void read_value(tensor_source<>& source, const std::string& name, std::string& value) {
     constexpr index_t longest = index_t{1} << 30;
     const checkpoint_index::entry stored = source.describe(name);
     if (stored.type != "U8" || stored.shape.size() != 1 || stored.shape[0] > longest) {
@@ -82,13 +83,13 @@ class load_job {
   }
 
   template <class T>
-  static void read_value(tensor_source& source, const std::string& name, T& value) {
+  static void read_value(tensor_source<>& source, const std::string& name, T& value) {
     source.read(name, {}, reinterpret_cast<std::byte*>(&value), sizeof(T),
                 checked_converter(source, name, dtype_of<T>, {}));
   }
 
   /// Other programs' files hold only weights, so a model's plain fields keep their values.
-  static plain read_plain(tensor_source& source, const std::string& name, const plain_leaf& part) {
+  static plain read_plain(tensor_source<>& source, const std::string& name, const plain_leaf& part) {
     plain value = part.value;
     if (!source.is_ours() && !source.has(name)) return value;
     std::visit([&](auto& held) { read_value(source, name, held); }, value);
@@ -103,10 +104,10 @@ class load_job {
   std::vector<plain> plains_;
 };
 
-template <class>
+template <class Unused>
 void load_tree(const std::filesystem::path& path, const saved_tree& tree, const load_options& options) {
-  load_job job(tree, options);
-  succeed_together(load_job::operation, tree.tensors.empty() ? nullptr : tree.tensors.front().value->ranks,
+  load_job<Unused> job(tree, options);
+  succeed_together(job.operation, tree.tensors.empty() ? nullptr : tree.tensors.front().value->ranks,
                    [&] { job.read(path); });
   job.commit();
 }

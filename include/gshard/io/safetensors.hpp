@@ -35,7 +35,8 @@ inline std::string hexadecimal(std::uint64_t bits) {
   return digits;
 }
 
-inline std::string checksum_of(const void* data, index_t bytes) {
+template <class = void>
+std::string checksum_of(const void* data, index_t bytes) {
   return hexadecimal(XXH64(data, static_cast<std::size_t>(bytes), 0));
 }
 
@@ -60,7 +61,8 @@ struct stored_tensor {
 
 using safetensors_header = std::map<std::string, stored_tensor>;
 
-inline safetensors_header read_header(const std::filesystem::path& path) {
+template <class = void>
+safetensors_header read_header(const std::filesystem::path& path) {
   const open_file file(path, open_file::to_read);
   index_t length = 0;
   file.read(&length, 0, sizeof(length));
@@ -75,7 +77,7 @@ inline safetensors_header read_header(const std::filesystem::path& path) {
       if (span.size() != 2 || span[0] > span[1]) fail_file(path, "it is corrupt: '", name, "' has no range of bytes");
       if (span[1] > size - first)
         fail_file(path, "it is cut short at byte ", size, ", before the end of '", name, '\'');
-      stored_tensor& stored = header[name] = {entry.at("dtype").get<std::string>(),
+      stored_tensor& stored = header[name] = {entry.at("dtype").template get<std::string>(),
                                               shape_in(path, name, entry.at("shape")),
                                               {first + span[0], span[1] - span[0]},
                                               {}};
@@ -139,7 +141,8 @@ struct outgoing_tensor {
 };
 
 /// Writes and syncs a new file. The widest types go first, which aligns every tensor.
-inline void write_safetensors(const std::filesystem::path& path, std::span<const outgoing_tensor> tensors) {
+template <class = void>
+void write_safetensors(const std::filesystem::path& path, std::span<const outgoing_tensor> tensors) {
   std::multimap<index_t, const outgoing_tensor*, std::greater<>> by_width;
   for (const outgoing_tensor& tensor : tensors) by_width.emplace(stored_width(tensor.type), &tensor);
   json header{{"__metadata__", {{"format", "pt"}}}};

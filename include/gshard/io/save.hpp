@@ -17,14 +17,16 @@
 namespace gshard::detail {
 
 /// The id in the name of a file that some save wrote, or nothing.
-inline std::string save_id_in(const std::string& name) {
+template <class = void>
+std::string save_id_in(const std::string& name) {
   const std::string prefix = "part-";
   const bool is_ours = name.starts_with(prefix) && (name.ends_with(".safetensors") || name.ends_with(".pending")) &&
                        name.find_first_not_of("0123456789abcdef", prefix.size()) == prefix.size() + checksum_digits;
   return is_ours ? name.substr(prefix.size(), checksum_digits) : "";
 }
 
-inline std::vector<std::filesystem::path> files_of_saves(const std::filesystem::path& folder) {
+template <class = void>
+std::vector<std::filesystem::path> files_of_saves(const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> found;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     if (!save_id_in(entry.path().filename().string()).empty()) found.push_back(entry.path());
@@ -32,6 +34,7 @@ inline std::vector<std::filesystem::path> files_of_saves(const std::filesystem::
   return found;
 }
 
+template <class = void>
 class save_job {
  public:
   static constexpr const char* operation = "save";
@@ -191,17 +194,11 @@ class save_job {
   std::future<void> writing_;
 };
 
-template <class>
-std::shared_ptr<save_job> start_save(const std::filesystem::path& folder, const saved_tree& tree, bool in_background) {
-  return std::make_shared<save_job>(folder, tree, in_background);
+template <class Unused>
+std::function<void()> start_save(const std::filesystem::path& folder, const saved_tree& tree, bool in_background) {
+  return [job = std::make_shared<save_job<Unused>>(folder, tree, in_background)] { job->finish(); };
 }
 GSHARD_COMPILED(start_save<>)
-
-template <class>
-void finish_save(save_job& job) {
-  job.finish();
-}
-GSHARD_COMPILED(finish_save<>)
 
 /// The index goes first, so that what a crash leaves is no checkpoint. Other files stay, and with them the folder.
 template <class>

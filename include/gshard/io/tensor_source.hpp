@@ -25,7 +25,8 @@ void convert_stored(std::byte* to, const std::byte* from, index_t count) {
 using converter = void (*)(std::byte* to, const std::byte* from, index_t count);
 
 /// Null if nothing converts between the two.
-inline converter converter_for(dtype type, std::string_view stored) {
+template <class = void>
+converter converter_for(dtype type, std::string_view stored) {
   if (type == dtype::boolean) return stored == "BOOL" ? convert_stored<bool, std::uint8_t> : nullptr;
   if (type == dtype::i32) return stored == "I32" ? convert_stored<std::int32_t, std::int32_t> : nullptr;
   if (type == dtype::i64 && stored == "I32") return convert_stored<std::int64_t, std::int32_t>;
@@ -38,6 +39,7 @@ inline converter converter_for(dtype type, std::string_view stored) {
   });
 }
 
+template <class = void>
 class tensor_source {
  public:
   explicit tensor_source(const std::filesystem::path& path) : path_(entry_point(path)) {

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <ranges>
 #include <span>
 #include <utility>
 #include <vector>

@@ -11,28 +11,11 @@
 #include "gshard/ops/row_statistic.hpp"
 #include "gshard/train/update_rule.hpp"
 
-namespace gshard {
-
-/// Adafactor as in Optax. Its means span all of a weight's shards, by all-reduces of a value per row and column.
-struct adafactor {
-  schedule learning_rate = 1e-2;
-  /// The running means keep 1 - (step + 1)^-decay_rate of themselves.
-  double decay_rate = 0.8;
-  /// A weight whose two largest dimensions are at least this long keeps means over those, in place of a whole tensor.
-  std::int64_t min_size_to_factor = 128;
-  /// The most that an update's RMS may be, before the learning rate.
-  double clip_rms = 1;
-  /// Multiply each update by its weight's RMS, or by 1e-3 if that is more.
-  bool scale_by_weight = true;
-  double momentum = 0;
-  /// The learning rate does not scale it.
-  double weight_decay = 0;
-};
-
-namespace detail {
+namespace gshard::detail {
 
 /// The largest dimension and the second largest, of which the later wins a tie.
-inline std::optional<std::array<int, 2>> factored_dims(const adafactor& rule, const dims& shape) {
+template <class = void>
+std::optional<std::array<int, 2>> factored_dims(const adafactor& rule, const dims& shape) {
   if (shape.size() < 2) return std::nullopt;
   const auto largest_but = [&](int other) {
     int best = -1;
@@ -92,7 +75,8 @@ inline void check_rule(const adafactor& rule) {
     fail(error_kind::invalid_argument, optimizer_name, ": clip_rms is ", rule.clip_rms, ", but must be positive");
 }
 
-inline weight_state start_state(const adafactor& rule, const array& weight) {
+template <class = void>
+weight_state start_state(const adafactor& rule, const array& weight) {
   weight_state state;
   if (const auto factored = factored_dims(rule, weight.shape)) {
     for (std::size_t i = 0; i < 2; ++i) {
@@ -168,5 +152,4 @@ void apply_rule(const adafactor& rule, const weight_update& u) {
   blend<A>(w, 1, step, -1, w, -u.weight_decay);
 }
 
-}  // namespace detail
-}  // namespace gshard
+}  // namespace gshard::detail

@@ -6,18 +6,7 @@
 #include "gshard/ops/math.hpp"
 #include "gshard/train/update_rule.hpp"
 
-namespace gshard {
-
-/// Adam with decoupled weight decay, which the learning rate scales, as in PyTorch and Optax.
-struct adamw {
-  schedule learning_rate = 1e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-  double weight_decay = 0;
-};
-
-namespace detail {
+namespace gshard::detail {
 
 template <class A>
 struct adamw_kernel {
@@ -63,7 +52,8 @@ inline void check_rule(const adamw& rule) {
   check_option("epsilon", rule.epsilon);
 }
 
-inline weight_state start_state(const adamw& /*rule*/, const array& weight) {
+template <class = void>
+weight_state start_state(const adamw& /*rule*/, const array& weight) {
   return {{"mean", zero_state(weight)}, {"variance", zero_state(weight)}};
 }
 
@@ -88,5 +78,4 @@ void apply_rule(const adamw& rule, const weight_update& u) {
           u.weight.values<A>()});
 }
 
-}  // namespace detail
-}  // namespace gshard
+}  // namespace gshard::detail

@@ -60,7 +60,8 @@ void forget_since(const tape_mark& mark, const leaves& results, std::function<st
 }
 GSHARD_COMPILED(forget_since<>)
 
-inline std::vector<variable> values_of(const leaves& tree) {
+template <class = void>
+std::vector<variable> values_of(const leaves& tree) {
   std::vector<variable> values;
   values.reserve(tree.size());
   for (const leaf& part : tree) values.push_back(*part.value);

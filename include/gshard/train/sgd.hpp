@@ -2,20 +2,12 @@
 
 #include "gshard/train/update_rule.hpp"
 
-namespace gshard {
-
-/// v = momentum · v + g + weight_decay · w, then w -= learning_rate · v, as in PyTorch.
-struct sgd {
-  schedule learning_rate = 1e-2;
-  double momentum = 0;
-  double weight_decay = 0;
-};
-
-namespace detail {
+namespace gshard::detail {
 
 inline void check_rule(const sgd& rule) { check_option("momentum", rule.momentum, 1); }
 
-inline weight_state start_state(const sgd& rule, const array& weight) {
+template <class = void>
+weight_state start_state(const sgd& rule, const array& weight) {
   return rule.momentum == 0 ? weight_state{} : weight_state{{"momentum", zero_state(weight)}};
 }
 
@@ -30,5 +22,4 @@ void apply_rule(const sgd& rule, const weight_update& u) {
   blend<A>(u.weight, 1, velocity, -u.learning_rate, u.weight, 0);
 }
 
-}  // namespace detail
-}  // namespace gshard
+}  // namespace gshard::detail

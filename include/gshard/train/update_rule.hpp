@@ -4,25 +4,12 @@
 
 #include <cmath>
 #include <cstdint>
-#include <map>
 #include <string>
 #include <utility>
 
-#include "gshard/core/tensor.hpp"
-#include "gshard/train/schedule.hpp"
+#include "gshard/train/optimizer.hpp"
 
 namespace gshard::detail {
-
-inline constexpr const char* optimizer_name = "optimizer";
-
-/// A tensor of an optimizer's state, whose spec is known only at run time.
-struct state_tensor : handle {
-  state_tensor() = default;
-  explicit state_tensor(array value) : handle(std::move(value)) {}
-};
-
-/// One weight's state. The names are part of the checkpoint format.
-using weight_state = std::map<std::string, state_tensor>;
 
 /// The array, with memory that nothing else shares.
 inline const array& made_writable(variable& x) {
@@ -30,7 +17,8 @@ inline const array& made_writable(variable& x) {
   return x;
 }
 
-inline const array& writable_state(weight_state& state, const std::string& name) {
+template <class = void>
+const array& writable_state(weight_state& state, const std::string& name) {
   return made_writable(access::held_by(optimizer_name, state.at(name)));
 }
 
