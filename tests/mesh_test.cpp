@@ -82,19 +82,19 @@ void check_poisoned(gs::error_kind kind, const std::vector<std::string>& parts,
 
 TEST_CASE("pitfall: collectives that do not match poison the mesh") {
   constexpr auto mismatch = gs::error_kind::collective_mismatch;
-  using addends = partial<spec<whole>, a, b>;
+  using summands = partial<spec<whole>, a, b>;
   check_poisoned(mismatch, {"rank 3 reached all_reduce of float[5] over b", "all_reduce of float[4] over b"},
                  [](const plane& mesh) {
-                   static_cast<void>(gs::all_reduce<b>(gs::zeros<float, addends>(mesh, {mesh.rank() == 3 ? 5 : 4})));
+                   static_cast<void>(gs::all_reduce<b>(gs::zeros<float, summands>(mesh, {mesh.rank() == 3 ? 5 : 4})));
                  });
   check_poisoned(mismatch, {"rank 0 reached reduce_scatter", "(in split)", "reached all_reduce"},
                  [](const plane& mesh) {
-                   const auto t = gs::zeros<float, addends>(mesh, {4});
+                   const auto t = gs::zeros<float, summands>(mesh, {4});
                    if (mesh.rank() == 0) static_cast<void>(gs::split<0, b>(t));
                    static_cast<void>(gs::all_reduce<b>(t));
                  });
   check_poisoned(mismatch, {"over a", "over b"}, [](const plane& mesh) {  // each waits for another, in a ring
-    const auto t = gs::zeros<float, addends>(mesh, {4});
+    const auto t = gs::zeros<float, summands>(mesh, {4});
     if (mesh.rank() % 3 == 0) static_cast<void>(gs::all_reduce<a>(t));
     static_cast<void>(gs::all_reduce<b>(t));
   });

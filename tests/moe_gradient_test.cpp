@@ -13,9 +13,10 @@ template <class X, class Gate>
 auto route_of(const X& tokens, const Gate& wg) {
   const auto logits = gs::einsum<"GSM,ME->GSE">(tokens, wg);
   const auto [for_padding, for_route] = gs::random::split<2>(gs::random::key(3));
-  using rows = gs::spec_of<decltype(gs::sum<2>(logits))>;
+  using per_token = gs::spec_of<decltype(gs::sum<2>(logits))>;
   return moe::top2{.capacity = 2}(
-      logits, {.key = for_route, .padding = gs::random::uniform<float, rows>(wg.mesh(), {3, 5}, for_padding) < 0.2});
+      logits,
+      {.key = for_route, .padding = gs::random::uniform<float, per_token>(wg.mesh(), {3, 5}, for_padding) < 0.2});
 }
 
 template <class Groups, class Experts, class Hidden>
