@@ -146,7 +146,8 @@ TEST_CASE("an optimizer and a stream resume bit for bit, in the middle of accumu
     train(first);
     gs::save(scratch / "run", first);
     auto second = fresh(2);
-    gs::load(scratch / "run", second);
+    gs::load(scratch / "run", std::tie(std::get<0>(second), std::get<1>(second), std::get<2>(second)));
+    CHECK(contents_of(scratch / "run" / "gshard.index.json").find("1.state.tensor.mean") != std::string::npos);
     CHECK(train(second) == train(first));
   });
 }
@@ -176,6 +177,7 @@ TEST_CASE("pitfall: an interrupted save hides nothing, and a series keeps its la
     });
     CHECK((series.latest() == 1 && loaded(mesh, series.path_of(1)) == numbers(4, 1)));
     CHECK_ERROR(loaded(mesh, series.path_of(2)), file, "step-2", "did not finish");
+    CHECK_ERROR(loaded(mesh, scratch / "run"), file, "series", "step-1");
 
     series.save(2, filled(mesh, 2));
     CHECK((loaded(mesh, series.path_of(2)) == numbers(4, 2) && names_in(series.path_of(2)).size() == 3));
@@ -204,7 +206,8 @@ TEST_CASE("any changed or missing byte is an error on every rank, and the tree s
     check_refused(part, bytes.substr(0, bytes.size() - 1) + 'x', "'last'");
     check_refused(part, bytes.substr(0, bytes.size() - 1), "'last'");
     check_refused(part, bytes + 'x', "1 bytes follow");
-    check_refused(part, std::string(8, '\x7f') + bytes.substr(8), "100 MB");
+    check_refused(part, std::string(8, '\xff') + bytes.substr(8), "100 MB");
+    check_refused(part, "version https://git-lfs.github.com/spec/v1\n", "Git LFS");
     for (std::size_t size = 0; size < bytes.size(); size += 7) check_refused(part, bytes.substr(0, size), "cut short");
 
     const fs::path index = folder / "gshard.index.json";

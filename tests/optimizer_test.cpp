@@ -19,6 +19,8 @@ TEST_CASE("schedules") {
   CHECK(distance(rates(gs::linear_decay{.peak = 8, .warmup = 4, .steps = 12}), {0, 4, 8, 3, 0}) < 1e-15);
   CHECK(distance(rates(gs::inverse_sqrt_decay{.peak = 6, .warmup = 4}), {0, 3, 6, 4, 3}) < 1e-15);
   CHECK(rates(0.5) == numbers(5, 0.5));
+  CHECK_ERROR(rates(gs::cosine_decay{.peak = 1, .steps = 0}), invalid_argument, "cosine_decay: steps is 0");
+  CHECK_ERROR(rates(gs::linear_decay{.peak = 1, .warmup = 9, .steps = 5}), invalid_argument, "warm-up of 9");
 }
 
 TEST_CASE("accumulated gradients are averaged and then clipped") {

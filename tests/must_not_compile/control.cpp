@@ -251,6 +251,18 @@ void training(const inputs& t) {
   // error: tree_map: the function changes a tensor's type or spec
   // wrong: use(gs::remat([&](const auto& w) { return w + t.rows; }, t.rows));
   // error: remat: the function has captures
+  // wrong: use(gs::value_and_grad([](const auto& w) { return gs::sum(std::get<0>(w)); }, std::tie(t.rows)));
+  // error: value_and_grad: the parameters have references
+  // wrong: auto w = t.rows; use(gs::tree_map([](auto v) { return v; }, std::tuple<decltype(w)&>(w)));
+  // error: tree_map: the tree has references
+  // wrong: use(gs::remat([](const auto& w) { return gs::sum(*w.first); }, std::pair(&t.rows, 1)));
+  // error: remat: an argument has references
+  // wrong: use(gs::custom_vjp([](auto w) { return std::pair(w, &w); }, [](auto, auto dy) { return dy; }, t.rows));
+  // error: custom_vjp: what is kept for the rule has references
+  // wrong: gs::save("folder", std::pair(t.rows, gs::nn::loss_options{}));
+  // error: save or load: a part is not a tensor, number, key or string
+  // wrong: gs::load("folder", std::tuple(t.rows, 1));
+  // error: load: the tree is const or temporary
   use(gs::value_and_grad(total, t.rows), gs::remat(total, t.rows));
 }
 

@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -56,6 +58,36 @@ concept tree_tuple = is_instance<X, std::tuple> || is_instance<X, std::pair>;
 template <class X>
 concept plain_value =
     std::is_trivially_copyable_v<X> || std::same_as<X, std::string> || requires { typename X::axis_types; };
+
+/// Whether a copy of X would still refer to the original's values. A tree's type may hold itself, hence the depth.
+template <class X, int Depth = 16>
+constexpr bool borrows();
+
+template <int Depth, template <class...> class Tuple, class... Members>
+constexpr bool any_borrows(const Tuple<Members...>* /*tuple*/) {
+  return (borrows<std::remove_cv_t<Members>, Depth>() || ...);
+}
+
+template <class... Fields>
+std::tuple<Fields...>* fields_by_value(std::tuple<Fields&...>);
+
+template <class X, int Depth>
+constexpr bool borrows() {
+  if constexpr (Depth == 0 || std::is_reference_v<X>) {
+    return std::is_reference_v<X>;
+  } else if constexpr (tree_struct<X>) {
+    return !std::is_move_assignable_v<X> ||
+           any_borrows<Depth - 1>(decltype(fields_by_value(std::declval<X&>().gshard_fields())){});
+  } else if constexpr (tree_tuple<X> || is_instance<X, gshard::buffer>) {
+    return any_borrows<Depth - 1>(static_cast<X*>(nullptr));
+  } else if constexpr (tree_list<X> || is_instance<X, std::optional> || is_instance<X, std::map>) {
+    return borrows<typename X::value_type, Depth - 1>();
+  } else if constexpr (std::is_pointer_v<X>) {
+    return !std::is_function_v<std::remove_pointer_t<X>>;
+  } else {
+    return is_instance<X, std::reference_wrapper> || std::ranges::enable_borrowed_range<X>;
+  }
+}
 
 struct any_field {
   template <class Field>
@@ -159,6 +191,9 @@ void tree_for_each(F&& f, Tree&& tree, Others&&... others) {
 /// buffers pass through. If the tree is moved in, `f` can reuse its memory.
 template <class F, class Tree, class... Others>
 [[nodiscard]] Tree tree_map_with_path(F&& f, Tree tree, const Others&... others) {
+  static_assert(!detail::borrows<Tree>(),
+                "tree_map: the tree has references, pointers or const fields; use std::tuple for std::tie, or "
+                "tree_for_each to change it in place");
   const auto replace = [&]<class X>(const std::string& path, X& x, const auto&... more) {
     constexpr bool keeps_type = std::same_as<std::remove_cvref_t<decltype(f(path, std::move(x), more...))>, X>;
     static_assert(keeps_type, "tree_map: the function changes a tensor's type or spec; use cast or shard_like");

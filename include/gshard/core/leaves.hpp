@@ -3,6 +3,7 @@
 // A tree's tensors as a list, for the untyped core.
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gshard/base/tree.hpp"
@@ -20,17 +21,18 @@ struct leaf {
 
 using leaves = std::vector<leaf>;
 
-/// Throws if the tensor is empty, or is not on the mesh of those before it.
+/// A tensor by itself has no path, so it is given one. Throws if it is empty, or is not on the mesh of those before it.
 template <class = void>
 void add_leaf(const char* operation, leaves& found, const tree_place& place, const handle& x) {
   // Callers write only through the leaves of a tree that they may change.
   variable& value = access::contents(const_cast<handle&>(x));
+  std::string path = place.path.empty() ? "tensor" : place.path;
   if (!value.ranks) {
-    fail(error_kind::invalid_argument, operation, ": the tensor '", place.path,
+    fail(error_kind::invalid_argument, operation, ": the tensor '", path,
          "' is empty; it was moved from or never assigned");
   }
   if (!found.empty()) check_same_mesh(operation, *found.front().value, value);
-  found.push_back({place.path, &value, place.in_buffer});
+  found.push_back({std::move(path), &value, place.in_buffer});
 }
 GSHARD_COMPILED(add_leaf<>)
 

@@ -75,15 +75,18 @@ struct saved_collector {
     } else if constexpr (std::is_arithmetic_v<X> || std::is_enum_v<X> || std::same_as<X, random::key> ||
                          std::same_as<X, std::string>) {
       found->plains.push_back({place.path, as_plain(x), const_cast<X*>(&x), assign_plain<X>});
+    } else {
+      static_assert(std::is_empty_v<X> || !std::is_trivially_copyable_v<X>,
+                    "save or load: a part is not a tensor, number, key or string, so a checkpoint would lose it; if it "
+                    "is a struct, list its fields with GSHARD_FIELDS");
     }
   }
 };
 
-/// A tensor by itself has no path, so it is given one.
 template <class Tree>
 saved_tree contents_of(const char* operation, const Tree& tree) {
   saved_tree found;
-  walk_tree({tree_leaf<Tree> ? "tensor" : ""}, saved_collector{operation, &found}, tree);
+  walk_tree({}, saved_collector{operation, &found}, tree);
   return found;
 }
 
@@ -102,6 +105,8 @@ void load_tree(const std::filesystem::path& path, const saved_tree& tree, const 
 class [[nodiscard]] pending_save {
  public:
   pending_save() = default;
+  pending_save(pending_save&&) noexcept = default;
+  pending_save& operator=(pending_save&&) noexcept = default;
 
   /// A collective: returns once the checkpoint is whole and synced, or throws on every rank. A second call does
   /// nothing.
@@ -134,8 +139,10 @@ pending_save save_in_background(const std::filesystem::path& folder, const Tree&
 /// checkpoint, a safetensors file, or Hugging Face's index or folder. Floating-point types convert. If any rank fails,
 /// all throw and the tree is unchanged. A tree with no tensors needs no mesh.
 template <class Tree>
-void load(const std::filesystem::path& path, Tree& tree, const load_options& options = {}) {
-  static_assert(!std::is_const_v<Tree>, "load: the tree is const; load into one that can change");
+void load(const std::filesystem::path& path, Tree&& tree, const load_options& options = {}) {
+  using X = std::remove_reference_t<Tree>;
+  static_assert(!std::is_const_v<X> && (std::is_lvalue_reference_v<Tree> || detail::borrows<X>()),
+                "load: the tree is const or temporary; load into a variable, or a std::tie of several");
   detail::load_tree(path, detail::contents_of("load", tree), options);
 }
 

@@ -29,7 +29,8 @@ class load_job {
     }
     for (const std::string& name : source.names()) {
       if (options_->allow_unused || used_.contains(name)) continue;
-      fail_file(source.path(), "it has '", name, "', but the tree does not; set allow_unused to load only a part");
+      fail_file(source.path(), "it has '", name,
+                "', but the tree does not; give the tree that entry, or set allow_unused to go without it");
     }
   }
 

@@ -10,6 +10,7 @@
 #include "gshard/backend/loops.hpp"
 #include "gshard/io/checkpoint.hpp"
 #include "gshard/io/checkpoint_index.hpp"
+#include "gshard/io/checkpoint_series.hpp"
 
 namespace gshard::detail {
 
@@ -106,6 +107,8 @@ class tensor_source {
     for (const char* name : known) {
       if (std::filesystem::exists(path / name)) return path / name;
     }
+    if (const auto last = last_whole_step(path))
+      fail_file(path, "it is a series of checkpoints; load one of them, such as step-", *last, " inside it");
     fail_file(path, "the folder has none of ", joined(known), "; a save that did not finish leaves no index");
   }
 

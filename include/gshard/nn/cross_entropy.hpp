@@ -72,12 +72,13 @@ struct logit_gradient_rows {
 
   class_targets<A> targets;
   exponential_rows<T> probabilities;
+  index_t classes;
   A z_weight;
   const A* incoming;
 
   GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
     if (targets.labels[row] < 0) return {};
-    const A dy = incoming[row];
+    const A dy = targets.labels[row] < classes ? incoming[row] : std::numeric_limits<A>::quiet_NaN();
     const A weight = 1 + 2 * z_weight * probabilities.shifts[row];
     const A even = targets.on_each;
     pack<A> gradient = apply_to_packs([=](A p) { return dy * (weight * p - even); }, probabilities(row, column, count));
@@ -129,8 +130,8 @@ variable token_loss_variable(const char* operation, const variable& logits, cons
   return recorded(std::move(losses), {source_of(logits)}, [=, x = array(logits), kept = truth](pullback& back) {
     const array dy = back.take();
     const array dx = x.can_donate() ? x : uninitialized_like(operation, x, x.type);
-    write_rows<T>(dx,
-                  logit_gradient_rows<T>{targets, {rows_of<T>(x), log_totals.values<A>()}, z_weight, dy.values<A>()});
+    write_rows<T>(dx, logit_gradient_rows<T>{
+                          targets, {rows_of<T>(x), log_totals.values<A>()}, classes, z_weight, dy.values<A>()});
     back.give(0, dx);
   });
 }
@@ -141,7 +142,8 @@ GSHARD_COMPILED_FLOATS(token_loss_variable)
 namespace nn {
 
 /// The cross-entropy of each row of `logits` [..., V] with its label, in float or double. A negative label is ignored
-/// and gives 0; one past the last class gives NaN. A split V costs three all-reduces of one value per row.
+/// and gives 0; one past the last class gives NaN, in the gradient too. A split V costs three all-reduces of one value
+/// per row.
 template <tensor Logits, tensor Labels>
 [[nodiscard]] auto token_losses(const Logits& logits, const Labels& labels, const loss_options& options = {}) {
   using namespace detail;

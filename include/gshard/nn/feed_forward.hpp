@@ -21,6 +21,11 @@ constexpr layout product_layout(const layout& x, const layout& w) {
   return result;
 }
 
+inline void check_linear(const dims& x, const dims& w) {
+  if (x[x.size() - 1] != w[0])
+    fail(error_kind::shape, "nn::linear: x is ", x, " and w is ", w, ", but they must be [..., K] and [K, N]");
+}
+
 }  // namespace detail
 
 namespace nn {
@@ -33,6 +38,7 @@ template <class Out = detail::inferred, tensor X, tensor W>
   constexpr bool fits = X::ndim >= 1 && X::ndim <= 4 && W::ndim == 2;
   static_assert(fits,
                 "nn::linear: it takes x [..., K] of at most 4 dimensions and w [K, N]; use einsum for other shapes");
+  if constexpr (fits) check_linear(access::get("nn::linear", x).shape, access::get("nn::linear", w).shape);
   if constexpr (!fits) {
     return x;
   } else if constexpr (std::same_as<Out, inferred>) {

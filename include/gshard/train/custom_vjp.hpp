@@ -91,6 +91,9 @@ template <class Forward, class Backward, tensor... Inputs>
       self_contained<Backward>,
       "custom_vjp: the rule has captures, which may be gone when it runs; return them from the forward function");
   auto [result, residuals] = forward(stop_gradient(inputs)...);
+  static_assert(!borrows<std::remove_cvref_t<decltype(residuals)>>(),
+                "custom_vjp: what is kept for the rule has references, pointers or const fields, and what it refers "
+                "to may be gone when the rule runs; keep values");
   using outputs = decltype(as_tuple(result));
   const std::array<array, sizeof...(Inputs)> forms{form_of(access::get("custom_vjp", inputs))...};
   record_custom_step(leaves_of("custom_vjp", result), std::array{source_of(access::get("custom_vjp", inputs))...},

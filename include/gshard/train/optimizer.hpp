@@ -25,7 +25,7 @@ struct optimizer_options {
 enum class step_outcome : std::uint8_t {
   updated,
   accumulated,  ///< More gradients are needed first.
-  skipped,      ///< The gradients were not finite, so they were dropped and nothing changed.
+  skipped,      ///< The gradients' norm was not finite, so they were dropped and nothing changed.
 };
 
 /// The same on every rank.

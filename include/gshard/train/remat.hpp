@@ -83,6 +83,9 @@ template <class F, class... Args>
   using namespace detail;
   static_assert(self_contained<F>,
                 "remat: the function has captures, which may be gone when it runs again; pass them as arguments");
+  static_assert(!(borrows<Args>() || ...),
+                "remat: an argument has references, pointers or const fields, and what it refers to may be gone when "
+                "the function runs again; pass values");
   const tape_mark mark(leaves_of("remat", std::tie(args...)));
   auto result = f(args...);
   if (mark.record != nullptr) {

@@ -8,6 +8,8 @@
 #include <numbers>
 #include <utility>
 
+#include "gshard/base/error.hpp"
+
 namespace gshard {
 
 /// A learning rate: a number, or any function of the number of updates made so far.
@@ -34,6 +36,12 @@ constexpr double progress(std::int64_t step, std::int64_t start, std::int64_t st
                             static_cast<double>(std::max<std::int64_t>(stop - start, 1));
 }
 
+inline void check_length(const char* name, std::int64_t warmup, std::int64_t steps) {
+  if (steps >= std::max<std::int64_t>(warmup, 1)) return;
+  fail(error_kind::invalid_argument, name, ": steps is ", steps, ", but must be positive and include the warm-up of ",
+       warmup);
+}
+
 }  // namespace detail
 
 /// Each of these rises in a line from 0 to `peak` over the warm-up. This one then falls along a cosine, and stays at
@@ -45,6 +53,7 @@ struct cosine_decay {
   double last = 0;
 
   double operator()(std::int64_t step) const {
+    detail::check_length("cosine_decay", warmup, steps);
     if (step < warmup) return peak * detail::progress(step, 0, warmup);
     return std::lerp(last, peak, (1 + std::cos(std::numbers::pi * detail::progress(step, warmup, steps))) / 2);
   }
@@ -57,6 +66,7 @@ struct linear_decay {
   double last = 0;
 
   double operator()(std::int64_t step) const {
+    detail::check_length("linear_decay", warmup, steps);
     return step < warmup ? peak * detail::progress(step, 0, warmup)
                          : std::lerp(peak, last, detail::progress(step, warmup, steps));
   }

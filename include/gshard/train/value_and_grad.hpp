@@ -96,6 +96,9 @@ template <class F, class Params>
       is_scalar,
       "value_and_grad: the loss is not a floating-point scalar; return sum(t) or mean(t), alone or first in a "
       "tuple");
+  static_assert(!borrows<Params>(),
+                "value_and_grad: the parameters have references, pointers or const fields, so they cannot be copied "
+                "to hold the gradients; use std::tuple for std::tie");
   std::optional<result_type> result;
   const auto forward = [&] {
     result.emplace(f(std::as_const(params)));
