@@ -46,7 +46,8 @@ class TrainLm(ProgramTest):
         process = subprocess.Popen(
             [BUILD / "bin/train_lm", *self.arguments(flags)], cwd=self.folder, stderr=subprocess.PIPE, text=True
         )
-        self.addCleanup(process.communicate)
+        self.addCleanup(process.stderr.close)
+        self.addCleanup(process.wait)
         self.addCleanup(process.kill)
         while process.poll() is None and (not self.log.exists() or self.log.read_text().count("\n") <= rows):
             time.sleep(0.001)
@@ -79,8 +80,7 @@ class TrainLm(ProgramTest):
             "--optimizer sgd --learning-rate 0.1",
         ):
             with self.subTest(flags):
-                small = SMALL.replace("--learning-rate 0.01", "") if "--learning-rate" in flags else SMALL
-                losses = self.losses(f"{small} --steps 200 --accumulate 2 {flags}")
+                losses = self.losses(f"{SMALL} --steps 200 --accumulate 2 {flags}")
                 self.assertGreater(losses[0], 3)
                 self.assertLess(losses[-1], 0.6)
 
@@ -116,6 +116,36 @@ class TrainLm(ProgramTest):
         done = len(self.column("step"))
         self.losses(f"--checkpoints @/train_lm-1 --stop-at {done + 2} --sample 0")
         self.assertEqual(self.column("step"), list(range(1, done + 3)))
+
+    def test_ctrl_c_saves_when_the_output_is_a_closed_pipe(self):
+        process = self.start(f"{SMALL} --steps 1000000 --eval-every 1 --checkpoints @/run", 3)
+        process.stderr.close()
+        process.send_signal(signal.SIGINT)
+        self.assertEqual(process.wait(60), 130)
+        self.assertTrue((self.folder / f"run/step-{len(self.column('step'))}/gshard.index.json").exists())
+
+    def test_a_run_that_diverges_stops_and_keeps_its_checkpoints(self):
+        self.losses(f"{SMALL} --optimizer sgd --steps 100 --stop-at 5 --checkpoints @/run")
+        result = self.train("--checkpoints @/run --learning-rate 1e9 --weight-decay 1e9 --save-every 1 --keep 5")
+        self.refused(result, "diverged", "--learning-rate")
+        self.assertTrue((self.folder / "run/step-5").exists())
+
+    def test_a_new_run_keeps_the_log_of_an_earlier_one(self):
+        self.losses(f"{SMALL} --steps 3")
+        earlier = self.log.read_text()
+        self.assertEqual(len(self.losses(f"{SMALL} --steps 2")), 3)
+        self.assertEqual((self.folder / "log.csv.1").read_text(), earlier)
+
+    def test_resuming_notices_a_changed_text_and_a_damaged_or_missing_checkpoint(self):
+        self.losses(f"{SMALL} --stop-at 1 --checkpoints @/run")
+        self.assertNotIn("warning", self.train("--checkpoints @/run --stop-at 2").stderr)
+        self.text.write_text(TEXT[::-1], "utf-8")
+        self.assertIn("warning: the text", self.train("--checkpoints @/run --stop-at 3").stderr)
+        self.refused(self.train("--checkpoints @/runs --stop-at 0"), "runs", "no checkpoint")
+        self.refused(self.train("--checkpoints @/run/step-3"), "one checkpoint")
+        self.refused(self.train("--checkpoints @/log.csv/run"), "cannot save checkpoints")
+        (self.folder / "run/step-3/gshard.index.json").write_text("{")
+        self.refused(self.train("--checkpoints @/run"), "corrupt", "step-3 away")
 
     def test_a_file_from_windows_reads_like_a_clean_one(self):
         expected = self.losses(f"{SMALL} --steps 3")

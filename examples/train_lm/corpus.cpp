@@ -1,6 +1,8 @@
 #include "train_lm/corpus.hpp"
 
+#define XXH_INLINE_ALL
 #include <utf8cpp/utf8.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -37,6 +39,8 @@ std::string read_text(const std::filesystem::path& path) {
   constexpr std::uintmax_t most_bytes = std::uintmax_t{1} << 30U;
   const auto refuse = [&](const std::string& cause) { throw std::runtime_error(path.string() + ": " + cause); };
   std::error_code fault;
+  if (std::filesystem::is_fifo(path, fault))
+    refuse("it is a pipe, which a resumed run could not read again; name a file");
   const std::uintmax_t size = std::filesystem::file_size(path, fault);
   if (fault) refuse("cannot read it as a file: " + fault.message());
   if (size > most_bytes) refuse("it is larger than the limit of 1 GiB");
@@ -52,6 +56,8 @@ std::string read_text(const std::filesystem::path& path) {
            " is not UTF-8 text; save the file as UTF-8");
   return text;
 }
+
+std::uint64_t hash_of(std::string_view text) { return XXH64(text.data(), text.size(), 0); }
 
 alphabet::alphabet(std::string_view text) {
   std::set<std::string_view> seen;

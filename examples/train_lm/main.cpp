@@ -1,6 +1,10 @@
 // Trains a mixture-of-experts language model on the characters of a text file. See --help.
 
+#include <unistd.h>
+
+#include <array>
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <exception>
 #include <iostream>
@@ -13,10 +17,20 @@ namespace {
 
 std::atomic<int> caught_signal = 0;
 
+constexpr std::array stop_signals{SIGINT, SIGTERM, SIGUSR1};
+
 /// The first signal ends the run after this step, with a checkpoint. A second ends it at once.
 void note_signal(int number) {
   caught_signal = number;
-  static_cast<void>(std::signal(number, SIG_DFL));
+  for (const int next : stop_signals) static_cast<void>(std::signal(next, SIG_DFL));
+}
+
+/// A folder that cannot be written is refused before any training is spent.
+void prepare_folder(const std::string& folder) {
+  std::error_code fault;
+  std::filesystem::create_directories(folder, fault);
+  if (!fault && ::access(folder.c_str(), W_OK | X_OK) != 0) fault.assign(errno, std::generic_category());
+  if (fault) throw std::runtime_error(folder + ": cannot save checkpoints there: " + fault.message());
 }
 
 template <class T>
@@ -32,6 +46,7 @@ int run_program(int argc, char** argv, options flags) {
   if (!r.text.empty()) r.text = std::filesystem::absolute(r.text).string();
   const std::string source = r.text.empty() ? TRAIN_LM_STORY : r.text;
   std::string text = reads_text ? read_text(source) : "";
+  const std::uint64_t text_before = reads_text ? std::exchange(r.text_hash, hash_of(text)) : r.text_hash;
   const alphabet letters(flags.resume_from ? r.alphabet : text);
   r.alphabet = letters.characters();
   r.shape.vocabulary = letters.size();
@@ -47,9 +62,12 @@ int run_program(int argc, char** argv, options flags) {
                  std::span(ids).first(training),
                  std::span(ids).subspan(training),
                  letters.encode(flags.prompt.empty() ? letters[0] : flags.prompt, "--prompt"),
+                 flags.resume_from && r.text_hash != text_before,
                  &caught_signal};
 
-  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) static_cast<void>(std::signal(number, note_signal));
+  if (trains && !flags.checkpoints.empty()) prepare_folder(flags.checkpoints);
+  for (const int number : stop_signals) static_cast<void>(std::signal(number, note_signal));
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));  // Ctrl-C also ends a `tee`, and the save must outlive it
   const auto body = r.dtype == "double"     ? train_and_sample<double>
                     : r.dtype == "bfloat16" ? train_and_sample<gs::bfloat16>
                                             : train_and_sample<float>;

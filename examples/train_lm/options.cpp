@@ -38,7 +38,7 @@ void add_flags(CLI::App& app, options& o) {
   constexpr double many = 1e9;
   std::string group;
   const auto flag = [&](const char* name, auto& value, const char* meaning) {
-    return app.add_option(name, value, meaning)->capture_default_str()->group(group);
+    return app.add_option(name, value, meaning)->capture_default_str()->take_last()->group(group);
   };
   recipe& r = o.run;
   app.add_option("text", r.text,
@@ -65,7 +65,7 @@ void add_flags(CLI::App& app, options& o) {
   flag("--warmup", r.warmup, "Steps to the peak")->check(within(0, many));
   flag("--weight-decay", r.weight_decay, "Of matrices, times the learning rate")->check(within(0, many));
   flag("--dropout", r.dropout, "After each sublayer")->check(within(0, 0.99));
-  flag("--seed", r.seed, "Of the weights, the order of the text and the samples")->check(within(0, 1e18));
+  flag("--seed", r.seed, "Of the weights, data order and samples; on resuming, of the samples")->check(within(0, 1e18));
   app.add_flag("--remat", o.remat, "Save memory by computing each block again in the backward pass")->group(group);
 
   group = "Mesh";
@@ -119,14 +119,16 @@ void check_resumable(const recipe& saved, const recipe& now, const std::string& 
 std::optional<options> parse_options(int argc, char** argv) {
   options o;
   if (!parse_into(o, argc, argv)) return std::nullopt;
-  const gs::checkpoint_series series(o.checkpoints);
-  if (!o.checkpoints.empty()) o.resume_from = series.latest();
+  if (std::filesystem::is_directory(o.checkpoints)) o.resume_from = gs::checkpoint_series(o.checkpoints).latest();
   if (o.resume_from) {
-    gs::load(series.path_of(*o.resume_from), o.run,
-             {.allow_unused = true, .rename = [](const std::string& path) { return "run." + path; }});
+    load_last(o, o.run, {.allow_unused = true, .rename = [](const std::string& path) { return "run." + path; }});
     const recipe saved = o.run;
     parse_into(o, argc, argv);
     check_resumable(saved, o.run, o.checkpoints);
+  } else if (!o.checkpoints.empty()) {
+    if (std::filesystem::exists(std::filesystem::path(o.checkpoints) / "gshard.index.json"))
+      throw std::runtime_error(o.checkpoints + ": it is one checkpoint; name the folder that holds it");
+    if (o.stop_at == 0) throw std::runtime_error(o.checkpoints + ": there is no checkpoint to sample from");
   }
   if (o.run.shape.width % o.run.shape.heads != 0) throw std::runtime_error("--width must be a multiple of --heads");
   if (o.run.shape.experts == 1) throw std::runtime_error("--experts must be 0, or at least 2");

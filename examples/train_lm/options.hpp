@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "train_lm/model.hpp"
@@ -23,9 +24,10 @@ struct recipe {
   double dropout = 0;
   std::uint64_t seed = 0;
   std::string alphabet;
+  std::uint64_t text_hash = 0;
 
   GSHARD_FIELDS(text, shape, dtype, optimizer, steps, batch, accumulate, warmup, learning_rate, weight_decay, dropout,
-                seed, alphabet)
+                seed, alphabet, text_hash)
 };
 
 struct options {
@@ -46,6 +48,18 @@ struct options {
   std::string prompt;
   double temperature = 0.8;
 };
+
+/// Loads the checkpoint that the run resumes from.
+template <class Tree>
+void load_last(const options& flags, Tree& tree, const gs::load_options& how = {}) {
+  const auto folder = gs::checkpoint_series(flags.checkpoints).path_of(flags.resume_from.value_or(0));
+  try {
+    gs::load(folder, tree, how);
+  } catch (const gs::error& fault) {
+    throw std::runtime_error(std::string(fault.what()) + "\nIf it is damaged, move " + folder.string() +
+                             " away to resume from the checkpoint before it.");
+  }
+}
 
 /// Gives nothing once it has printed the help. Flags that are not given take their values from the last checkpoint.
 std::optional<options> parse_options(int argc, char** argv);

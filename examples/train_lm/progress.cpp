@@ -32,6 +32,15 @@ std::uintmax_t length_to_keep(const std::string& path, std::int64_t step) {
   return length;
 }
 
+/// A new run starts its log afresh, so the rows of an earlier one go into a copy.
+void keep_copy(const std::string& path) {
+  int number = 1;
+  const auto name = [&] { return path + '.' + std::to_string(number); };
+  while (std::filesystem::exists(name())) ++number;
+  std::filesystem::copy_file(path, name());
+  std::cerr << "the earlier log is now " << name() << '\n';
+}
+
 }  // namespace
 
 void step_record::add_loads(const std::vector<std::int64_t>& loads) {
@@ -48,6 +57,7 @@ progress::progress(const std::string& log, std::int64_t first_step, std::int64_t
   if (log.empty()) return;
   const bool exists = std::filesystem::is_regular_file(log);
   const std::uintmax_t kept = exists ? length_to_keep(log, first_step) : 0;
+  if (exists && first_step == 0 && std::filesystem::file_size(log) > kept) keep_copy(log);
   if (exists) std::filesystem::resize_file(log, kept);
   log_.open(log, std::ios::app);
   if (!log_) throw std::runtime_error(log + ": cannot write it: " + std::generic_category().message(errno));

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -24,13 +25,14 @@ struct job {
   std::span<const std::int32_t> training;
   std::span<const std::int32_t> held_out;
   std::vector<std::int32_t> prompt;
+  bool text_changed;
   const std::atomic<int>* signal;
 };
 
 template <class W>
 gs::optimizer optimizer_for(const transformer<W>& weights, const recipe& r) {
   const gs::cosine_decay rate{
-      .peak = r.learning_rate, .warmup = r.warmup, .steps = r.steps, .last = r.learning_rate / 10};
+      .peak = r.learning_rate, .warmup = r.warmup, .steps = std::max(r.steps, r.warmup), .last = r.learning_rate / 10};
   const gs::optimizer_options options{.clip_norm = 1,
                                       .accumulate = r.accumulate,
                                       .decays = [](const std::string& /*path*/, int ndim) { return ndim > 1; }};
@@ -51,7 +53,7 @@ class trainer {
         flags_(&work.flags),
         state_(fresh_state(mesh, work)),
         series_(work.flags.checkpoints, work.flags.keep) {
-    if (flags_->resume_from) gs::load(series_.path_of(*flags_->resume_from), state_);
+    if (flags_->resume_from) load_last(*flags_, state_);
     state_.run = flags_->run;
   }
 
@@ -63,13 +65,16 @@ class trainer {
     std::optional<progress> display;
     if (mesh_.rank() == 0) display.emplace(flags_->log, state_.step, last);
     bool interrupted = false;
+    int skips_in_a_row = 0;
     while (state_.step < last && !interrupted) {
       step_record record = take_step();
+      skips_in_a_row = record.skipped ? skips_in_a_row + 1 : 0;
       if (state_.step == last || (flags_->eval_every > 0 && state_.step % flags_->eval_every == 0))
         record.held_out_loss = held_out_loss();
       if (display) display->add(record);
+      if (skips_in_a_row == most_skips) give_up();
       interrupted = mesh_.all_reduce(work_->signal->load(), gs::reduce_op::max) != 0;
-      const bool is_due = state_.step % flags_->save_every == 0 || state_.step == last;
+      const bool is_due = (state_.step % flags_->save_every == 0 && !record.skipped) || state_.step == last;
       if (!flags_->checkpoints.empty() && (is_due || interrupted)) series_.save_in_background(state_.step, state_);
     }
     if (display) display->finish();
@@ -99,6 +104,8 @@ class trainer {
   }
 
  private:
+  static constexpr int most_skips = 10;
+
   using W = gs::accumulator_t<T>;
   using text_stream = gs::batch_stream<std::int32_t, Mesh, gs::spec_of<token_ids>>;
 
@@ -149,6 +156,15 @@ class trainer {
     say(mesh_.all_reduce(mesh_.memory().bytes_in_use, gs::reduce_op::max),
         " bytes of weights and optimizer state on a rank");
     if (flags_->resume_from) say("resumed from ", series_.path_of(*flags_->resume_from).string());
+    if (work_->text_changed) say("warning: the text is not the one that the checkpoint was trained on");
+    if (mesh_.transport() != "threads" && mesh_.size() > 1)
+      say("Ctrl-C may not leave time to save under mpirun; send it SIGUSR1 instead");
+  }
+
+  [[noreturn]] void give_up() {
+    series_.wait();
+    throw std::runtime_error("the run has diverged: the gradients were not finite in " + std::to_string(most_skips) +
+                             " steps in a row; try a lower --learning-rate");
   }
 
   [[nodiscard]] std::string unused_folder() const {
