@@ -102,7 +102,7 @@ void load_tree(const std::filesystem::path& path, const saved_tree& tree, const 
 }  // namespace detail
 
 /// A save that is under way. Dropping it waits for this rank's writing, but can only print a failure.
-class [[nodiscard]] pending_save {
+class pending_save {
  public:
   pending_save() = default;
   pending_save(pending_save&&) noexcept = default;
@@ -131,7 +131,7 @@ void save(const std::filesystem::path& folder, const Tree& tree) {
 
 /// The same, but it returns once this rank's shards are copied, and another thread writes them.
 template <class Tree>
-pending_save save_in_background(const std::filesystem::path& folder, const Tree& tree) {
+[[nodiscard]] pending_save save_in_background(const std::filesystem::path& folder, const Tree& tree) {
   return detail::access::make<pending_save>(detail::start_save(folder, detail::contents_of("save", tree), true));
 }
 

@@ -82,8 +82,8 @@ class expert_products {
       if (next.a.columns > 0) {
         tasks.push_back(next);
       } else {
-        clear(result.space(),
-              view::dense(reinterpret_cast<std::byte*>(next.c.data), result.type, {next.c.rows, next.c.columns}));
+        const dims shape{next.c.rows, next.c.columns};
+        clear(result.space(), view::dense(reinterpret_cast<std::byte*>(next.c.data), result.type, shape));
       }
     }
     grouped_gemm<T>(result.space(), tasks);
