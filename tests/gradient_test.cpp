@@ -62,13 +62,13 @@ TEST_CASE("collectives and reshardings") {
   const auto check = [&]<class Spec>(const char* name, Spec /*from*/, auto move) {
     check_gradients<Spec>(name, {value}, [move](const auto& t) { return gs::sin(move(t * 2)); });
   };
-  check("all_gather", both{}, [](auto t) { return gs::all_gather<a>(t); });
-  check("all_reduce", addends{}, [](auto t) { return gs::all_reduce<a>(t); });
-  check("reduce_scatter", addends{}, [](auto t) { return gs::reduce_scatter<1, a>(t); });
-  check("all_to_all", rows{}, [](auto t) { return gs::all_to_all<1, a>(t); });
-  check("split", spec<whole, whole>{}, [](auto t) { return gs::split<0, axes<b, a>>(t); });
-  check("exchange", both{}, [](auto t) { return gs::shard<spec<b, a>>(t); });
-  check("to a partial", both{}, [](auto t) { return gs::replicate(gs::shard<addends>(t)); });
+  check("all_gather", both{}, [](const auto& t) { return gs::all_gather<a>(t); });
+  check("all_reduce", addends{}, [](const auto& t) { return gs::all_reduce<a>(t); });
+  check("reduce_scatter", addends{}, [](const auto& t) { return gs::reduce_scatter<1, a>(t); });
+  check("all_to_all", rows{}, [](const auto& t) { return gs::all_to_all<1, a>(t); });
+  check("split", spec<whole, whole>{}, [](const auto& t) { return gs::split<0, axes<b, a>>(t); });
+  check("exchange", both{}, [](const auto& t) { return gs::shard<spec<b, a>>(t); });
+  check("to a partial", both{}, [](const auto& t) { return gs::replicate(gs::shard<addends>(t)); });
   check_gradients<rows>("collective_permute", {smooth({12, 2}, 1)}, [](const auto& t) {
     const int ranks = t.mesh().template size<a>();
     std::vector<std::pair<int, int>> ring;

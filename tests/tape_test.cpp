@@ -9,7 +9,7 @@ namespace {
 
 using vector = gs::sharded_tensor<float, line, spec<x>>;
 
-vector filled(const line& mesh, double value, std::int64_t size = 3) {
+vector constant(const line& mesh, double value, std::int64_t size = 3) {
   return gs::full<float, spec<x>>(mesh, {size}, value);
 }
 
@@ -25,10 +25,10 @@ struct model {
 };
 
 model model_on(const line& mesh) {
-  return {{filled(mesh, 1), filled(mesh, 2)},
-          {{"unused", filled(mesh, 3)}},
+  return {{constant(mesh, 1), constant(mesh, 2)},
+          {{"unused", constant(mesh, 3)}},
           std::nullopt,
-          {filled(mesh, 4)},
+          {constant(mesh, 4)},
           gs::iota<std::int32_t, spec<x>>(mesh, {3}),
           7};
 }
@@ -67,13 +67,13 @@ TEST_CASE("tree_map gives paths, passes the rest through, and compares the trees
 
 TEST_CASE("what stops gradients, and what cannot be differentiated") {
   on_line(2, [](const line& mesh) {
-    const vector w = filled(mesh, 3);
+    const vector w = constant(mesh, 3);
     const auto gradient = [&](const std::function<vector(const vector&)>& f) {
       return values_of(gs::value_and_grad([&](const vector& t) { return gs::sum(f(t)); }, w).gradients);
     };
     CHECK(gradient([](const vector& t) { return t * gs::stop_gradient(t); }) == numbers(3, 3));
     CHECK(gradient([](const vector& t) { return t * gs::item(gs::sum(t)); }) == numbers(3, 9));
-    CHECK(gradient([&](const vector& /*t*/) { return w; }) == numbers(3, 0));
+    CHECK(gradient([&](const vector& /*t*/) { return w * 1; }) == numbers(3, 0));
     vector leaked;
     CHECK(gradient([&](const vector& t) { return leaked = t * t; }) == numbers(3, 6));
     CHECK(gradient([&](const vector& t) { return t * leaked; }) == numbers(3, 9));
@@ -130,17 +130,17 @@ TEST_CASE("custom_vjp with two results, and its errors") {
       return std::tuple(first * 20 + second * 30, std::nullopt);
     };
     const auto second_only = [&](const vector& t) { return gs::sum(std::get<1>(gs::custom_vjp(two, rule, t, t))); };
-    CHECK(values_of(gs::value_and_grad(second_only, filled(mesh, 1)).gradients) == numbers(3, 30));
+    CHECK(values_of(gs::value_and_grad(second_only, constant(mesh, 1)).gradients) == numbers(3, 30));
 
-    const auto too_long = [](int /*kept*/, const vector& dy) { return filled(dy.mesh(), 1, 4); };
+    const auto too_long = [](int /*kept*/, const vector& dy) { return constant(dy.mesh(), 1, 4); };
     const auto misshapen = [&](const vector& t) {
       return gs::sum(gs::custom_vjp([](const vector& u) { return std::pair(u, 0); }, too_long, t));
     };
-    CHECK_ERROR(gs::value_and_grad(misshapen, filled(mesh, 1)), shape, "input 0 is [4]");
+    CHECK_ERROR(gs::value_and_grad(misshapen, constant(mesh, 1)), shape, "input 0 is [4]");
     const auto hidden = [&](const vector& t) {
       return gs::sum(gs::custom_vjp([&](const vector& u) { return std::pair(u * t, 0); }, too_long, t));
     };
-    CHECK_ERROR(gs::value_and_grad(hidden, filled(mesh, 1)), invalid_argument, "not among the inputs");
+    CHECK_ERROR(gs::value_and_grad(hidden, constant(mesh, 1)), invalid_argument, "not among the inputs");
   });
 }
 
@@ -166,7 +166,7 @@ TEST_CASE("pitfall: recomputation does not redraw, and loads are counted once") 
       const auto results = gs::remat(drop, t, gs::random::key(1));
       return std::pair(gs::sum(results.first), results);
     };
-    const auto [value, gradient, results] = gs::value_and_grad(loss, filled(mesh, 1, 100));
+    const auto [value, gradient, results] = gs::value_and_grad(loss, constant(mesh, 1, 100));
     CHECK(values_of(gradient) == values_of(results.first));
     CHECK((gs::item(value) > 60 && gs::item(value) < 140));
     CHECK(values_of(results.second) == numbers{3, 3});
@@ -179,7 +179,7 @@ TEST_CASE("inference keeps nothing, the backward pass frees as it goes, and rema
   const auto tensors_at_peak = [](const step& run) {
     double peak = 0;
     on_line(1, [&](const line& mesh) {
-      run(filled(mesh, 1, size));
+      run(constant(mesh, 1, size));
       peak = static_cast<double>(mesh.memory().peak_bytes) / (4 * size);
       CHECK(mesh.memory().bytes_in_use == 0);
     });

@@ -261,8 +261,8 @@ void training(const inputs& t) {
   // error: custom_vjp: what is kept for the rule has references
   // wrong: gs::save("folder", std::pair(t.rows, gs::nn::loss_options{}));
   // error: save or load: a part is not a tensor, number, key or string
-  // wrong: gs::load("folder", std::tuple(t.rows, 1));
-  // error: load: the tree is const or temporary
+  // wrong: gs::load("folder", std::tie(t.rows));
+  // error: load: the tree is const
   use(gs::value_and_grad(total, t.rows), gs::remat(total, t.rows));
 }
 

@@ -21,7 +21,7 @@ on_ab<whole> flattened(const any_tensor& t) {
   return access::make<on_ab<whole>>(reshape_variable(everywhere, layout::replicated(1), {product(y.shape)}));
 }
 
-struct problem {
+struct gradient_problem {
   std::vector<dense> inputs;
   std::span<const layout> layouts;
   const untyped_function* f;
@@ -54,7 +54,7 @@ struct problem {
   }
 };
 
-numbers by_differences(problem p, const context_ptr& ranks) {
+numbers by_differences(gradient_problem p, const context_ptr& ranks) {
   constexpr double step = 1e-6;
   const auto loss = [&] { return gs::item(p(p.placed(ranks))); };
   numbers all{loss()};
@@ -81,7 +81,7 @@ dense smooth(const position& shape, unsigned seed, double low, double high) {
 
 void check_untyped_gradients(const char* name, std::span<const dense> inputs, std::span<const layout> layouts,
                              const untyped_function& f) {
-  const problem p{{inputs.begin(), inputs.end()}, layouts, &f};
+  const gradient_problem p{{inputs.begin(), inputs.end()}, layouts, &f};
   const auto alone = std::make_shared<gs::detail::context>(grid_of({1, 1}), 0, gs::detail::engine_setup{});
   const numbers expected = p.solved(alone);
   if (!processes()) CHECK_MESSAGE(distance(expected, by_differences(p, alone)) < 1e-7, std::string(name));

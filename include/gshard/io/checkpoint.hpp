@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -139,11 +140,16 @@ template <class Tree>
 /// checkpoint, a safetensors file, or Hugging Face's index or folder. Floating-point types convert. If any rank fails,
 /// all throw and the tree is unchanged. A tree with no tensors needs no mesh.
 template <class Tree>
-void load(const std::filesystem::path& path, Tree&& tree, const load_options& options = {}) {
-  using X = std::remove_reference_t<Tree>;
-  static_assert(!std::is_const_v<X> && (std::is_lvalue_reference_v<Tree> || detail::borrows<X>()),
-                "load: the tree is const or temporary; load into a variable, or a std::tie of several");
+void load(const std::filesystem::path& path, Tree& tree, const load_options& options = {}) {
+  static_assert(!std::is_const_v<Tree>, "load: the tree is const; load into one that can change");
   detail::load_tree(path, detail::contents_of("load", tree), options);
+}
+
+/// The same into `std::tie(trees...)`.
+template <class... Trees>
+void load(const std::filesystem::path& path, std::tuple<Trees&...>&& trees, const load_options& options = {}) {
+  static_assert(!(std::is_const_v<Trees> || ...), "load: the tree is const; load into one that can change");
+  detail::load_tree(path, detail::contents_of("load", trees), options);
 }
 
 }  // namespace gshard

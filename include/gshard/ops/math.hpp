@@ -208,18 +208,18 @@ GSHARD_SCALAR_OP(relu_op, x < 0 ? A{0} : x)
     }                                               \
   };                                                \
   template <>                                       \
-  inline constexpr auto gradient_of<name##_op> = type_list<via<name##_gradient, read>>{};
+  inline constexpr auto gradient_of<name##_op> = type_list<via<name##_gradient, (read)>>{};
 
 GSHARD_SCALAR_GRADIENT(abs, 0, v == 0 ? 0 : (v < 0 ? -dy : dy))
 GSHARD_SCALAR_GRADIENT(square, 0, 2 * v * dy)
 GSHARD_SCALAR_GRADIENT(sqrt, the_result, dy / (2 * v))
-GSHARD_SCALAR_GRADIENT(rsqrt, the_result, -dy* v* v* v / 2)
+GSHARD_SCALAR_GRADIENT(rsqrt, the_result, (-dy * v * v * v / 2))
 GSHARD_SCALAR_GRADIENT(exp, the_result, (dy * v))
 GSHARD_SCALAR_GRADIENT(expm1, 0, (dy * std::exp(v)))
 GSHARD_SCALAR_GRADIENT(log, 0, dy / v)
 GSHARD_SCALAR_GRADIENT(log1p, 0, dy / (1 + v))
 GSHARD_SCALAR_GRADIENT(sin, 0, (dy * std::cos(v)))
-GSHARD_SCALAR_GRADIENT(cos, 0, -dy* std::sin(v))
+GSHARD_SCALAR_GRADIENT(cos, 0, (-dy * std::sin(v)))
 GSHARD_SCALAR_GRADIENT(tanh, the_result, (1 - v * v) * dy)
 GSHARD_SCALAR_GRADIENT(erf, 0, 2 * std::numbers::inv_sqrtpi_v<A> * std::exp(-v * v) * dy)
 GSHARD_SCALAR_GRADIENT(relu, the_result, v <= 0 ? 0 : dy)
