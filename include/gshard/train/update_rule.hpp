@@ -18,7 +18,7 @@ inline const array& made_writable(variable& x) {
 }
 
 template <class = void>
-const array& writable_state(weight_state& state, const std::string& name) {
+const array& writable_state(weight_state& state, const char* name) {
   return made_writable(access::held_by(optimizer_name, state.at(name)));
 }
 
