@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -160,6 +162,21 @@ bool is_nan(T /*anything*/) {  // NOLINT(performance-unnecessary-value-param): t
 TEST_CASE("the library's helpers do not clash with a user's own") {
   CHECK(is_nan(gs::sharded_tensor<float, plane, partial<spec<a>, b>>{}));
   CHECK(is_nan(spec<axes<a, b>>{}));
+}
+
+TEST_CASE("every bfloat16, and the floats at and around each tie, convert as Eigen's do") {
+  std::vector<float> wide;
+  for (std::uint32_t high = 0; high <= 0xFFFF; ++high) {
+    for (const std::uint32_t low : {0U, 0x7FFFU, 0x8000U, 0x8001U})
+      wide.push_back(std::bit_cast<float>(high << 16U | low));
+  }
+  on_line(1, [&](const line& mesh) {
+    const auto narrow = gs::cast<gs::bfloat16>(gs::from_global<spec<whole>>(mesh, {std::ssize(wide)}, wide));
+    const auto rounded = gs::to_vector(gs::cast<float>(narrow));
+    CHECK(std::ranges::equal(wide, rounded, [](float before, float after) {
+      return std::uint32_t{gs::bfloat16(before).value} << 16U == std::bit_cast<std::uint32_t>(after);
+    }));
+  });
 }
 
 }  // namespace

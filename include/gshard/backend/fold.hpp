@@ -15,7 +15,7 @@ GSHARD_FUNCTION accumulator_t<T> dot_product(const T* a, const T* b, index_t len
                             load(b + at, pack_length));
   }
   A total = fold_lanes(add_op{}, totals);
-  for (; at < length; ++at) total += static_cast<A>(a[at]) * static_cast<A>(b[at]);
+  for (; at < length; ++at) total += widened(a[at]) * widened(b[at]);
   return total;
 }
 

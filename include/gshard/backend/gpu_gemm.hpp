@@ -39,7 +39,7 @@ struct product_kernel {
       const matrix<const T> a = task.a.moved(start[0] + shift[0]);
       const matrix<const T> b = task.b.moved(start[1] + shift[1]);
       for (index_t k = 0; k < a.columns; ++k) {
-        total = add_op{}(total, multiply_op{}(static_cast<A>(a(row, k)), static_cast<A>(b(k, column))));
+        total = add_op{}(total, multiply_op{}(widened(a(row, k)), widened(b(k, column))));
       }
     }
     task.c.moved(start[2])(row, column) = convert<Out>(total);

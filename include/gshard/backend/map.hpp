@@ -50,7 +50,7 @@ struct constant_op {
 
 template <class T>
 void fill(executor& space, const view& out, T value) {
-  map<T>(space, constant_op<accumulator_t<T>>{static_cast<accumulator_t<T>>(value)}, out);
+  map<T>(space, constant_op<accumulator_t<T>>{widened(value)}, out);
 }
 
 /// Moves elements as unsigned words of their width.

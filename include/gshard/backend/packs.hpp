@@ -34,15 +34,14 @@ GSHARD_FUNCTION inline pack<T> uniform_pack(T value) {
 /// Reads `count` elements, at least one, and repeats the first in the other lanes.
 template <class T>
 GSHARD_FUNCTION inline pack<accumulator_t<T>> load(const T* from, index_t count, index_t stride = 1) {
-  using A = accumulator_t<T>;
-  pack<A> values;
+  pack<accumulator_t<T>> values;
   if (stride == 1 && count == pack_length) {
-    for (std::size_t i = 0; i < lanes; ++i) values[i] = static_cast<A>(from[i]);
+    for (std::size_t i = 0; i < lanes; ++i) values[i] = widened(from[i]);
     return values;
   }
-  values = uniform_pack(static_cast<A>(*from));
+  values = uniform_pack(widened(*from));
   if (stride == 0) return values;
-  for (index_t i = 1; i < count; ++i) values[static_cast<std::size_t>(i)] = static_cast<A>(from[i * stride]);
+  for (index_t i = 1; i < count; ++i) values[static_cast<std::size_t>(i)] = widened(from[i * stride]);
   return values;
 }
 

@@ -65,10 +65,33 @@ auto with_floating(dtype type, const Visit& visit) {
 template <class T>
 concept scalar = std::is_arithmetic_v<T> || std::same_as<T, bfloat16>;
 
+/// Eigen's own conversion of a bfloat16 writes half a float through a pointer to short, which breaks the aliasing rule.
+template <class T>
+GSHARD_FUNCTION accumulator_t<T> widened(T value) {
+  if constexpr (std::same_as<T, bfloat16>) {
+    return Eigen::numext::bit_cast<float>(std::uint32_t{Eigen::numext::bit_cast<std::uint16_t>(value)} << 16U);
+  } else {
+    return value;
+  }
+}
+
+/// To the nearest, and a tie to the even one. Eigen's own takes the signbit of a NaN, which for a square crashes
+/// GCC 12's vectoriser when it targets Skylake.
+GSHARD_FUNCTION inline bfloat16 narrowed(float value) {
+  const auto bits = Eigen::numext::bit_cast<std::uint32_t>(value);
+  const bool is_nan = (bits & 0x7FFFFFFFU) > 0x7F800000U;
+  const std::uint32_t rounded = is_nan ? (bits & 0x80000000U) | 0x7FC00000U : bits + 0x7FFFU + ((bits >> 16U) & 1U);
+  return Eigen::numext::bit_cast<bfloat16>(static_cast<std::uint16_t>(rounded >> 16U));
+}
+
 /// A static_cast that also reaches bfloat16, which converts only to and from float.
 template <class To, class From>
 GSHARD_FUNCTION To convert(From value) {
-  return static_cast<To>(static_cast<accumulator_t<To>>(static_cast<accumulator_t<From>>(value)));
+  if constexpr (std::same_as<To, bfloat16>) {
+    return narrowed(static_cast<float>(widened(value)));
+  } else {
+    return static_cast<To>(widened(value));
+  }
 }
 
 /// A user's scalar as a tensor's element. Floating-point types round it; the others must hold it exactly.
@@ -76,7 +99,7 @@ template <class T, scalar Value>
 T scalar_as(const char* operation, Value value) {
   if constexpr (std::integral<T>) {
     using limits = std::numeric_limits<T>;
-    const auto exact = +static_cast<accumulator_t<Value>>(value);
+    const auto exact = +widened(value);
     bool fits = false;
     if constexpr (std::integral<Value>) {
       fits = std::cmp_greater_equal(exact, +limits::min()) && std::cmp_less_equal(exact, +limits::max());

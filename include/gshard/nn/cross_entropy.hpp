@@ -50,7 +50,7 @@ struct target_logit_kernel {
 
   GSHARD_FUNCTION void operator()(index_t row) const {
     const index_t column = targets.column(row);
-    const A chosen = column < 0 ? 0 : static_cast<A>(logits[row * targets.classes.size + column]);
+    const A chosen = column < 0 ? 0 : widened(logits[row * targets.classes.size + column]);
     out[row] = targets.on_label * chosen + (totals == nullptr ? 0 : targets.on_each * totals[row]);
   }
 };

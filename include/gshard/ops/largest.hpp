@@ -43,7 +43,7 @@ struct largest_kernel {
     index_t stride;
 
     [[nodiscard]] GSHARD_FUNCTION entry at(index_t i) const {
-      return {static_cast<A>(values[i * stride]), indices[i * stride]};
+      return {widened(values[i * stride]), indices[i * stride]};
     }
     GSHARD_FUNCTION void put(index_t i, const entry& e) const {
       values[i * stride] = convert<T>(e.value);
@@ -76,7 +76,7 @@ struct largest_kernel {
     entry worst = best.at(0);
     for (index_t i = 0; i < sizes.length; ++i) {
       const index_t at = (row * sizes.length + i) * sizes.inner + column;
-      const entry next{static_cast<A>(in[at]), in_indices != nullptr ? in_indices[at] : first_index + i};
+      const entry next{widened(in[at]), in_indices != nullptr ? in_indices[at] : first_index + i};
       if (!next.beats(worst)) continue;
       best.replace_top(next, k);
       worst = best.at(0);

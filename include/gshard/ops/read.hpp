@@ -37,7 +37,7 @@ void print_shard(std::ostream& out, const array& x) {
   out << "rank " << x.ranks->rank() << " holds " << x.local.shape << " at " << x.local.offset << ": {";
   const char* separator = "";
   for (const T value : download<T>(x, std::min(x.local.size(), most_shown))) {
-    out << std::exchange(separator, ", ") << static_cast<accumulator_t<T>>(value);
+    out << std::exchange(separator, ", ") << widened(value);
   }
   out << (x.local.size() > most_shown ? ", ...}" : "}");
 }
