@@ -17,6 +17,8 @@ target_link_libraries(gshard-tests PRIVATE gshard::compiled doctest::doctest)
 if(NOT gshard_uses_gpu)
   target_sources(gshard-tests PRIVATE mock_nccl/nccl.cpp)
   target_include_directories(gshard-tests PRIVATE mock_nccl)
+  # Parsing the headers is half of a file's time. nvcc is slow enough to want a core for each file.
+  set_target_properties(gshard-tests PROPERTIES UNITY_BUILD ON)
 endif()
 
 foreach(suite IN LISTS suites)
@@ -24,8 +26,9 @@ foreach(suite IN LISTS suites)
   set_tests_properties(threads/${suite} PROPERTIES LABELS threads)
 endforeach()
 
-# Again with several workers on each rank, however many cores there are.
-add_test(NAME threads/workers COMMAND gshard-tests --source-file-exclude=*/planner_test.cpp,*/reshard_test.cpp)
+# Again with several workers on each rank, however many cores there are. Those left out have only tiny tensors.
+add_test(NAME threads/workers
+  COMMAND gshard-tests --source-file-exclude=*/gradient_test.cpp,*/planner_test.cpp,*/reshard_test.cpp)
 set_tests_properties(threads/workers PROPERTIES LABELS "threads;workers" ENVIRONMENT GSHARD_THREADS=3)
 
 set(environment GSHARD_TEST_BUILD=${PROJECT_BINARY_DIR} GSHARD_TEST_GUARDED=${GSHARD_GUARD_MEMORY} PYTHONDONTWRITEBYTECODE=1)

@@ -24,13 +24,24 @@ def control_command():
     return [os.environ.get("GSHARD_TEST_COMPILER", compiler), *flags[: flags.index("-o")]]
 
 
+def with_mistake(source, mistake):
+    """The control's other functions are left out, which spares most of the time."""
+
+    def edited(function):
+        if not function.start() <= mistake.start() < function.end():
+            return ""
+        return source[function.start() : mistake.start()] + mistake[1] + source[mistake.end() : function.end()]
+
+    return re.sub(r"^void \w+\(.*\) \{\n(?:.*\n)*?\}$", edited, source, flags=re.MULTILINE)
+
+
 class CompileErrors(unittest.TestCase):
     def test_each_mistake_gives_its_message_alone(self):
         source = CONTROL.read_text()
         mistakes = list(re.finditer(r"// wrong: (.*)\n *// error: (.*)", source))
         self.assertEqual(len(mistakes), source.count("// wrong:"))
         self.assertGreaterEqual(len(mistakes), 25)
-        programs = [source] + [source[: m.start()] + m[1] + source[m.end() :] for m in mistakes]
+        programs = [source] + [with_mistake(source, mistake) for mistake in mistakes]
 
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
             header = Path(folder) / "library.hpp"

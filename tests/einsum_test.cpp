@@ -72,7 +72,7 @@ problem random_problem(std::minstd_rand& generator, unsigned most_operands, cons
 
 TEST_CASE("random einsums, in random layouts, match a naive one") {
   for (const auto& sizes : std::vector<std::vector<int>>{{1}, {2}, {3}, {2, 2}, {1, 4}, {2, 2, 2}, {4, 2}}) {
-    if (!can_run(grid_of(sizes).size())) continue;
+    if (!in_sweep(grid_of(sizes).size())) continue;
     std::vector<std::vector<layout>> layouts;
     for (int ndim = 0; ndim <= 5; ++ndim) layouts.push_back(all_layouts(ndim, static_cast<int>(sizes.size())));
     run_ranks(grid_of(sizes), {}, [&](const context_ptr& ranks) {

@@ -12,7 +12,7 @@ using gs::detail::dtype;
 
 void check_all_pairs(const std::vector<int>& sizes, const position& shape, dtype type,
                      std::int64_t max_count = INT_MAX) {
-  if (!can_run(grid_of(sizes).size())) return;
+  if (!in_sweep(grid_of(sizes).size())) return;
   gs::detail::run_settings settings;
   settings.max_mpi_count = max_count;
   run_ranks(grid_of(sizes), settings, [&](const context_ptr& ranks) {

@@ -53,7 +53,7 @@ struct experiment {
 
 void on_meshes(const std::function<void(const experiment&)>& body) {
   for (const auto& [data, fsdp, expert, model] : {std::array{1, 1, 1, 1}, {2, 1, 1, 1}, {1, 3, 1, 1}, {1, 1, 2, 2}}) {
-    if (!can_run(data * fsdp * expert * model)) continue;
+    if (!in_sweep(data * fsdp * expert * model)) continue;
     gs::run<lm::Mesh>({data, fsdp, expert, model}, [&](const lm::Mesh& mesh) { body({mesh}); });
   }
 }

@@ -47,7 +47,7 @@ def compare(bench: list[str], other_bench: list[str] | None, case: str, rounds: 
             ratios[peer].append(ms / own[-1])
     for peer, ratio in ratios.items():
         yield (
-            f"| `{case}` | {statistics.median(own):.3g} | {peer} | {statistics.median(times[peer]):.3g} "
+            f"| `{case}` | {statistics.median(own):.4g} | {peer} | {statistics.median(times[peer]):.4g} "
             f"| {statistics.median(ratio):.2f} | {min(ratio):.2f} to {max(ratio):.2f} |"
         )
 

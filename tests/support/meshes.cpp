@@ -17,6 +17,11 @@ std::optional<int> processes() {
   return std::nullopt;
 }
 
+bool in_sweep(int ranks) {
+  if (processes()) return can_run(ranks);
+  return ranks == 1 || ranks == 4 || !gs::detail::switch_setting("GSHARD_TEST_BRIEF").value_or(false);
+}
+
 namespace {
 
 // doctest's INFO races with other threads if an exception unwinds through it, so one is carried round it.
@@ -47,12 +52,14 @@ void on_plane(int rows, int columns, const std::function<void(const plane&)>& bo
 }
 
 void on_lines(const std::function<void(const line&)>& body) {
-  for (const int ranks : {1, 2, 3, 4, 8}) on_line(ranks, body);
+  for (const int ranks : {1, 2, 3, 4, 8}) {
+    if (in_sweep(ranks)) on_line(ranks, body);
+  }
 }
 
 void on_planes(const std::function<void(const plane&)>& body) {
   for (const auto& [rows, columns] : {std::pair{1, 1}, {2, 1}, {1, 2}, {3, 1}, {1, 3}, {2, 2}, {4, 2}, {2, 4}}) {
-    on_plane(rows, columns, body);
+    if (in_sweep(rows * columns)) on_plane(rows, columns, body);
   }
 }
 

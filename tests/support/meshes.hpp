@@ -33,6 +33,10 @@ std::optional<int> processes();
 
 inline bool can_run(int ranks) { return processes().value_or(ranks) == ranks; }
 
+/// Whether a test that goes through many meshes takes this one. GSHARD_TEST_BRIEF=1, for slow builds, leaves threads
+/// only those of one and four ranks.
+bool in_sweep(int ranks);
+
 void on_line(int ranks, const std::function<void(const line&)>& body);
 void on_plane(int rows, int columns, const std::function<void(const plane&)>& body);
 /// On 1, 2, 3, 4 and 8 ranks.
