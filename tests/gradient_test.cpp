@@ -6,7 +6,7 @@ namespace test {
 namespace {
 
 using both = spec<a, b>;
-using by_rows = spec<a, whole>;
+using row_spec = spec<a, whole>;
 using addends = partial<spec<whole, b>, a>;
 
 TEST_CASE("element-wise functions") {
@@ -45,8 +45,8 @@ TEST_CASE("arithmetic, with operands that are stretched, sliced or partial") {
   };
   check_gradients<both, both>("alike", {left, smooth({5, 3}, 2, 0.5, 2)}, all);
   check_gradients<both, spec<whole>>("a row", {left, smooth({3}, 2, 0.5, 2)}, all);
-  check_gradients<by_rows, spec<whole, b>>("stretched both ways",
-                                           {smooth({5, 1}, 1, 0.5, 2), smooth({1, 3}, 2, 0.5, 2)}, all);
+  check_gradients<row_spec, spec<whole, b>>("stretched both ways",
+                                            {smooth({5, 1}, 1, 0.5, 2), smooth({1, 3}, 2, 0.5, 2)}, all);
   check_gradients<spec<>, both>("a scalar", {smooth({}, 3, 0.5, 2), left}, all);
   check_gradients<addends, spec<whole>>("a partial", {left, smooth({3}, 2, 0.5, 2)},
                                         [](const auto& p, const auto& q) { return p * q - p / q + p; });
@@ -65,11 +65,11 @@ TEST_CASE("collectives and reshardings") {
   check("all_gather", both{}, [](const auto& t) { return gs::all_gather<a>(t); });
   check("all_reduce", addends{}, [](const auto& t) { return gs::all_reduce<a>(t); });
   check("reduce_scatter", addends{}, [](const auto& t) { return gs::reduce_scatter<1, a>(t); });
-  check("all_to_all", by_rows{}, [](const auto& t) { return gs::all_to_all<1, a>(t); });
+  check("all_to_all", row_spec{}, [](const auto& t) { return gs::all_to_all<1, a>(t); });
   check("split", spec<whole, whole>{}, [](const auto& t) { return gs::split<0, axes<b, a>>(t); });
   check("exchange", both{}, [](const auto& t) { return gs::shard<spec<b, a>>(t); });
   check("to a partial", both{}, [](const auto& t) { return gs::replicate(gs::shard<addends>(t)); });
-  check_gradients<by_rows>("collective_permute", {smooth({12, 2}, 1)}, [](const auto& t) {
+  check_gradients<row_spec>("collective_permute", {smooth({12, 2}, 1)}, [](const auto& t) {
     const int ranks = t.mesh().template size<a>();
     std::vector<std::pair<int, int>> ring;
     ring.reserve(static_cast<std::size_t>(ranks));
@@ -84,10 +84,10 @@ TEST_CASE("einsum") {
   const std::array pair{smooth({5, 3}, 1), smooth({3, 4}, 2)};
   const auto product = [](const auto& p, const auto& q) { return gs::einsum<"ik,kj->ij">(p, q); };
   const auto planned = [](const auto& p, const auto& q) { return gs::einsum<"ik,kj->ij", both>(p, q); };
-  check_gradients<by_rows, spec<whole, b>>("free labels", pair, product);
+  check_gradients<row_spec, spec<whole, b>>("free labels", pair, product);
   check_gradients<both, spec<b, whole>>("a split contraction", pair, product);
   check_gradients<addends, spec<whole, whole>>("a partial operand", pair, product);
-  check_gradients<by_rows, both>("a gathered operand", pair, planned);
+  check_gradients<row_spec, both>("a gathered operand", pair, planned);
   check_gradients<spec<whole, axes<a, b>>, spec<axes<a, b>, whole>>("a scattered result", pair, planned);
   check_gradients<spec<a, whole, whole>, spec<a, b>, spec<b>>(
       "three operands, a diagonal and a summed label", {smooth({3, 4, 4}, 1), smooth({3, 5}, 2), smooth({5}, 3)},
@@ -119,7 +119,7 @@ TEST_CASE("layout operations") {
     return gs::from_global<Spec>(mesh, {5}, std::array{2, 0, 2, -1, 1});
   };
   check_gradients<spec<a, whole, whole>>("reshape", {value},
-                                         [](const auto& t) { return gs::reshape<by_rows>(t, {5, 6}); });
+                                         [](const auto& t) { return gs::reshape<row_spec>(t, {5, 6}); });
   check_gradients<leading>("transpose", {value}, [](const auto& t) { return gs::transpose<2, 0, 1>(t); });
   check_gradients<leading>("slice", {value}, [](const auto& t) { return gs::slice<2>(gs::slice<0>(t, 1, 4), 1, 2); });
   check_gradients<leading, spec<whole, b, whole>>("concat", {value, smooth({2, 3, 2}, 6)},
@@ -132,7 +132,7 @@ TEST_CASE("layout operations") {
       [=](const auto& t, const auto& update) { return gs::update_slice<1>(t, update, indices(t.mesh(), spec<a>{})); });
   check_gradients<spec<whole, b, whole>>("take", {value},
                                          [=](const auto& t) { return gs::take<1>(t, indices(t.mesh(), spec<a>{})); });
-  check_gradients<spec<b, whole>, by_rows>(
+  check_gradients<spec<b, whole>, row_spec>(
       "scatter_add", {smooth({3, 2}, 5), smooth({5, 2}, 6)},
       [=](const auto& t, const auto& updates) { return gs::scatter_add<0>(t, indices(t.mesh(), spec<a>{}), updates); });
 }
