@@ -15,7 +15,7 @@ struct recipe {
   architecture shape;
   std::string dtype = "float";
   std::string optimizer = "adamw";
-  std::int64_t steps = 1000;
+  std::int64_t steps = 600;
   std::int64_t batch = 12;
   std::int64_t accumulate = 1;
   std::int64_t warmup = 100;
