@@ -154,6 +154,7 @@ void walk_tree(const tree_place& place, const Visit& visit, Tree& tree, Others&.
     walk_tree({place.path, true}, visit, tree.value, others.value...);
   } else if constexpr (is_instance<X, std::optional>) {
     place.check_alike(((others.has_value() == tree.has_value()) && ...));
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the others have a value if the tree has
     if (tree) walk_tree(place, visit, *tree, *others...);
   } else if constexpr (tree_list<X>) {
     place.check_alike(((others.size() == tree.size()) && ...));
