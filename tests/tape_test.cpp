@@ -73,7 +73,8 @@ TEST_CASE("what stops gradients, and what cannot be differentiated") {
     };
     CHECK(gradient([](const vector& t) { return t * gs::stop_gradient(t); }) == numbers(3, 3));
     CHECK(gradient([](const vector& t) { return t * gs::item(gs::sum(t)); }) == numbers(3, 9));
-    CHECK(gradient([&](const vector& /*t*/) { return w * 1; }) == numbers(3, 0));
+    // NOLINTNEXTLINE(performance-no-automatic-move): the captured tensor itself is the case
+    CHECK(gradient([&](const vector& /*t*/) { return w; }) == numbers(3, 0));
     vector leaked;
     CHECK(gradient([&](const vector& t) { return leaked = t * t; }) == numbers(3, 6));
     CHECK(gradient([&](const vector& t) { return t * leaked; }) == numbers(3, 9));
@@ -106,14 +107,16 @@ TEST_CASE("a replicated weight costs one all-reduce, however often it is used") 
   });
 }
 
+void outer_product(const gs::execution_space& space, gs::local_view<double, 2> out,
+                   gs::local_view<const double, 1> left, gs::local_view<const double, 1> right) {
+  space.parallel_for(
+      out.size(), GSHARD_LAMBDA(std::int64_t i) { out[i] = left[i / right.size()] * right[i % right.size()]; });
+}
+
 TEST_CASE("custom_vjp gives a local_map a gradient, which may be partial") {
   const auto outer = [](const on_ab<a>& rows, const on_ab<whole>& columns) {
     const auto forward = [](const on_ab<a>& p, const on_ab<whole>& q) {
-      const auto copy_rows = [](const gs::execution_space& space, auto out, auto left, auto right) {
-        space.parallel_for(
-            out.size(), GSHARD_LAMBDA(std::int64_t i) { out[i] = left[i / right.size()] * right[i % right.size()]; });
-      };
-      return std::pair(gs::local_map<spec<a, whole>>({p.size(), q.size()}, copy_rows, p, q), std::pair(p, q));
+      return std::pair(gs::local_map<spec<a, whole>>({p.size(), q.size()}, outer_product, p, q), std::pair(p, q));
     };
     const auto backward = [](const auto& kept, const on_ab<a, whole>& dy) {
       return std::tuple(gs::einsum<"ij,j->i">(dy, kept.second), gs::einsum<"ij,i->j">(dy, kept.first));

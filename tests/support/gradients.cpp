@@ -82,7 +82,6 @@ dense smooth(const position& shape, unsigned seed, double low, double high) {
 void check_untyped_gradients(const char* name, std::span<const dense> inputs, std::span<const layout> layouts,
                              const untyped_function& f) {
   const gradient_problem p{{inputs.begin(), inputs.end()}, layouts, &f};
-  on_planes([](const plane& /*mesh*/) {});  // starts Kokkos, which a bare context does not
   const auto alone = std::make_shared<gs::detail::context>(grid_of({1, 1}), 0, gs::detail::engine_setup{});
   const numbers expected = p.solved(alone);
   if (!processes()) CHECK_MESSAGE(distance(expected, by_differences(p, alone)) < 1e-7, std::string(name));
