@@ -4,10 +4,12 @@
 
 #include <cmath>
 #include <concepts>
+#include <cstdint>
 #include <limits>
 #include <type_traits>
 
 #include "gshard/base/config.hpp"
+#include "gshard/base/eigen.hpp"
 
 namespace gshard::detail {
 
@@ -28,6 +30,16 @@ GSHARD_FUNCTION auto wrapping(A x) {
   } else {
     return x;
   }
+}
+
+/// `condition ? a : b`, by masks. Given that, GCC moves arithmetic on a or b into a branch and then cannot vectorise
+/// it.
+template <std::floating_point A>
+GSHARD_FUNCTION A choose(bool condition, A a, A b) {
+  using bits = std::conditional_t<sizeof(A) == 4, std::uint32_t, std::uint64_t>;
+  using Eigen::numext::bit_cast;
+  const bits mask = bits{0} - bits{condition};
+  return bit_cast<A>((bit_cast<bits>(a) & mask) | (bit_cast<bits>(b) & ~mask));
 }
 
 struct identity_op {

@@ -8,7 +8,7 @@ namespace gshard::detail {
 template <class T>
 GSHARD_FUNCTION accumulator_t<T> dot_product(const T* a, const T* b, index_t length) {
   using A = accumulator_t<T>;
-  pack<A> totals{};
+  pack<A> totals = uniform_pack<A>(0);
   index_t at = 0;
   for (; at + pack_length <= length; at += pack_length) {
     totals = apply_to_packs([](A sum, A x, A y) { return sum + x * y; }, totals, load(a + at, pack_length),
@@ -33,8 +33,8 @@ struct fold_kernel {
   [[nodiscard]] GSHARD_FUNCTION A fold_along_row(index_t row, index_t at, index_t stop) const {
     A total = Op::template neutral<A>;
     if (stop - at >= pack_length) {
-      pack<A> totals = uniform_pack(total);
-      for (; at + pack_length <= stop; at += pack_length)
+      pack<A> totals = source(row, at, pack_length);
+      for (at += pack_length; at + pack_length <= stop; at += pack_length)
         totals = apply_to_packs(Op{}, totals, source(row, at, pack_length));
       total = fold_lanes(Op{}, totals);
     }

@@ -45,10 +45,7 @@ class engine {
   /// Calls kernel(i) for each i below `items`. `cost` is roughly the elements that one call touches.
   template <class Kernel>
   void for_each(index_t items, index_t cost, const Kernel& kernel) {
-    for_ranges(items, cost, [&kernel](index_t first, index_t last) {
-      const Kernel own = with_addresses_unmarked(kernel);  // a copy, so the compiler knows that stores leave it alone
-      for (index_t i = first; i < last; ++i) own(i);
-    });
+    for_ranges(items, cost, [&kernel](index_t first, index_t last) { run_range(kernel, first, last); });
   }
 
   void for_ranges(index_t items, index_t cost, range_body body) {
@@ -84,6 +81,13 @@ class engine {
 
  private:
   static constexpr index_t huge_page = index_t{2} << 20;
+
+  // With every call inlined, packs stay in registers.
+  template <class Kernel>
+  [[gnu::flatten]] static void run_range(const Kernel& kernel, index_t first, index_t last) {
+    const Kernel own = with_addresses_unmarked(kernel);  // a copy, so the compiler knows that stores leave it alone
+    for (index_t i = first; i < last; ++i) own(i);
+  }
 
   static std::align_val_t alignment(index_t bytes) {
     constexpr index_t cache_line = 64;

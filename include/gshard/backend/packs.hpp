@@ -3,13 +3,23 @@
 // Kernels work on packs of a fixed length, which compilers turn into vector code at -O2. A short tail is padded to a
 // whole pack, so an element's value never depends on where in a shard it lies.
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstring>
 
 #include "gshard/backend/platform.hpp"
 #include "gshard/base/config.hpp"
 #include "gshard/base/element.hpp"
 #include "gshard/base/shape.hpp"
+
+// GCC leaves a loop of two vectors rolled up, and its packs in memory. A count of 16 would unroll it before it is
+// vectorised.
+#if defined(__GNUC__) && !defined(__clang__) && !defined(GSHARD_GPU)
+#define GSHARD_UNROLL_LANES _Pragma("GCC unroll 4")
+#else
+#define GSHARD_UNROLL_LANES
+#endif
 
 namespace gshard::detail {
 
@@ -17,8 +27,51 @@ namespace gshard::detail {
 inline constexpr std::size_t lanes = on_gpu ? 1 : 16;
 inline constexpr auto pack_length = static_cast<index_t>(lanes);
 
+#ifdef __AVX512F__
+inline constexpr std::size_t vector_bytes = 64;
+#elif defined(__AVX__)
+inline constexpr std::size_t vector_bytes = 32;
+#else
+inline constexpr std::size_t vector_bytes = 16;
+#endif
+
+#ifdef GSHARD_GPU
 template <class T>
 using pack = std::array<T, lanes>;
+
+template <class T>
+GSHARD_FUNCTION void copy_lanes(T* to, const T* from) {
+  *to = *from;
+}
+#else
+/// In whole vector registers. GCC would copy an array in smaller pieces, and a processor stalls on reading a vector
+/// that was just written in pieces, which makes a kernel several times slower.
+template <class T>
+[[gnu::always_inline]] inline void copy_lanes(T* to, const T* from) {
+  constexpr std::size_t bytes = std::min(vector_bytes, lanes * sizeof(T));
+  using word = std::conditional_t<std::floating_point<T>, T, unsigned char>;
+  using vector [[gnu::vector_size(bytes)]] = word;
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < lanes; i += bytes / sizeof(T)) {
+    vector part;
+    std::memcpy(&part, from + i, bytes);
+    std::memcpy(to + i, &part, bytes);
+  }
+}
+
+// NOLINTBEGIN(cppcoreguidelines-pro-type-member-init): like an array, it is set only by `{}`
+template <class T>
+struct pack : std::array<T, lanes> {
+  pack() = default;
+  pack(const pack& other) { copy_lanes(this->data(), other.data()); }
+  pack& operator=(const pack& other) {
+    copy_lanes(this->data(), other.data());
+    return *this;
+  }
+  ~pack() = default;
+};
+// NOLINTEND(cppcoreguidelines-pro-type-member-init)
+#endif
 
 GSHARD_FUNCTION inline index_t pack_count(index_t remaining) {
   return remaining < pack_length ? remaining : pack_length;
@@ -27,30 +80,50 @@ GSHARD_FUNCTION inline index_t pack_count(index_t remaining) {
 template <class T>
 GSHARD_FUNCTION inline pack<T> uniform_pack(T value) {
   pack<T> values;
+  GSHARD_UNROLL_LANES
   for (T& lane : values) lane = value;
   return values;
+}
+
+template <class T>
+[[gnu::noinline]] GSHARD_FUNCTION void load_some(accumulator_t<T>* to, const T* from, index_t count, index_t stride) {
+  pack<accumulator_t<T>> values = uniform_pack(widened(*from));
+  for (index_t i = 1; i < count; ++i) values[static_cast<std::size_t>(i)] = widened(from[i * stride]);
+  copy_lanes(to, values.data());
 }
 
 /// Reads `count` elements, at least one, and repeats the first in the other lanes.
 template <class T>
 GSHARD_FUNCTION inline pack<accumulator_t<T>> load(const T* from, index_t count, index_t stride = 1) {
   pack<accumulator_t<T>> values;
-  if (stride == 1 && count == pack_length) {
+  if (on_gpu || stride == 0) {
+    values = uniform_pack(widened(*from));
+  } else if (stride != 1 || count != pack_length) {
+    pack<accumulator_t<T>> some;  // only this one's address is taken, so `values` can stay in registers
+    load_some(some.data(), from, count, stride);
+    values = some;
+  } else if constexpr (std::same_as<T, accumulator_t<T>>) {
+    copy_lanes(values.data(), from);
+  } else {
     for (std::size_t i = 0; i < lanes; ++i) values[i] = widened(from[i]);
-    return values;
   }
-  values = uniform_pack(widened(*from));
-  if (stride == 0) return values;
-  for (index_t i = 1; i < count; ++i) values[static_cast<std::size_t>(i)] = widened(from[i * stride]);
   return values;
 }
 
 template <class T, class A>
+[[gnu::noinline]] GSHARD_FUNCTION void store_some(const A* values, T* to, index_t count, index_t stride) {
+  for (index_t i = 0; i < count; ++i) to[i * stride] = convert<T>(values[i]);
+}
+
+template <class T, class A>
 GSHARD_FUNCTION inline void store(const pack<A>& values, T* to, index_t count, index_t stride = 1) {
-  if (stride == 1 && count == pack_length) {
-    for (std::size_t i = 0; i < lanes; ++i) to[i] = convert<T>(values[i]);
+  if (!on_gpu && (stride != 1 || count != pack_length)) {
+    const pack<A> some = values;  // NOLINT(performance-unnecessary-copy-initialization): as in `load`
+    store_some(some.data(), to, count, stride);
+  } else if constexpr (std::same_as<T, A>) {
+    copy_lanes(to, values.data());
   } else {
-    for (index_t i = 0; i < count; ++i) to[i * stride] = convert<T>(values[static_cast<std::size_t>(i)]);
+    for (std::size_t i = 0; i < lanes; ++i) to[i] = convert<T>(values[i]);
   }
 }
 
@@ -63,6 +136,7 @@ GSHARD_FUNCTION inline auto apply_to_packs(const Op& op, const pack<A>&... in) {
     return op(in...);
   } else {
     pack<decltype(op(in[0]...))> out;
+    GSHARD_UNROLL_LANES
     for (std::size_t i = 0; i < lanes; ++i) out[i] = op(in[i]...);
     return out;
   }

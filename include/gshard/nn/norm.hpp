@@ -37,7 +37,8 @@ struct norm_output_rows {
 
   GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
     return apply_to_packs([](A v, A s, A b) { return v * s + b; }, unit(row, column, count),
-                          load(scale + column, count), bias == nullptr ? pack<A>{} : load(bias + column, count));
+                          load(scale + column, count),
+                          bias == nullptr ? uniform_pack<A>(0) : load(bias + column, count));
   }
 };
 

@@ -31,7 +31,7 @@ struct masked_score_rows {
     pack<A> values = scores(row, column, count);
     for (int i = 0; i < static_cast<int>(lanes); ++i) {
       const A scaled = values[static_cast<std::size_t>(i)] * scale;
-      values[static_cast<std::size_t>(i)] = i < seen ? scaled : unseen;
+      values[static_cast<std::size_t>(i)] = choose(i < seen, scaled, unseen);
     }
     if (padding == nullptr) return values;
     return apply_to_packs([](A v, bool hidden) { return hidden ? unseen : v; }, values,

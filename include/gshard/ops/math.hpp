@@ -35,8 +35,11 @@ struct exp_op : pack_op {
   GSHARD_FUNCTION pack<A> operator()(const pack<A>& x) const {
     constexpr A limit = std::same_as<A, float> ? 87 : 708;
     // Masked logits are far below the limit, and common enough to keep away from the library call.
-    return by_eigen(
-        x, -limit, limit, [](const auto& v) { return v.exp(); }, [](A v) { return v < -2 * limit ? 0 : std::exp(v); });
+    const auto unless_masked = [](A logit, A value) { return choose(logit < -2 * limit, A{0}, value); };
+    const pack<A> y = by_eigen(
+        apply_to_packs(unless_masked, x, x), -limit, limit, [](const auto& v) { return v.exp(); },
+        [](A v) { return std::exp(v); });
+    return apply_to_packs(unless_masked, x, y);
   }
 };
 
@@ -140,7 +143,7 @@ struct normal_curve {
         const A high = (((-0.0212279204F * t + 0.122751176F) * t - 0.258418262F) * t + 0.20568648F) * t - 0.0451776721F;
         const A p = (((high * t + 0.116824478F) * t + 0.113112211F) * t + 0.133490443F) * t + 0.132959172F;
         const A tail = height * t * p;
-        return (x < 0 ? 0.0F : 1.0F) + (x < 0 ? tail : -tail);
+        return choose(x < 0, tail, 1 - tail);
       } else {
         return std::erfc(-x / std::numbers::sqrt2_v<A>) / 2;
       }

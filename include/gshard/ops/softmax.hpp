@@ -15,7 +15,7 @@ namespace detail {
 struct shift_op {
   template <class A>
   GSHARD_FUNCTION A operator()(A x, A peak) const {
-    return x - (std::abs(peak) < std::numeric_limits<A>::infinity() ? peak : 0);
+    return x - choose(std::abs(peak) < std::numeric_limits<A>::infinity(), peak, A{0});
   }
 };
 
