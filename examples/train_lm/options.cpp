@@ -125,10 +125,8 @@ std::optional<options> parse_options(int argc, char** argv) {
     const recipe saved = o.run;
     parse_into(o, argc, argv);
     check_resumable(saved, o.run, o.checkpoints);
-  } else if (!o.checkpoints.empty()) {
-    if (std::filesystem::exists(std::filesystem::path(o.checkpoints) / "gshard.index.json"))
-      throw std::runtime_error(o.checkpoints + ": it is one checkpoint; name the folder that holds it");
-    if (o.stop_at == 0) throw std::runtime_error(o.checkpoints + ": there is no checkpoint to sample from");
+  } else if (!o.checkpoints.empty() && o.stop_at == 0) {
+    throw std::runtime_error(o.checkpoints + ": there is no checkpoint to sample from");
   }
   if (o.run.shape.width % o.run.shape.heads != 0) throw std::runtime_error("--width must be a multiple of --heads");
   if (o.run.shape.experts == 1) throw std::runtime_error("--experts must be 0, or at least 2");

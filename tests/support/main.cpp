@@ -1,6 +1,7 @@
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
 
+#include <gshard/backend/runtime.hpp>
 #include <gshard/gshard.hpp>
 
 int main(int argc, char** argv) {

@@ -91,6 +91,11 @@ saved_tree contents_of(const char* operation, const Tree& tree) {
   return found;
 }
 
+template <class Tree>
+inline constexpr bool is_const_tree = std::is_const_v<Tree>;
+template <class... Trees>
+inline constexpr bool is_const_tree<std::tuple<Trees&...>> = (std::is_const_v<Trees> || ...);
+
 // These are defined in io/save.hpp and io/load.hpp.
 /// Gives the collective that finishes it.
 template <class = void>
@@ -141,15 +146,14 @@ template <class Tree>
 /// all throw and the tree is unchanged. A tree with no tensors needs no mesh.
 template <class Tree>
 void load(const std::filesystem::path& path, Tree& tree, const load_options& options = {}) {
-  static_assert(!std::is_const_v<Tree>, "load: the tree is const; load into one that can change");
+  static_assert(!detail::is_const_tree<Tree>, "load: the tree is const; load into one that can change");
   detail::load_tree(path, detail::contents_of("load", tree), options);
 }
 
 /// The same into `std::tie(trees...)`.
 template <class... Trees>
 void load(const std::filesystem::path& path, std::tuple<Trees&...>&& trees, const load_options& options = {}) {
-  static_assert(!(std::is_const_v<Trees> || ...), "load: the tree is const; load into one that can change");
-  detail::load_tree(path, detail::contents_of("load", trees), options);
+  load(path, trees, options);
 }
 
 }  // namespace gshard

@@ -31,6 +31,9 @@ std::map<std::int64_t, bool> steps_in(const std::filesystem::path& folder) {
 
 template <class = void>
 std::optional<std::int64_t> last_whole_step(const std::filesystem::path& folder) {
+  if (std::filesystem::exists(folder / index_file_name)) {
+    fail(error_kind::invalid_argument, folder.string(), ": it is one checkpoint; name the folder that holds it");
+  }
   std::optional<std::int64_t> last;
   for (const auto& [step, is_whole] : steps_in(folder)) {
     if (is_whole) last = step;
@@ -64,6 +67,7 @@ class checkpoint_series {
   [[nodiscard]] std::filesystem::path path_of(std::int64_t step) const { return folder_ / detail::text("step-", step); }
 
   /// The highest step whose save finished. It only looks at the folder, so on a mesh call `wait` first.
+  /// Throws if the folder is itself a checkpoint.
   [[nodiscard]] std::optional<std::int64_t> latest() const { return detail::last_whole_step(folder_); }
 
   /// A collective: waits for the save before, and starts this one in the background.

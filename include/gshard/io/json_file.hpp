@@ -18,7 +18,11 @@ inline constexpr index_t max_json_bytes = 100'000'000;
 /// Parses part of a file, and passes it to `use`. A missing field or a wrong type there is the file's fault.
 template <class Use>
 void read_json(const std::filesystem::path& path, index_t offset, index_t bytes, const Use& use) {
-  if (bytes > max_json_bytes) fail_file(path, "its JSON passes the limit of 100 MB");
+  if (bytes < 0 || bytes > max_json_bytes) {
+    fail_file(path,
+              "it has no header or index of at most 100 MB; it may be corrupt, of another format, or a Git LFS "
+              "pointer");
+  }
   std::string source(static_cast<std::size_t>(bytes), ' ');
   open_file(path, open_file::to_read).read(source.data(), offset, bytes);
   try {

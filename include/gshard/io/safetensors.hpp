@@ -66,10 +66,6 @@ safetensors_header read_header(const std::filesystem::path& path) {
   const open_file file(path, open_file::to_read);
   index_t length = 0;
   file.read(&length, 0, sizeof(length));
-  if (length < 0 || length > max_json_bytes) {
-    fail_file(path, "it does not start with a safetensors header of at most 100 MB; it may be corrupt, of another ",
-              "format, or a Git LFS pointer");
-  }
   const index_t size = file.size();
   safetensors_header header;
   read_json(path, sizeof(length), length, [&](const json& fields) {
