@@ -19,12 +19,21 @@ using gs::detail::dtype;
 using gs::detail::grid;
 using gs::detail::layout;
 
+inline const std::vector<std::string> dtype_names{"float", "double", "bfloat16"};
+
+/// Takes one of those.
+inline dtype dtype_named(const std::string& name) {
+  if (name == "double") return dtype::f64;
+  return name == "bfloat16" ? dtype::bf16 : dtype::f32;
+}
+
 /// A job on one rank, with its inputs made.
 struct ready_job {
   std::function<array()> step;
   double flops = 0;  // of the whole mesh
   std::vector<std::string> shardings;
   std::vector<std::string> plan;
+  double weight_bytes = 0;  // of the experts that have tokens, which a step must read
 };
 
 /// What is timed. It gives the same values on every mesh with the same axes, which is how it is checked.

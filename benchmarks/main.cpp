@@ -36,6 +36,7 @@ under any name, splits the groups and the experts. The rate counts only the rout
 
 Examples:
   gshard-bench moe --mesh x=2 --check
+  gshard-bench moe --router top_k --k 8 --expert swiglu --experts 64 --hidden 256 --dtype bfloat16 --train
   gshard-bench moe --mesh data=2,expert=2 --tokens 1024 --experts 8 --capacity-factor 1.25 --dense --csv)";
 
 struct shared_options {
@@ -48,9 +49,7 @@ struct shared_options {
 
   void add_to(CLI::App& command) {
     command.add_option("--mesh", mesh, "Axes and their sizes; rest is what mpirun leaves, or 1")->capture_default_str();
-    command.add_option("--dtype", type, "The element type")
-        ->check(CLI::IsMember({"float", "double", "bfloat16"}))
-        ->capture_default_str();
+    command.add_option("--dtype", type, "The element type")->check(CLI::IsMember(dtype_names))->capture_default_str();
     command.add_option("--repeat", repeats, "Timed steps, after two to warm up")
         ->check(CLI::Range(1, 1000000))
         ->capture_default_str();
@@ -59,10 +58,7 @@ struct shared_options {
     command.add_flag("--csv", csv, "Print a header and one row")->excludes(as_json);
   }
 
-  [[nodiscard]] dtype element() const {
-    if (type == "double") return dtype::f64;
-    return type == "bfloat16" ? dtype::bf16 : dtype::f32;
-  }
+  [[nodiscard]] dtype element() const { return dtype_named(type); }
 
   void run(const std::string& name, const job& work, const grid& ranks) const {
     const measurement result = measure(work, ranks, repeats, check);
@@ -103,23 +99,32 @@ struct moe_command {
   moe_request request;
 
   void add_to(CLI::App& app) {
-    CLI::App* command = app.add_subcommand("moe", "Time one top-2 mixture-of-experts layer");
+    CLI::App* command = app.add_subcommand("moe", "Time one mixture-of-experts layer");
+    command->add_option("--router", request.router, "How tokens are routed")
+        ->check(CLI::IsMember(router_names))
+        ->capture_default_str();
+    command->add_option("--expert", request.expert, "The experts' activation")
+        ->check(CLI::IsMember(expert_names))
+        ->capture_default_str();
+    command->add_option("--k", request.k, "Experts per token; by default 1 for top1 and expert_choice, and else 2");
     command->add_option("--tokens", request.tokens, "Tokens in all")->capture_default_str();
     command->add_option("--groups", request.groups, "Groups, each routed by itself")->capture_default_str();
     command->add_option("--model", request.model, "The model width")->capture_default_str();
     command->add_option("--hidden", request.hidden, "An expert's hidden width")->capture_default_str();
     command->add_option("--experts", request.experts, "Experts in all")->capture_default_str();
     CLI::Option* capacity = command->add_option("--capacity", request.capacity, "Slots per expert per group");
-    command->add_option("--capacity-factor", request.capacity_factor, "The capacity, over an even share")
-        ->capture_default_str()
+    command
+        ->add_option("--capacity-factor", request.capacity_factor,
+                     "The capacity over an even share, or inf to drop nothing; by default, the router's own")
         ->excludes(capacity);
     command->add_flag("--dense", request.dense, "Use the paper's one-hot einsums, not dispatch and combine");
     command->add_flag("--train", request.train, "Take the gradients of the output's mean square too");
     shared.add_to(*command);
     command->callback([this] {
       request.type = shared.element();
-      shared.run(gs::detail::text("moe/top2/", request.dense ? "dense" : "sparse", request.train ? "/train" : ""),
-                 make_moe_job(request), moe_mesh(parse_mesh(shared.mesh)));
+      shared.run(
+          gs::detail::text("moe/", request.router, request.dense ? "/dense" : "/sparse", request.train ? "/train" : ""),
+          make_moe_job(request), moe_mesh(parse_mesh(shared.mesh)));
     });
   }
 };
@@ -131,8 +136,8 @@ void run_command_line(int argc, char** argv) {
   einsum.add_to(app);
   moe.add_to(app);
   std::string workloads;
-  CLI::Option* file =
-      app.add_option("--workloads", workloads, "Run a file's cases on two ranks; takes Google Benchmark's flags");
+  CLI::Option* file = app.add_option("--workloads", workloads,
+                                     "Run a file's cases, by default on two ranks; takes Google Benchmark's flags");
   for (CLI::App* command : app.get_subcommands({})) command->excludes(file);
   app.require_subcommand(0, 1)->allow_extras();
   app.parse_complete_callback([&] {

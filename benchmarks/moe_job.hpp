@@ -2,12 +2,16 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "job.hpp"
 
 namespace bench {
 
-/// A top-2 layer of ReLU experts.
+inline const std::vector<std::string> router_names{"top2", "top1", "top_k", "expert_choice", "grouped_sigmoid"};
+inline const std::vector<std::string> expert_names{"relu", "gelu", "swiglu"};
+
 struct moe_request {
   std::int64_t tokens = 4096;
   std::int64_t groups = 4;
@@ -15,7 +19,10 @@ struct moe_request {
   std::int64_t hidden = 2048;
   std::int64_t experts = 16;
   std::optional<std::int64_t> capacity;
-  double capacity_factor = 1;
+  std::optional<double> capacity_factor = std::nullopt;  // with neither, the router's default
+  std::optional<std::int64_t> k = std::nullopt;          // experts per token
+  std::string router = "top2";
+  std::string expert = "relu";
   bool dense = false;
   dtype type = dtype::f32;
   bool train = false;  // take the gradients of mean(y²) for the input and every weight

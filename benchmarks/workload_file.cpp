@@ -4,7 +4,6 @@
 #include <cerrno>
 #include <cmath>
 #include <fstream>
-#include <initializer_list>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <system_error>
@@ -16,11 +15,10 @@ namespace bench {
 namespace {
 
 using gs::detail::joined;
-using gs::detail::text;
 using json = nlohmann::ordered_json;
-using names = std::initializer_list<std::string_view>;
+using names = std::vector<std::string>;
 
-bool is_among(std::string_view name, names known) { return std::ranges::find(known, name) != known.end(); }
+bool is_among(std::string_view name, const names& known) { return std::ranges::find(known, name) != known.end(); }
 
 json parse_file(const std::string& path) {
   constexpr std::size_t max_bytes = std::size_t{1} << 18U;
@@ -53,16 +51,17 @@ void check_object(const json& value, std::string_view what) {
   if (!value.is_object()) refuse(what, " must be an object, not ", value.type_name());
 }
 
-void check_known(const json& object, names known) {
+void check_known(const json& object, const names& known) {
   for (const auto& field : object.items()) {
     if (!is_among(field.key(), known)) refuse("'", field.key(), "' is not one of ", joined(known));
   }
 }
 
-void check_fields(const json& entry, names fields) {
+void check_fields(const json& entry, const names& required, names optional) {
   check_object(entry, "the case");
-  check_known(entry, fields);
-  for (const std::string_view field : fields) {
+  optional.insert(optional.begin(), required.begin(), required.end());
+  check_known(entry, optional);
+  for (const std::string& field : required) {
     if (!entry.contains(field)) refuse("'", field, "' is missing");
   }
 }
@@ -81,9 +80,20 @@ std::string as_text(const json& value, std::string_view what) {
   return value.get<std::string>();
 }
 
+std::string one_of(const json& entry, const char* field, const names& known) {
+  std::string value = as_text(entry[field], field);
+  if (!is_among(value, known)) refuse("the ", field, " '", value, "' is not one of ", joined(known));
+  return value;
+}
+
+dtype dtype_in(const json& entry) {
+  return entry.contains("dtype") ? dtype_named(one_of(entry, "dtype", dtype_names)) : dtype::f32;
+}
+
 void read_einsum(const std::string& name, const json& entry, workload_file& file) {
-  check_fields(entry, {"equation", "sizes", "split"});
+  check_fields(entry, {"equation", "sizes", "split"}, {"dtype"});
   einsum_request request;
+  request.type = dtype_in(entry);
   request.equation = as_text(entry["equation"], "equation");
   check_object(entry["sizes"], "'sizes'");
   for (const auto& size : entry["sizes"].items()) {
@@ -100,39 +110,38 @@ void read_einsum(const std::string& name, const json& entry, workload_file& file
   }
   request.output = request.inputs.back();
   request.inputs.pop_back();
-  file.cases.push_back({name, make_einsum_job(request, workload_mesh())});
+  file.cases.push_back({name, make_einsum_job(request, file.mesh)});
 }
 
 void read_moe(const std::string& name, const json& entry, workload_file& file) {
-  check_fields(entry, {"router", "expert", "tokens", "groups", "model", "hidden", "experts", "k", "capacity"});
-  const auto choice = [&](const char* field, names known) {
-    std::string value = as_text(entry[field], field);
-    if (!is_among(value, known)) refuse("the ", field, " '", value, "' is not one of ", joined(known));
-    return value;
-  };
-  const std::string router = choice("router", {"top2", "top1", "top_k", "expert_choice", "grouped_sigmoid"});
-  const std::string expert = choice("expert", {"relu", "gelu", "swiglu"});
+  check_fields(entry, {"router", "expert", "tokens", "groups", "model", "hidden", "experts", "k", "capacity"},
+               {"dtype", "train"});
   const auto count = [&](const char* field) { return as_count(entry[field], field); };
   moe_request request{count("tokens"), count("groups"), count("model"), count("hidden"), count("experts"), {}};
-  const std::int64_t k = count("k");
-  if (entry["capacity"].is_null()) {
-    request.capacity_factor = static_cast<double>(request.experts);  // room for every token
-  } else {
+  request.k = count("k");
+  request.router = one_of(entry, "router", router_names);
+  request.expert = one_of(entry, "expert", expert_names);
+  request.type = dtype_in(entry);
+  if (!entry["capacity"].is_null()) {
     request.capacity = count("capacity");
+  } else if (request.router != "expert_choice") {
+    request.capacity_factor = static_cast<double>(request.experts);  // room for every token
   }
-  if (router != "top2" || expert != "relu") {
-    file.skipped.push_back(text(name, ": only top2 with relu experts is available, not ", router, " with ", expert));
-    return;
-  }
-  if (k != 2) refuse("'k' is ", k, ", but top2 makes 2 choices");
+  const json train = entry.value("train", json(true));
+  if (!train.is_boolean()) refuse("'train' is ", train, ", but must be true or false");
   file.cases.push_back({name + "/forward", make_moe_job(request)});
   request.train = true;
-  file.cases.push_back({name + "/train", make_moe_job(request)});
+  if (train.get<bool>()) file.cases.push_back({name + "/train", make_moe_job(request)});
+}
+
+grid mesh_in(const json& root) {
+  constexpr std::int64_t most = 1 << 20;
+  const std::int64_t ranks = as_count(root.value("ranks", json(2)), "ranks");
+  if (ranks < 1 || ranks > most) refuse("'ranks' is ", ranks, ", but must be from 1 to ", most);
+  return moe_mesh({{static_cast<int>(ranks)}, {"x"}});
 }
 
 }  // namespace
-
-grid workload_mesh() { return moe_mesh({{2}, {"x"}}); }
 
 workload_file read_workloads(const std::string& path) {
   workload_file file;
@@ -140,8 +149,10 @@ workload_file read_workloads(const std::string& path) {
   try {
     const json root = parse_file(path);
     check_object(root, "the top level");
-    check_known(root, {"moe", "einsum"});
+    check_known(root, {"moe", "einsum", "ranks"});
+    file.mesh = mesh_in(root);
     for (const auto& kind : root.items()) {
+      if (kind.key() == "ranks") continue;
       name.clear();
       check_object(kind.value(), kind.key());
       for (const auto& entry : kind.value().items()) {
@@ -149,7 +160,7 @@ workload_file read_workloads(const std::string& path) {
         (kind.key() == "moe" ? read_moe : read_einsum)(name, entry.value(), file);
       }
     }
-    if (name.empty() && file.cases.empty() && file.skipped.empty()) refuse("has no cases");
+    if (file.cases.empty()) refuse("has no cases");
   } catch (const gs::error& fault) {
     refuse(path, ": ", name.empty() ? "" : name + ": ", fault.what());
   }

@@ -7,17 +7,14 @@
 
 namespace bench {
 
-/// Two ranks, on an axis that splits einsum labels, or a layer's groups and experts.
-grid workload_mesh();
-
 struct workload {
   std::string name;
   job work;
 };
 
 struct workload_file {
+  grid mesh;  // with one axis above size 1, which splits einsum labels, or a layer's groups and experts
   std::vector<workload> cases;
-  std::vector<std::string> skipped;  // a note for each case that this version cannot run
 };
 
 /// Throws an error that names the file, the case and the field.

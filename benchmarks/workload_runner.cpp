@@ -18,7 +18,7 @@ namespace {
 
 using gs::detail::index_t;
 
-/// Rank 0 runs Google Benchmark, which decides what runs and for how long, and tells the other rank to keep step.
+/// Rank 0 runs Google Benchmark, which decides what runs and for how long, and tells the other ranks to keep step.
 class case_runner {
  public:
   case_runner(const std::vector<workload>& cases, context_ptr ranks) : cases_(&cases), ranks_(std::move(ranks)) {}
@@ -33,7 +33,7 @@ class case_runner {
     const std::size_t matched = benchmark::RunSpecifiedBenchmarks();
     benchmark::ClearRegisteredBenchmarks();
     announce(no_case);
-    if (matched == 0) failures_.insert("no case that can run matches the filter");
+    if (matched == 0) failures_.insert("no case matches the filter");
     return failures_;
   }
 
@@ -80,6 +80,7 @@ class case_runner {
     const double seconds = median(times);
     state.counters["median_ms"] = 1e3 * seconds;
     state.counters["gflops"] = ready_.flops / seconds / 1e9;
+    if (ready_.weight_bytes > 0) state.counters["weight_gbps"] = ready_.weight_bytes / seconds / 1e9;
     state.counters["warm_allocations"] = static_cast<double>(ranks_->space().memory().system_allocations - allocations);
   }
 
@@ -101,17 +102,13 @@ void run_workloads(const std::string& path, std::vector<std::string> flags) {
   if (unrecognised > 1) refuse("'", arguments[1], "' is not a flag of gshard-bench or of Google Benchmark");
 
   const workload_file file = read_workloads(path);
-  if (gs::detail::speaks_for_the_job()) {
-    for (const std::string& note : file.skipped) std::cerr << "skipped " << note << '\n';
-  }
-  if (file.cases.empty()) return;
   std::set<std::string> failures;
-  gs::detail::run_ranks(workload_mesh(), {}, [&](const context_ptr& ranks) {
+  gs::detail::run_ranks(file.mesh, {}, [&](const context_ptr& ranks) {
     case_runner runner(file.cases, ranks);
     if (ranks->rank() != 0) return runner.follow();
-    benchmark::AddCustomContext("gshard",
-                                gs::detail::text("2 ranks on ", ranks->link().name(), "; ", gs::backend_name(), " and ",
-                                                 gs::detail::gemm_name(dtype::f32)));
+    benchmark::AddCustomContext(
+        "gshard", gs::detail::text(ranks->mesh().size(), " ranks on ", ranks->link().name(), "; ", gs::backend_name(),
+                                   " and ", gs::detail::gemm_name(dtype::f32)));
     failures = runner.lead();
   });
   benchmark::Shutdown();

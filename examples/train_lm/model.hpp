@@ -160,10 +160,8 @@ X mix_experts(const X& x, const expert_weights<W>& w, const pass& how, stream<T>
                                                                            {.key = how.key_for(2)});
   totals.balance_loss += route.balance_loss();
   totals.loads.push_back(route.loads());
-  const auto rows = gs::moe::dispatch<expert>(x, route);
-  const auto hidden = gs::gelu(gs::moe::grouped_matmul(rows, gs::all_gather<fsdp>(gs::cast<T>(w.wi))));
-  return gs::all_reduce<model>(
-      gs::moe::combine(gs::moe::grouped_matmul(hidden, gs::all_gather<fsdp>(gs::cast<T>(w.wo))), route));
+  auto rows = gs::moe::gelu_block(gs::moe::dispatch<expert>(x, route), w.wi, w.wo);
+  return gs::all_reduce<model>(gs::moe::combine(std::move(rows), route));
 }
 
 template <class T>

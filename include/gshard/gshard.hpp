@@ -4,9 +4,11 @@
 #include "gshard/io/batch_stream.hpp"
 #include "gshard/io/checkpoint_series.hpp"
 #include "gshard/moe/assign_slots.hpp"
-#include "gshard/moe/dispatch.hpp"
+#include "gshard/moe/experts.hpp"
 #include "gshard/moe/grouped_matmul.hpp"
-#include "gshard/moe/top2.hpp"
+#include "gshard/moe/layer.hpp"
+#include "gshard/moe/routers.hpp"
+#include "gshard/moe/statistics.hpp"
 #include "gshard/nn/attention.hpp"
 #include "gshard/nn/cross_entropy.hpp"
 #include "gshard/nn/dropout.hpp"
@@ -50,4 +52,7 @@
 #include "gshard/ops/philox.hpp"
 #include "gshard/ops/run_einsum.hpp"
 #include "gshard/train/run_optimizer.hpp"
+#ifdef GSHARD_HAS_ONEDNN
+#include "gshard/backend/bfloat16_gemm.hpp"
+#endif
 #endif

@@ -122,6 +122,17 @@ inline void library_gemm(const matrix<const float>& a, const matrix<const float>
                  a.leading(), b.data, b.leading(), accumulate ? 1 : 0, c.data, c.leading());
   if (status != dnnl_success) fail(error_kind::backend, "gemm: dnnl_sgemm returned status ", status);
 }
+
+/// False, with nothing done, if the processor has no bfloat16 instructions or the product is too small to gain by them.
+/// It is defined in backend/bfloat16_gemm.hpp.
+template <class = void>
+bool native_bfloat16_gemm(const matrix<const bfloat16>& a, const matrix<const bfloat16>& b, const matrix<float>& c,
+                          bool accumulate);
+#else
+inline bool native_bfloat16_gemm(const matrix<const bfloat16>& /*a*/, const matrix<const bfloat16>& /*b*/,
+                                 const matrix<float>& /*c*/, bool /*accumulate*/) {
+  return false;
+}
 #endif
 
 /// c = a·b, or c += a·b. Each matrix must suit GEMM, and none may be empty.

@@ -44,12 +44,17 @@ class gpu_blas {
     check_cublas(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "cublasSetMathMode");
   }
 
-  void strided(const column_major_gemm& g, int count, bool accumulate) const {
+  static constexpr bool has_relu(dtype type) { return type != dtype::f64; }
+
+  void strided(const column_major_gemm& g, int count, gemm_ending ending) const {
     cublasLtMatmulDescOpaque_t product{};
     check_cublas(cublasLtMatmulDescInit(&product, compute_type(g), data_type(accumulator_of(g.a.type))),
                  "cublasLtMatmulDescInit");
     set(cublasLtMatmulDescSetAttribute, &product, CUBLASLT_MATMUL_DESC_TRANSA, operation(g.a));
     set(cublasLtMatmulDescSetAttribute, &product, CUBLASLT_MATMUL_DESC_TRANSB, operation(g.b));
+    if (ending == gemm_ending::relu) {
+      set(cublasLtMatmulDescSetAttribute, &product, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_RELU);
+    }
     auto a = layout(g.a, g.m, g.k, count);
     auto b = layout(g.b, g.k, g.n, count);
     auto c = layout(g.c, g.m, g.n, count);
@@ -73,24 +78,33 @@ class gpu_blas {
     check_cublas(cublasLtMatmulAlgoGetHeuristic(handle, &product, &a, &b, &c, &c, &wishes, 1, &best, &found),
                  "cublasLtMatmulAlgoGetHeuristic");
     if (found == 0) fail(error_kind::backend, "cuBLASLt has no kernel for ", g.m, " x ", g.n, " x ", g.k);
-    check_cublas(cublasLtMatmul(handle, &product, g.scalar(true), g.a.data, &a, g.b.data, &b, g.scalar(accumulate),
-                                g.c.data, &c, g.c.data, &c, &best.algo, workspace_.get(), workspace_bytes, stream),
+    check_cublas(cublasLtMatmul(handle, &product, g.scalar(true), g.a.data, &a, g.b.data, &b,
+                                g.scalar(ending == gemm_ending::add), g.c.data, &c, g.c.data, &c, &best.algo,
+                                workspace_.get(), workspace_bytes, stream),
                  "cublasLtMatmul");
   }
 
   /// The products share their types. Their sizes are read on the host, and their addresses on the device.
-  void grouped(std::span<const column_major_gemm> products) const {
+  void grouped(std::span<const column_major_gemm> products, gemm_ending ending) const {
     // The grouped kernels may use vector loads, and cannot see the addresses to find out whether they can.
     const auto aligned = [](const column_major_gemm& g) {
       return std::min({alignment(g.a), alignment(g.b), alignment(g.c)}) >= 16;
     };
-    if (std::ranges::all_of(products, aligned) && in_one_call(products)) return;
-    for (const column_major_gemm& g : products) strided(g, 1, false);
+    if (!fill_the_gpu(products) && std::ranges::all_of(products, aligned) && in_one_call(products, ending)) return;
+    for (const column_major_gemm& g : products) strided(g, 1, ending);
   }
 
  private:
+  /// Products that are large enough to do that one at a time get faster kernels than a grouped call has.
+  static bool fill_the_gpu(std::span<const column_major_gemm> products) {
+    constexpr double enough_flops = 4e9;
+    double flops = 0;
+    for (const column_major_gemm& g : products) flops += 2.0 * g.m * g.n * g.k;
+    return flops >= enough_flops * static_cast<double>(products.size());
+  }
+
   /// False if cuBLAS has no grouped kernel for them.
-  [[nodiscard]] bool in_one_call(std::span<const column_major_gemm> products) const {
+  [[nodiscard]] bool in_one_call(std::span<const column_major_gemm> products, gemm_ending ending) const {
     const std::size_t count = products.size();
     const std::size_t row = count + count % 2;  // so that each of the three arrays is aligned to 16 bytes
     std::vector<const void*> pointers(3 * row);
@@ -119,8 +133,8 @@ class gpu_blas {
     const cublasStatus_t status = cublasGemmGroupedBatchedEx(
         handle_.get(), operations[0].data(), operations[1].data(), sizes[0].data(), sizes[1].data(), sizes[2].data(),
         ones, table, data_type(g.a.type), sizes[3].data(), table + row, data_type(g.b.type), sizes[4].data(),
-        zeros.data(), table + 2 * row, data_type(g.c.type), sizes[5].data(), static_cast<int>(count), one_each.data(),
-        compute_type(g));
+        ending == gemm_ending::add ? ones : zeros.data(), table + 2 * row, data_type(g.c.type), sizes[5].data(),
+        static_cast<int>(count), one_each.data(), compute_type(g));
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check_cublas(status, "cublasGemmGroupedBatchedEx");
     return status == CUBLAS_STATUS_SUCCESS;
   }

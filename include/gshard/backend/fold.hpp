@@ -4,21 +4,6 @@
 
 namespace gshard::detail {
 
-/// Of two runs of neighbouring elements.
-template <class T>
-GSHARD_FUNCTION accumulator_t<T> dot_product(const T* a, const T* b, index_t length) {
-  using A = accumulator_t<T>;
-  pack<A> totals = uniform_pack<A>(0);
-  index_t at = 0;
-  for (; at + pack_length <= length; at += pack_length) {
-    totals = apply_to_packs([](A sum, A x, A y) { return sum + x * y; }, totals, load(a + at, pack_length),
-                            load(b + at, pack_length));
-  }
-  A total = fold_lanes(add_op{}, totals);
-  for (; at < length; ++at) total += widened(a[at]) * widened(b[at]);
-  return total;
-}
-
 /// Folds each chunk of the middle dimension, from [outer, length, inner] to [outer, chunks, inner].
 template <class Op, class Source, class A>
 struct fold_kernel {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,13 +28,15 @@ struct product_kernel {
   gemm_task<T, Out> task;
   strided_loops<3> batch;
   strided_loops<2> depth;
+  gemm_ending ending;
 
   GSHARD_FUNCTION void operator()(index_t item) const {
     using A = accumulator_t<T>;
     const index_t column = item % task.c.columns;
     const index_t row = item / task.c.columns % task.c.rows;
     const auto start = batch.at(item / task.c.columns / task.c.rows);
-    A total = 0;
+    Out& result = task.c.moved(start[2])(row, column);
+    A total = ending == gemm_ending::add ? widened(result) : 0;
     for (index_t pass = 0; pass < depth.size(); ++pass) {
       const auto shift = depth.at(pass);
       const matrix<const T> a = task.a.moved(start[0] + shift[0]);
@@ -42,14 +45,14 @@ struct product_kernel {
         total = add_op{}(total, multiply_op{}(widened(a(row, k)), widened(b(k, column))));
       }
     }
-    task.c.moved(start[2])(row, column) = convert<Out>(total);
+    result = convert<Out>(ending == gemm_ending::relu && total < 0 ? 0 : total);
   }
 };
 
 /// The same product at every offset of `batch`, summed over `depth`. The innermost batch loop is one strided call.
 template <class T, class Out>
 void batched_gemm(executor& space, const gemm_task<T, Out>& task, const strided_loops<3>& batch,
-                  const strided_loops<2>& depth) {
+                  const strided_loops<2>& depth, gemm_ending ending = gemm_ending::store) {
   if constexpr (floating_element<T>) {
     strided_loops<3> outer = batch;
     const auto inner = outer.take_innermost();
@@ -61,42 +64,57 @@ void batched_gemm(executor& space, const gemm_task<T, Out>& task, const strided_
             auto at = outer.at(i);
             for (std::size_t m = 0; m < 3; ++m) at[m] += first * inner.strides[m] + (m < 2 ? depth.at(pass)[m] : 0);
             blas_of(space).strided(column_major_gemm::of(task.moved(at), inner.strides),
-                                   static_cast<int>(std::min(most_per_call, inner.extent - first)), pass > 0);
+                                   static_cast<int>(std::min(most_per_call, inner.extent - first)),
+                                   pass > 0 ? gemm_ending::add : ending);
           }
         }
       }
       return;
     }
   }
-  space.for_each(batch.size() * task.c.rows * task.c.columns, 0, product_kernel<T, Out>{task, batch, depth});
+  space.for_each(batch.size() * task.c.rows * task.c.columns, 0, product_kernel<T, Out>{task, batch, depth, ending});
 }
 
-/// Products of different sizes, none of them empty, whose matrices have the same strides. Equal ones at equal
-/// distances, which a fixed capacity gives, are one strided batch.
+/// Equal products at equal distances, which a fixed capacity gives, are one strided batch.
 template <class T>
-void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks) {
-  if (tasks.empty()) return;
+std::optional<strided_loops<3>> as_batch(std::span<const gemm_task<T, T>> tasks) {
+  if (tasks.empty()) return std::nullopt;
   const auto& first = tasks.front();
   const auto distances = [&](const gemm_task<T, T>& to) {
     return std::array<index_t, 3>{to.a.data - first.a.data, to.b.data - first.b.data, to.c.data - first.c.data};
   };
   strided_loops<3> batch;
   batch.nest({std::ssize(tasks), distances(tasks[tasks.size() > 1 ? 1 : 0])});
-  bool regular = true;
   for (index_t i = 0; const auto& task : tasks) {
-    regular = regular && task.a.rows == first.a.rows && task.a.columns == first.a.columns &&
-              task.b.columns == first.b.columns && distances(task) == batch.at(i++);
+    const bool alike =
+        task.a.rows == first.a.rows && task.a.columns == first.a.columns && task.b.columns == first.b.columns;
+    if (!alike || distances(task) != batch.at(i++)) return std::nullopt;
   }
-  if (regular) return batched_gemm(space, first, batch, {});
+  return batch;
+}
+
+/// c = relu(a·b). False, with nothing done, unless one call can do it.
+template <class T>
+bool grouped_gemm_with_relu(executor& space, std::span<const gemm_task<T, T>> tasks) {
+  const auto batch = gpu_blas::has_relu(dtype_of<T>) ? as_batch(tasks) : std::nullopt;
+  if (batch) batched_gemm(space, tasks.front(), *batch, {}, gemm_ending::relu);
+  return batch.has_value();
+}
+
+/// Products of different sizes, none of them empty, whose matrices have the same strides.
+template <class T>
+void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks, bool accumulate) {
+  const gemm_ending ending = accumulate ? gemm_ending::add : gemm_ending::store;
+  if (const auto batch = as_batch(tasks)) return batched_gemm(space, tasks.front(), *batch, {}, ending);
   std::vector<column_major_gemm> calls;
   for (const auto& part : tasks) {
     if (part.fits_in_int()) {
       calls.push_back(column_major_gemm::of(part, {}));
     } else {
-      batched_gemm(space, part, {}, {});
+      batched_gemm(space, part, {}, {}, ending);
     }
   }
-  if (!calls.empty()) blas_of(space).grouped(calls);
+  if (!calls.empty()) blas_of(space).grouped(calls, ending);
 }
 
 }  // namespace gshard::detail

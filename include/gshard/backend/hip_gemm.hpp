@@ -32,21 +32,23 @@ class gpu_blas {
 #pragma clang diagnostic pop
   }
 
-  void strided(const column_major_gemm& g, int count, bool accumulate) const {
+  static constexpr bool has_relu(dtype /*type*/) { return false; }
+
+  void strided(const column_major_gemm& g, int count, gemm_ending ending) const {
     gpu::use_device(space_->device());
     const rocblas_datatype out = data_type(g.c.type);
     check_rocblas(rocblas_gemm_strided_batched_ex(
                       handle_.get(), operation(g.a), operation(g.b), g.m, g.n, g.k, g.scalar(true), g.a.data,
                       data_type(g.a.type), g.a.leading, g.a.batch_stride, g.b.data, data_type(g.b.type), g.b.leading,
-                      g.b.batch_stride, g.scalar(accumulate), g.c.data, out, g.c.leading, g.c.batch_stride, g.c.data,
-                      out, g.c.leading, g.c.batch_stride, count, data_type(accumulator_of(g.a.type)),
-                      rocblas_gemm_algo_standard, 0, rocblas_gemm_flags_none),
+                      g.b.batch_stride, g.scalar(ending == gemm_ending::add), g.c.data, out, g.c.leading,
+                      g.c.batch_stride, g.c.data, out, g.c.leading, g.c.batch_stride, count,
+                      data_type(accumulator_of(g.a.type)), rocblas_gemm_algo_standard, 0, rocblas_gemm_flags_none),
                   "rocblas_gemm_strided_batched_ex");
   }
 
   /// rocBLAS has no call for products of different sizes.
-  void grouped(std::span<const column_major_gemm> products) const {
-    for (const column_major_gemm& g : products) strided(g, 1, false);
+  void grouped(std::span<const column_major_gemm> products, gemm_ending ending) const {
+    for (const column_major_gemm& g : products) strided(g, 1, ending);
   }
 
  private:

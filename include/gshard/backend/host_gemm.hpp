@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <span>
+#include <vector>
 
 #include "gshard/backend/cpu_blas.hpp"
+#include "gshard/backend/few_rows.hpp"
 #include "gshard/backend/map.hpp"
 
 namespace gshard::detail {
@@ -51,55 +53,82 @@ struct float_matrix {
   }
 };
 
+/// On this thread.
+template <class T, class A>
+void multiply_matrices(executor& space, const matrix<const T>& a, const matrix<const T>& b, const matrix<A>& c,
+                       bool accumulate) {
+  if constexpr (floating_element<T>) {
+    if (has_few_rows(b, c)) return few_rows_gemm(a, b, c, accumulate);
+  }
+  if constexpr (!std::same_as<T, bfloat16>) {
+    host_gemm(a, b, c, accumulate);
+  } else if (!native_bfloat16_gemm(a, b, c, accumulate)) {
+    host_gemm(float_matrix(space, a).filled_from(a), float_matrix(space, b).filled_from(b), c, accumulate);
+  }
+}
+
 /// One product, summed over `depth`, on this thread.
 template <class T, class Out>
-void run_gemm(executor& space, const gemm_task<T, Out>& task, const strided_loops<2>& depth) {
+void run_gemm(executor& space, const gemm_task<T, Out>& task, const strided_loops<2>& depth, bool accumulate) {
   if constexpr (std::same_as<Out, bfloat16>) {
     const float_matrix sums(space, task.c);
-    run_gemm(space, gemm_task<T, float>{task.a, task.b, sums.values}, depth);
+    if (accumulate) convert_matrix(sums.values, task.c);
+    run_gemm(space, gemm_task<T, float>{task.a, task.b, sums.values}, depth, accumulate);
     convert_matrix(task.c, sums.values);
   } else {
     for (index_t i = 0; i < depth.size(); ++i) {
       const auto [a, b, c] = task.moved({depth.at(i)[0], depth.at(i)[1], 0});
-      if constexpr (std::same_as<T, bfloat16>) {
-        host_gemm(float_matrix(space, a).filled_from(a), float_matrix(space, b).filled_from(b), c, i > 0);
-      } else {
-        host_gemm(a, b, c, i > 0);
-      }
+      multiply_matrices(space, a, b, c, accumulate || i > 0);
     }
   }
 }
 
-/// Few products are cut up, so that every worker has some.
 template <class T, class Out>
 void run_gemms(executor& space, index_t count, index_t flops_each, function_ref<gemm_task<T, Out>(index_t)> task_at,
-               const strided_loops<2>& depth) {
-  const index_t workers = space.workers();
-  const index_t parts = workers == 1 || count % workers == 0 || count >= 4 * workers ? 1 : workers;
+               const strided_loops<2>& depth, bool accumulate) {
   constexpr index_t flops_per_element_touched = 32;
-  space.for_ranges(count * parts, flops_each / parts / flops_per_element_touched, [&](index_t first, index_t last) {
+  space.for_ranges(count, flops_each / flops_per_element_touched, [&](index_t first, index_t last) {
     const single_threaded_scope one_thread;
     for (index_t item = first; item < last; ++item) {
-      const auto task = with_addresses_unmarked(part_of(task_at(item / parts), item % parts, parts));
-      if (task.c.rows > 0 && task.c.columns > 0) run_gemm(space, task, depth);
+      const auto task = with_addresses_unmarked(task_at(item));
+      if (task.c.rows > 0 && task.c.columns > 0) run_gemm(space, task, depth, accumulate);
     }
   });
 }
 
-/// The same product at every offset of `batch`, summed over `depth`.
+/// With so many products for each worker, the last one to finish holds up the rest but little.
+inline constexpr index_t products_per_worker = 4;
+
+/// The same product at every offset of `batch`, summed over `depth`. A few are cut up, so that every worker has some.
 template <class T, class Out>
 void batched_gemm(executor& space, const gemm_task<T, Out>& task, const strided_loops<3>& batch,
                   const strided_loops<2>& depth) {
-  const index_t flops = 2 * task.c.rows * task.c.columns * task.a.columns * depth.size();
-  run_gemms<T, Out>(space, batch.size(), flops, [&](index_t i) { return task.moved(batch.at(i)); }, depth);
+  const index_t workers = space.workers();
+  const index_t parts = batch.size() % workers == 0 || batch.size() >= products_per_worker * workers ? 1 : workers;
+  const auto task_at = [&](index_t i) { return part_of(task.moved(batch.at(i / parts)), i % parts, parts); };
+  run_gemms<T, Out>(space, batch.size() * parts, task.flops() * depth.size() / parts, task_at, depth, false);
 }
 
-/// Products of different sizes, none of them empty.
+/// Products of different sizes, none of them empty, as one job. A large one, such as a hot expert's, is cut up.
 template <class T>
-void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks) {
+void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks, bool accumulate) {
+  if (tasks.empty()) return;
+  const index_t workers = space.workers();
   index_t flops = 0;
-  for (const auto& task : tasks) flops += 2 * task.c.rows * task.c.columns * task.a.columns / std::ssize(tasks);
-  run_gemms<T, T>(space, std::ssize(tasks), flops, [&](index_t i) { return tasks[static_cast<std::size_t>(i)]; }, {});
+  for (const auto& task : tasks) flops += task.flops();
+  std::vector<gemm_task<T, T>> tiles;
+  for (const auto& task : tasks) {
+    const index_t parts = std::min(workers, ceil_div(task.flops(), ceil_div(flops, products_per_worker * workers)));
+    for (index_t i = 0; i < parts; ++i) tiles.push_back(part_of(task, i, parts));
+  }
+  const auto tile_at = [&](index_t i) { return tiles[static_cast<std::size_t>(i)]; };
+  run_gemms<T, T>(space, std::ssize(tiles), flops / std::ssize(tiles), tile_at, {}, accumulate);
+}
+
+/// The CPU's libraries have no such call, and a product that is still in the cache needs none.
+template <class T>
+bool grouped_gemm_with_relu(executor& /*space*/, std::span<const gemm_task<T, T>> /*tasks*/) {
+  return false;
 }
 
 }  // namespace gshard::detail

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <cstdint>
 #include <utility>
 
 #include "gshard/base/element.hpp"
@@ -55,10 +56,15 @@ struct gemm_task {
     return {a.moved(by[0]), b.moved(by[1]), c.moved(by[2])};
   }
 
+  [[nodiscard]] index_t flops() const { return 2 * c.rows * c.columns * a.columns; }
+
   [[nodiscard]] bool fits_in_int() const {
     return std::max({c.rows, c.columns, a.columns, a.leading(), b.leading(), c.leading()}) <= INT_MAX;
   }
 };
+
+/// What a GPU's library does with a product.
+enum class gemm_ending : std::uint8_t { store, add, relu };
 
 struct blas_operand {
   void* data;

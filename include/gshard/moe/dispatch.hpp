@@ -3,83 +3,111 @@
 #include <memory>
 #include <utility>
 
+#include "gshard/backend/strips.hpp"
 #include "gshard/moe/routing.hpp"
 #include "gshard/moe/tokens.hpp"
 
 namespace gshard {
 namespace detail {
 
-/// Each of dispatch and combine is the other's gradient, so both kernels take gates or none.
+/// A token's rows and their gates. Each of dispatch and combine is the other's gradient, so both take gates or none.
+template <class F>
+struct token_rows {
+  row_runs runs;  // of tokens
+  index_t k;
+  index_t width;
+  const index_t* places;
+  const F* gates;
+
+  token_rows(const itinerary& trip, index_t features, const F* gates_or_null)
+      : runs(strip_runs(product(trip.places.local.shape, 0, 2), features)),
+        k(trip.table->k()),
+        width(features),
+        places(trip.places.values<index_t>()),
+        gates(gates_or_null) {}
+
+  template <class A>
+  [[nodiscard]] GSHARD_FUNCTION A gate(index_t assignment) const {
+    return gates == nullptr ? A{1} : static_cast<A>(gates[assignment]);
+  }
+};
+
 template <class T, class F>
 struct dispatch_kernel {
   using A = accumulator_t<T>;
 
-  row_runs runs;  // of assignments
-  row_finder row_of;
-  index_t k;
-  index_t width;
-  const F* gates;
+  token_rows<F> to;
   const T* x;
   T* rows;
 
   GSHARD_FUNCTION void operator()(index_t item) const {
-    const auto [assignment, start, length] = runs.at(item);
-    const index_t row = row_of(assignment);
-    if (row < 0) return;
-    const T* token = x + assignment / k * width + start;
-    const pack<A> gate = uniform_pack(gates == nullptr ? A{1} : static_cast<A>(gates[assignment]));
-    for (index_t at = 0; at < length; at += pack_length) {
-      const index_t count = pack_count(length - at);
-      store(apply_to_packs(multiply_op{}, gate, load(token + at, count)), rows + row * width + start + at, count);
-    }
-  }
-};
-
-/// A token that goes nowhere reads no row, so it is zero whatever the rows hold.
-template <class T, class F>
-struct combine_kernel {
-  using A = accumulator_t<T>;
-
-  row_runs runs;  // of tokens
-  row_finder row_of;
-  index_t k;
-  index_t width;
-  const F* gates;
-  const T* rows;
-  A* out;
-
-  GSHARD_FUNCTION void operator()(index_t item) const {
-    const auto [token, start, length] = runs.at(item);
-    A* total = out + token * width + start;
-    for (index_t i = 0; i < length; ++i) total[i] = 0;
-    for (index_t assignment = token * k; assignment < (token + 1) * k; ++assignment) {
-      const index_t row = row_of(assignment);
+    const auto [token, start, length] = to.runs.at(item);
+    for (index_t assignment = token * to.k; assignment < (token + 1) * to.k; ++assignment) {
+      const index_t row = to.places[assignment];
       if (row < 0) continue;
-      const A gate = gates == nullptr ? A{1} : static_cast<A>(gates[assignment]);
-      const auto add = [gate](A sum, A value) { return sum + gate * value; };
-      for (index_t at = 0; at < length; at += pack_length) {
-        const index_t count = pack_count(length - at);
-        store(apply_to_packs(add, load(total + at, count), load(rows + row * width + start + at, count)), total + at,
-              count);
+      const auto gated = [gate = to.template gate<A>(assignment)](A value) { return gate * value; };
+      for (index_t at = start; at < start + length; at += strip_length) {
+        const index_t count = strip_count(start + length - at);
+        store_strip(apply_to_strips(gated, load_strip(x + token * to.width + at, count)), rows + row * to.width + at,
+                    count);
       }
     }
   }
 };
 
+/// A token that goes nowhere reads no row, so it is zero whatever the rows hold.
+template <class T, class F, class Out>
+struct combine_kernel {
+  using A = accumulator_t<T>;
+
+  token_rows<F> from;
+  const T* rows;
+  Out* out;
+
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    const auto [token, start, length] = from.runs.at(item);
+    for (index_t at = start; at < start + length; at += strip_length) {
+      const index_t count = strip_count(start + length - at);
+      strip<A> total{};
+      for (index_t assignment = token * from.k; assignment < (token + 1) * from.k; ++assignment) {
+        const index_t row = from.places[assignment];
+        if (row < 0) continue;
+        const auto add = [gate = from.template gate<A>(assignment)](A sum, A value) { return sum + gate * value; };
+        total = apply_to_strips(add, total, load_strip(rows + row * from.width + at, count));
+      }
+      store_strip(total, out + token * from.width + at, count);
+    }
+  }
+};
+
+/// A work item takes every `parts`-th strip of an assignment's row, so that a GPU's threads read neighbours.
 template <class T>
 struct gate_gradient_kernel {
   using A = accumulator_t<T>;
+  static constexpr index_t parts = on_gpu ? 32 : 1;
 
-  row_finder row_of;
+  const index_t* places;
   index_t k;
   index_t width;
   const T* dy;
   const T* rows;
-  A* out;
+  A* out;  // [assignments, parts]
 
-  GSHARD_FUNCTION void operator()(index_t assignment) const {
-    const index_t row = row_of(assignment);
-    out[assignment] = row < 0 ? 0 : dot_product(dy + assignment / k * width, rows + row * width, width);
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    const index_t row = places[item / parts];
+    out[item] = row < 0 ? 0 : part_of(item % parts, dy + item / parts / k * width, rows + row * width);
+  }
+
+  [[nodiscard]] GSHARD_FUNCTION A part_of(index_t part, const T* a, const T* b) const {
+    const index_t whole_strips = width - width % strip_length;
+    strip<A> totals{};
+    for (index_t at = part * strip_length; at < whole_strips; at += parts * strip_length) {
+      totals = apply_to_strips([](A sum, A x, A y) { return sum + x * y; }, totals, load_strip(a + at, strip_length),
+                               load_strip(b + at, strip_length));
+    }
+    A total = fold_lanes(add_op{}, totals);
+    for (index_t at = whole_strips + part; at < width; at += parts) total += widened(a[at]) * widened(b[at]);
+    return total;
   }
 };
 
@@ -96,48 +124,49 @@ array to_experts(const char* operation, const array& x, const std::shared_ptr<co
   const slot_table& table = *trip->table;
   array rows =
       uninitialized(operation, x.ranks, x.type, {{axis_list{}, x.placed[2]}, 0}, {trip->outgoing_rows, x.shape[2]});
-  if (table.router.declined_use_slots || !trip->starts) clear(x.space(), rows.data());
+  if (table.router.declined_use_slots || trip->padded) clear(x.space(), rows.data());
   box mine = x.local;
   mine.set(0, {table.slots.local.offset[0], table.slots.local.shape[0]});
-  const row_runs runs(table.slots.local.size(), mine.shape[2]);
   with_gates(table, gated, [&]<class F>(const F* gates) {
-    x.space().for_each(runs.size(), runs.cost(),
-                       dispatch_kernel<T, F>{runs, row_finder(*trip), table.k(), mine.shape[2], gates,
-                                             as<T>(x.data(mine).data), rows.values<T>()});
+    const token_rows<F> to(*trip, mine.shape[2], gates);
+    x.space().for_each(to.runs.size(), to.runs.cost() * to.k,
+                       dispatch_kernel<T, F>{to, as<T>(x.data(mine).data), rows.values<T>()});
   });
   array arrived = travel(operation, std::move(rows), *trip, true);
   arrived.origin = trip;
   return arrived;
 }
 
-/// Sums each token's rows, which have come back, into accumulators. Replicas of the groups hold addends.
+/// Sums each token's rows, which have come back. Replicas of the groups hold addends, which are accumulators.
 template <class T>
 array to_tokens(const char* operation, const array& rows, const itinerary& trip, bool gated) {
-  using A = accumulator_t<T>;
   const slot_table& table = *trip.table;
   const layout placed{{table.slots.placed[0], axis_list{}, rows.placed[1]}, rows.placed.partial | trip.replicas};
-  array result =
-      uninitialized(operation, rows.ranks, dtype_of<A>, placed, with_size(table.slots.shape, 2, rows.shape[1]));
-  const index_t width = rows.local.shape[1];
-  const row_runs runs(product(result.local.shape, 0, 2), width);
-  with_gates(table, gated, [&]<class F>(const F* gates) {
-    rows.space().for_each(
-        runs.size(), runs.cost() * table.k(),
-        combine_kernel<T, F>{runs, row_finder(trip), table.k(), width, gates, rows.values<T>(), result.values<A>()});
-  });
-  return result;
+  const auto summed_as = [&]<class Out>(Out /*type*/) {
+    array result =
+        uninitialized(operation, rows.ranks, dtype_of<Out>, placed, with_size(table.slots.shape, 2, rows.shape[1]));
+    with_gates(table, gated, [&]<class F>(const F* gates) {
+      const token_rows<F> from(trip, rows.local.shape[1], gates);
+      rows.space().for_each(from.runs.size(), from.runs.cost() * from.k,
+                            combine_kernel<T, F, Out>{from, rows.values<T>(), result.values<Out>()});
+    });
+    return result;
+  };
+  return rows.ranks->spans_ranks(placed.partial) ? summed_as(accumulator_t<T>{}) : summed_as(T{});
 }
 
 template <class T>
 array gate_gradient(const char* operation, const array& dy, const array& rows, const itinerary& trip) {
   using A = accumulator_t<T>;
-  const array& slots = trip.table->slots;
+  constexpr index_t parts = gate_gradient_kernel<T>::parts;
   array result = uninitialized(operation, dy.ranks, dtype_of<A>,
-                               {slots.placed.splits, rows.placed.used_axes() | trip.replicas}, slots.shape);
+                               {trip.places.placed.splits, rows.placed.used_axes() | trip.replicas}, trip.places.shape);
   const index_t width = rows.local.shape[1];
-  dy.space().for_each(result.local.size(), width,
-                      gate_gradient_kernel<T>{row_finder(trip), trip.table->k(), width, dy.values<T>(),
-                                              rows.values<T>(), result.values<A>()});
+  const scratch totals(dy.space(), operation, dtype_of<A>, {result.local.size(), parts});
+  dy.space().for_each(totals.data.size(), width,
+                      gate_gradient_kernel<T>{trip.places.values<index_t>(), trip.table->k(), width, dy.values<T>(),
+                                              rows.values<T>(), as<A>(totals.data.data)});
+  fold<add_op>(dy.space(), {result.local.size(), parts, 1}, as<A>(totals.data.data), result.values<A>());
   return result;
 }
 
@@ -151,7 +180,8 @@ variable dispatch_rows(const variable& x, const std::shared_ptr<const slot_table
          " groups of ", table->tokens(), " tokens");
   }
   const std::shared_ptr<const itinerary> trip = plan_trip(table, experts);
-  return recorded(to_experts<T>(operation, x, trip, false), {source_of(x)}, [trip](pullback& back) {
+  array rows = to_experts<T>(operation, gathered_groups(operation, x, trip->gathered), trip, false);
+  return recorded(std::move(rows), {source_of(x)}, [trip](pullback& back) {
     back.give(0, to_tokens<T>(operation, travel(operation, back.take(), *trip, false), *trip, false));
   });
 }
@@ -161,17 +191,17 @@ template <class T>
 variable combine_rows(variable outputs, const std::shared_ptr<const slot_table>& table) {
   static constexpr const char* operation = "moe::combine";
   const auto trip = std::static_pointer_cast<const itinerary>(outputs.origin);
-  if (trip->table != table) {
+  if (trip->route != table) {
     fail(error_kind::invalid_argument, operation, ": the tokens were dispatched by a different routing");
   }
   const std::array sources{source_of(outputs), source_of(table->gates)};
   const array rows = travel(operation, std::move(outputs), *trip, false);
-  array total = all_reduced(operation, to_tokens<T>(operation, rows, *trip, true), trip->replicas, reduce_op::sum);
-  total.placed.partial &= ~trip->replicas;
+  const layout placed{{table->slots.placed[0], axis_list{}, rows.placed[1]}, rows.placed.partial};
+  array total = reshard(operation, to_tokens<T>(operation, rows, *trip, true), placed);
   return recorded(converted(operation, std::move(total), dtype_of<T>), sources,
-                  [trip, kept = sources[1] ? rows : array{}](pullback& back) {
-                    const array dy = back.take();
-                    if (back.wants(1)) back.give(1, gate_gradient<T>(operation, dy, kept, *trip));
+                  [trip, kept = sources[1] ? rows : array{}](pullback& back) mutable {
+                    const array dy = gathered_groups(operation, back.take(), trip->gathered);
+                    if (back.wants(1)) back.give(1, gate_gradient<T>(operation, dy, std::exchange(kept, {}), *trip));
                     if (back.wants(0)) back.give(0, to_experts<T>(operation, dy, trip, true));
                   });
 }
@@ -183,7 +213,9 @@ namespace moe {
 
 /// Sends the tokens x [G, S, M] to their experts, which `Experts` splits. Along axes that split both groups and
 /// experts it costs two all-to-alls, of counts and of rows; only slots in use are sent. On a GPU a capacity below
-/// S sends every slot and no counts, so that the host need not wait. M may be split by other axes.
+/// S sends every slot and no counts, so that the host need not wait. Tokens that have more experts than those axes have
+/// ranks are all-gathered instead, with their routing, and `combine` then reduce-scatters. M may be split by other
+/// axes.
 template <class Experts, tensor X, class L, class Mesh, class Groups>
 [[nodiscard]] auto dispatch(const X& x, const routing<L, Mesh, Groups>& route) {
   using namespace detail;

@@ -1,118 +1,53 @@
 #pragma once
 
 #include <array>
-#include <memory>
-#include <utility>
-#include <vector>
 
-#include "gshard/backend/gemm.hpp"
+#include "gshard/moe/expert_products.hpp"
 #include "gshard/moe/tokens.hpp"
+#include "gshard/ops/reshape.hpp"
 #include "gshard/sharding/propagate.hpp"
 
 namespace gshard {
 namespace detail {
 
-/// Each expert's matrices in y = x·w, or in that product's gradients.
-template <class T>
-class expert_products {
- public:
-  static constexpr const char* operation = "moe::grouped_matmul";
-
-  /// This rank multiplies the part of K that `depth_split` gives it.
-  expert_products(const array& rows, axis_list depth_split)
-      : trip_(std::static_pointer_cast<const itinerary>(rows.origin)),
-        depth_split_(depth_split),
-        depth_(rows.ranks->mesh().interval_of(rows.ranks->rank(), depth_split, rows.shape[1])) {}
-
-  [[nodiscard]] array product(const array& x, const array& w, const layout& placed) const {
-    array y = rows_like(x, placed, w.shape[2]);
-    run(y, [&](index_t e) { return task(inputs(x, e), weights(w, e), outputs(y, e)); });
-    return y;
-  }
-
-  [[nodiscard]] array input_gradient(const array& dy, const array& w) const {
-    array dx = rows_like(dy, {{axis_list{}, depth_split_}, dy.placed[1].set() | w.placed.partial}, w.shape[1]);
-    run(dx, [&](index_t e) { return task(outputs(dy, e), weights(w, e).transposed(), inputs(dx, e)); });
-    return dx;
-  }
-
-  /// Ranks that have the same experts and other groups hold addends.
-  [[nodiscard]] array weight_gradient(const array& x, const array& dy) const {
-    const layout placed{{trip_->expert_split, depth_split_, dy.placed[1]},
-                        (trip_->axes & ~trip_->expert_split.set()) | x.placed.partial};
-    array dw =
-        uninitialized(operation, x.ranks, x.type, placed, {trip_->table->router.experts, x.shape[1], dy.shape[1]});
-    run(dw, [&](index_t e) { return task(inputs(x, e).transposed(), outputs(dy, e), weights(dw, e)); });
-    return dw;
-  }
-
- private:
-  static gemm_task<T, T> task(const matrix<T>& a, const matrix<T>& b, const matrix<T>& c) {
-    return {a.read_only(), b.read_only(), c};
-  }
-
-  static array rows_like(const array& model, const layout& placed, index_t features) {
-    array result = uninitialized(operation, model.ranks, model.type, placed, {model.shape[0], features});
-    result.origin = model.origin;
-    return result;
-  }
-
-  [[nodiscard]] matrix<T> rows_of(const array& rows, index_t expert, interval columns) const {
-    const index_t first = trip_->offsets[static_cast<std::size_t>(expert)];
-    const index_t count = trip_->offsets[static_cast<std::size_t>(expert) + 1] - first;
-    const view part = rows.data({{first, columns.offset}, {count, columns.size}});
-    return {as<T>(part.data), count, columns.size, part.strides[0], 1};
-  }
-  [[nodiscard]] matrix<T> inputs(const array& x, index_t expert) const { return rows_of(x, expert, depth_); }
-  [[nodiscard]] matrix<T> outputs(const array& y, index_t expert) const {
-    return rows_of(y, expert, {y.local.offset[1], y.local.shape[1]});
-  }
-  [[nodiscard]] matrix<T> weights(const array& w, index_t expert) const {
-    const view part = w.data(
-        {{trip_->experts.offset + expert, depth_.offset, w.local.offset[2]}, {1, depth_.size, w.local.shape[2]}});
-    return {as<T>(part.data), depth_.size, part.shape[2], part.strides[1], 1};
-  }
-
-  // A product with nothing to sum, such as an idle expert's gradient, is zero.
-  void run(const array& result, function_ref<gemm_task<T, T>(index_t)> task_of) const {
-    std::vector<gemm_task<T, T>> tasks;
-    for (index_t expert = 0; expert < trip_->experts.size; ++expert) {
-      const gemm_task<T, T> next = task_of(expert);
-      if (next.c.rows == 0 || next.c.columns == 0) continue;
-      if (next.a.columns > 0) {
-        tasks.push_back(next);
-      } else {
-        const dims shape{next.c.rows, next.c.columns};
-        clear(result.space(), view::dense(reinterpret_cast<std::byte*>(next.c.data), result.type, shape));
-      }
-    }
-    grouped_gemm<T>(result.space(), tasks);
-  }
-
-  std::shared_ptr<const itinerary> trip_;
-  axis_list depth_split_;
-  interval depth_;
-};
-
 template <class T>
 variable multiply_by_experts(const variable& rows, const variable& weights, axis_list depth_split,
                              const layout& placed) {
-  constexpr const char* operation = expert_products<T>::operation;
+  constexpr const char* operation = "moe::grouped_matmul";
   const index_t experts = itinerary_of(rows).table->router.experts;
   check_same_mesh(operation, rows, weights);
   if (weights.shape[0] != experts || weights.shape[1] != rows.shape[1]) {
     fail(error_kind::shape, operation, ": the weights are ", weights.shape, ", but there are ", experts,
          " experts and the tokens have ", rows.shape[1], " features");
   }
-  const expert_products<T> products(rows, depth_split);
-  return recorded(products.product(rows, weights, placed), {source_of(rows), source_of(weights)},
-                  [products, x = array(rows), w = array(weights)](pullback& back) {
-                    const array dy = back.take();
-                    if (back.wants(0)) back.give(0, products.input_gradient(dy, w));
-                    if (back.wants(1)) back.give(1, products.weight_gradient(x, dy));
-                  });
+  const expert_products<T> products(operation, rows, rows.shape[1], depth_split);
+  const array y = products.new_rows(placed, weights.shape[2]);
+  products.multiply(rows, weights, y);
+  const auto rule = [products, depth_split, x = array(rows), w = array(weights)](pullback& back) {
+    const array dy = back.take();
+    if (back.wants(0)) {
+      const array dx =
+          products.new_rows({{axis_list{}, depth_split}, dy.placed[1].set() | w.placed.partial}, w.shape[1]);
+      products.input_gradient(dy, w, dx);
+      back.give(0, dx);
+    }
+    if (back.wants(1)) {
+      const array dw = products.new_weights(w, dy.placed[1], x.placed.partial);
+      products.weight_gradient(x, dy, dw);
+      back.give(1, dw);
+    }
+  };
+  return recorded(y, {source_of(rows), source_of(weights)}, rule);
 }
 GSHARD_COMPILED_FLOATS(multiply_by_experts)
+
+/// A single feature of 1 for each of these rows.
+template <class T>
+array column_of_ones(const array& rows) {
+  const array ones = expert_products<T>("moe::per_expert", rows, 1, {}).new_rows(layout::replicated(2), 1);
+  fill(ones.space(), ones.data(), convert<T>(1));
+  return ones;
+}
 
 /// The product is the einsum "rk,ekn->rn", in which the rows are split by the groups' and the experts' axes.
 constexpr placement place_grouped_matmul(const layout& rows, const layout& weights, axis_list groups,
@@ -148,6 +83,23 @@ template <class T, class Mesh, class Groups, class Experts, class Spec, tensor W
                                                        access::get("moe::grouped_matmul", weights), depth, placed));
   } else {
     return result{};
+  }
+}
+
+/// Tokens like `x`, in which each row is its expert's row of `vectors` [E, N]: a bias to add, or a scale. E is split as
+/// in the dispatch, or less.
+template <class T, class Mesh, class Groups, class Experts, class Spec, tensor V>
+[[nodiscard]] auto per_expert(const tokens<T, Mesh, Groups, Experts, Spec>& x, const V& vectors) {
+  using namespace detail;
+  constexpr bool fits = V::ndim == 2 && floating_element<element_of<V>>;
+  static_assert(fits, "moe::per_expert: the vectors must be floating-point, and [E, N]");
+  if constexpr (fits) {
+    constexpr layout placed{{layout_of<V>[0], axis_list{}, layout_of<V>[1]}, layout_of<V>.partial};
+    const auto ones = access::make<tokens<element_of<V>, Mesh, Groups, Experts, spec<whole, whole>>>(
+        column_of_ones<element_of<V>>(access::get("moe::per_expert", x)));
+    return grouped_matmul(ones, reshape<spec_for<Mesh, placed>>(vectors, {vectors.shape()[0], 1, vectors.shape()[1]}));
+  } else {
+    return x;
   }
 }
 

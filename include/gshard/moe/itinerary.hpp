@@ -20,17 +20,25 @@ struct row_stretch {
 /// Outgoing rows are ordered by expert, group and slot, member by member unless they are padded; incoming ones by
 /// expert, member, group and slot.
 struct itinerary : row_origin {
-  std::shared_ptr<const slot_table> table;
+  std::shared_ptr<const slot_table> route;
+  std::shared_ptr<const slot_table> table;  // the route, with its groups gathered along `gathered`
   axis_list expert_split;
-  axis_set across = 0;           // split both groups and experts, so tokens travel along them
+  axis_set gathered = 0;         // split both groups and experts, but each rank is sent every token once instead
+  axis_set across = 0;           // split both the table's groups and the experts, so rows travel along them
   axis_set replicas = 0;         // split only the experts, so each rank picks its tokens out of its own replica
   interval experts;              // this rank's
   std::vector<index_t> offsets;  // of each local expert's incoming rows, and then their total
-  buffer starts;                 // int64 [G, E]: the outgoing row of slot 0, or -1 for experts of other replicas
-  interval padded_experts;       // with no `starts`, these have all their slots in the outgoing rows, used or not
+  bool padded = false;           // every slot has a row, used or not
+  array places;                  // int64 [G, S, K]: the outgoing row, or -1 if this rank does not send it
   index_t outgoing_rows = 0;
   std::vector<row_stretch> outgoing;
   std::vector<row_stretch> incoming;
+
+  /// The incoming rows of some of this rank's experts, counted from its first.
+  [[nodiscard]] interval rows_of(interval some) const {
+    const index_t first = offsets[static_cast<std::size_t>(some.offset)];
+    return {first, offsets[static_cast<std::size_t>(some.offset + some.size)] - first};
+  }
 };
 
 inline const itinerary& itinerary_of(const array& rows) { return static_cast<const itinerary&>(*rows.origin); }
@@ -81,6 +89,41 @@ inline void order_incoming(itinerary& trip, const std::vector<index_t>& counts, 
   }
 }
 
+struct place_kernel {
+  index_t per_group;  // assignments
+  index_t groups;
+  index_t experts;
+  index_t capacity;
+  const index_t* choices;
+  const index_t* slots;
+  const index_t* starts;    // [G, E]: the outgoing row of slot 0, or -1 for experts of other replicas
+  interval padded_experts;  // with no `starts`, these have all their slots in the outgoing rows
+  index_t* places;
+
+  [[nodiscard]] GSHARD_FUNCTION index_t start_of(index_t group, index_t expert) const {
+    if (starts != nullptr) return starts[group * experts + expert];
+    const index_t nth = expert - padded_experts.offset;
+    return nth < 0 || nth >= padded_experts.size ? -1 : (nth * groups + group) * capacity;
+  }
+
+  GSHARD_FUNCTION void operator()(index_t at) const {
+    const index_t start = slots[at] < 0 ? -1 : start_of(at / per_group, choices[at]);
+    places[at] = start < 0 ? -1 : start + slots[at];
+  }
+};
+
+template <class = void>
+void place_rows(itinerary& trip, const buffer& starts, interval padded_experts) {
+  const slot_table& table = *trip.table;
+  trip.places = uninitialized_like("moe::dispatch", table.slots, dtype::i64);
+  trip.places.space().for_each(
+      trip.places.local.size(), 1,
+      place_kernel{table.tokens() * table.k(), table.slots.local.shape[0], table.router.experts, table.router.capacity,
+                   table.router.choices.values<index_t>(), table.slots.values<index_t>(), as<index_t>(starts.get()),
+                   padded_experts, trip.places.values<index_t>()});
+}
+GSHARD_COMPILED(place_rows<>)
+
 /// Only slots in use travel, so this reads their counts on the host. Returns the incoming counts.
 inline std::vector<index_t> plan_used_slots(itinerary& trip, std::span<const row_stretch> experts_of_members) {
   const array& used_slots = trip.table->used;
@@ -98,7 +141,7 @@ inline std::vector<index_t> plan_used_slots(itinerary& trip, std::span<const row
       trip.outgoing_rows += rows;
     }
   }
-  trip.starts = used_slots.space().upload<index_t>("moe::dispatch", starts);
+  place_rows(trip, used_slots.space().upload<index_t>("moe::dispatch", starts), {});
   return exchange_counts(trip, counts, experts_of_members);
 }
 
@@ -113,7 +156,7 @@ inline std::vector<index_t> plan_all_slots(itinerary& trip, std::span<const row_
     first = std::min(first, theirs.offset);
     last = std::max(last, theirs.offset + theirs.size);
   }
-  trip.padded_experts = {first, last - first};
+  place_rows(trip, nullptr, {first, last - first});
   trip.outgoing_rows = (last - first) * rows;
   std::vector<index_t> counts;
   for (const auto& [member, theirs] : experts_of_members) {
@@ -125,16 +168,38 @@ inline std::vector<index_t> plan_all_slots(itinerary& trip, std::span<const row_
   return counts;
 }
 
+/// Whether a token has more experts than there are ranks, so that sending it to each rank once moves fewer rows.
+inline bool cheaper_to_gather(const slot_table& table, int members) {
+  const auto slots = static_cast<double>(table.router.experts) * static_cast<double>(table.router.capacity);
+  return members > 1 && table.k() > members && slots > static_cast<double>(table.tokens() * members);
+}
+
+inline array gathered_groups(const char* operation, const array& x, axis_set axes) {
+  return reshard(operation, x, x.placed.without(axes));
+}
+
+/// With only the parts that a trip reads.
+inline std::shared_ptr<const slot_table> gathered_table(const slot_table& route, axis_set axes) {
+  const auto table = std::make_shared<slot_table>(route);
+  for (array* part : {&table->router.choices, &table->slots, static_cast<array*>(&table->gates), &table->used}) {
+    *part = gathered_groups("moe::dispatch", *part, axes);
+  }
+  return table;
+}
+
 template <class = void>
-std::shared_ptr<const itinerary> plan_trip(const std::shared_ptr<const slot_table>& table, axis_list expert_split) {
-  context& ranks = *table->slots.ranks;
-  const index_t experts = table->router.experts;
+std::shared_ptr<const itinerary> plan_trip(const std::shared_ptr<const slot_table>& route, axis_list expert_split) {
+  context& ranks = *route->slots.ranks;
+  const index_t experts = route->router.experts;
+  const axis_set both = expert_split.set() & route->slots.placed[0].set();
   auto trip = std::make_shared<itinerary>();
-  trip->table = table;
+  trip->route = route;
   trip->serial = ranks.traffic().total().calls;
   trip->expert_split = expert_split;
-  trip->axes = expert_split.set() | table->slots.placed[0].set();
-  trip->across = expert_split.set() & table->slots.placed[0].set();
+  trip->axes = expert_split.set() | route->slots.placed[0].set();
+  trip->gathered = cheaper_to_gather(*route, ranks.mesh().size(both)) ? both : 0;
+  trip->table = trip->gathered == 0 ? route : gathered_table(*route, both);
+  trip->across = both & ~trip->gathered;
   trip->replicas = expert_split.set() & ~trip->across;
   trip->experts = ranks.mesh().interval_of(ranks.rank(), expert_split, experts);
 
@@ -145,46 +210,11 @@ std::shared_ptr<const itinerary> plan_trip(const std::shared_ptr<const slot_tabl
     experts_of_members.push_back({member, ranks.mesh().interval_of(members.rank(member), expert_split, experts)});
   }
   // Counts are free to read on the CPU. A GPU would have to be waited for, which only dropless routing is worth.
-  const bool padded = !host_reads_tensors && table->router.capacity < table->tokens();
-  order_incoming(*trip, (padded ? plan_all_slots : plan_used_slots)(*trip, experts_of_members), members.size());
+  trip->padded = !host_reads_tensors && route->router.capacity < route->tokens();
+  order_incoming(*trip, (trip->padded ? plan_all_slots : plan_used_slots)(*trip, experts_of_members), members.size());
   return trip;
 }
 GSHARD_COMPILED(plan_trip<>)
-
-/// Finds an assignment's outgoing row.
-struct row_finder {
-  index_t per_group;  // assignments
-  index_t experts;
-  const index_t* choices;
-  const index_t* slots;
-  const index_t* starts;
-  interval padded_experts;
-  index_t groups;
-  index_t capacity;
-
-  explicit row_finder(const itinerary& trip)
-      : per_group(trip.table->tokens() * trip.table->k()),
-        experts(trip.table->router.experts),
-        choices(trip.table->router.choices.values<index_t>()),
-        slots(trip.table->slots.values<index_t>()),
-        starts(as<index_t>(trip.starts.get())),
-        padded_experts(trip.padded_experts),
-        groups(trip.table->slots.local.shape[0]),
-        capacity(trip.table->router.capacity) {}
-
-  /// -1 if this rank does not send it.
-  GSHARD_FUNCTION index_t operator()(index_t assignment) const {
-    if (slots[assignment] < 0) return -1;
-    const index_t group = assignment / per_group;
-    if (starts == nullptr) {
-      const index_t expert = choices[assignment] - padded_experts.offset;
-      return expert < 0 || expert >= padded_experts.size ? -1
-                                                         : (expert * groups + group) * capacity + slots[assignment];
-    }
-    const index_t start = starts[group * experts + choices[assignment]];
-    return start < 0 ? -1 : start + slots[assignment];
-  }
-};
 
 /// Sends the rows out to their experts, or back from them.
 inline array travel(const char* operation, array rows, const itinerary& trip, bool outward) {
@@ -192,7 +222,7 @@ inline array travel(const char* operation, array rows, const itinerary& trip, bo
   const index_t count = outward ? trip.offsets.back() : trip.outgoing_rows;
   array arrived = uninitialized(operation, rows.ranks, rows.type, rows.placed, with_size(rows.shape, 0, count));
   // Padded rows may span experts of other replicas, from which nothing comes back.
-  if (!outward && !trip.starts && rows.ranks->spans_ranks(trip.replicas)) clear(rows.space(), arrived.data());
+  if (!outward && trip.padded && rows.ranks->spans_ranks(trip.replicas)) clear(rows.space(), arrived.data());
   const array& slots = trip.table->slots;
   const call c{"all_to_all",
                operation,

@@ -136,9 +136,19 @@ class routing {
 
   /// The mean over tokens of logsumexp(logits)², with padding left out.
   [[nodiscard]] scalar<gate_type> z_loss() const {
-    const auto padding = padding_mask();
-    return sum(where(padding, 0, square(logsumexp<2>(cast<gate_type>(logits_))))) /
-           maximum(sum(cast<gate_type>(!padding)), 1);
+    return mean_over_tokens(square(logsumexp<2>(cast<gate_type>(logits_))));
+  }
+
+  /// The mean over tokens of the entropy of softmax(logits), in nats, with padding left out. It is ln E for a router
+  /// with no preference, and 0 for one that is certain.
+  [[nodiscard]] scalar<gate_type> entropy() const {
+    const auto logs = log_softmax<2>(cast<gate_type>(logits_));
+    return mean_over_tokens(-sum<2>(exp(logs) * where(isinf(logs), 0, logs)));
+  }
+
+  /// The share of tokens, padding aside, that reach no expert.
+  [[nodiscard]] scalar<gate_type> unrouted_rate() const {
+    return mean_over_tokens(cast<gate_type>(sum<2>(cast<gate_type>(slots() >= 0)) == 0));
   }
 
   /// The paper's dense [G, S, E, C] tensor of gates, built on each call.
@@ -175,6 +185,11 @@ class routing {
   [[nodiscard]] per_group<bool, whole> padding_mask() const {
     if (table().router.padding.ranks) return wrap<bool, whole>(table().router.padding);
     return zeros<bool, spec<Groups, whole>>(logits_.mesh(), {logits_.shape()[0], logits_.shape()[1]});
+  }
+
+  [[nodiscard]] scalar<gate_type> mean_over_tokens(const per_group<gate_type, whole>& values) const {
+    const auto padding = padding_mask();
+    return sum(where(padding, 0, values)) / maximum(sum(cast<gate_type>(!padding)), 1);
   }
 
   std::shared_ptr<const detail::slot_table> table_;

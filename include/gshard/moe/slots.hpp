@@ -43,8 +43,9 @@ struct router_choices {
   index_t capacity = 0;
 };
 
-/// A group's K·S claims, in the order that they are served, are cut into chunks that are seated in parallel.
-inline constexpr index_t claims_per_chunk = 64;
+/// A group's K·S claims, in the order that they are served, are cut into chunks that are seated in parallel. Each
+/// has counts for every expert, so more experts make longer chunks, and the counts no more than the claims.
+inline index_t claims_per_chunk(index_t experts) { return std::max<index_t>(64, experts); }
 
 struct slot_table {
   router_choices router;
@@ -65,6 +66,7 @@ struct claim_list {
   index_t k;
   index_t experts;
   index_t chunks;
+  index_t chunk_length;
   index_t capacity;
   bool declined_use_slots;
   const index_t* choices;
@@ -82,8 +84,8 @@ struct claim_list {
 
   template <class Visit>
   GSHARD_FUNCTION void each_in_chunk(index_t chunk, Visit visit) const {
-    const index_t start = chunk % chunks * claims_per_chunk;
-    for (index_t turn = start; turn < start + claims_per_chunk && turn < k * tokens; ++turn) {
+    const index_t start = chunk % chunks * chunk_length;
+    for (index_t turn = start; turn < start + chunk_length && turn < k * tokens; ++turn) {
       const index_t token = chunk / chunks * tokens + turn % tokens;
       const index_t at = token * k + turn / tokens;
       const index_t expert = (padding != nullptr && padding[token]) || choices[at] >= experts ? -1 : choices[at];
@@ -159,7 +161,8 @@ std::shared_ptr<const slot_table> fill_slots(const char* operation, const router
     return zero_filled(operation, choices.ranks, dtype::i64, placed, shape);
   };
   const index_t groups = choices.shape[0];
-  const index_t chunks = ceil_div(choices.shape[1] * choices.shape[2], claims_per_chunk);
+  const index_t chunk_length = claims_per_chunk(router.experts);
+  const index_t chunks = ceil_div(choices.shape[1] * choices.shape[2], chunk_length);
   const dims per_chunk{groups, chunks, router.experts};
   slot_table table{router,
                    uninitialized_like(operation, choices, dtype::i64),
@@ -173,6 +176,7 @@ std::shared_ptr<const slot_table> fill_slots(const char* operation, const router
                           table.k(),
                           router.experts,
                           chunks,
+                          chunk_length,
                           router.capacity,
                           router.declined_use_slots,
                           choices.values<index_t>(),
@@ -180,11 +184,10 @@ std::shared_ptr<const slot_table> fill_slots(const char* operation, const router
                           router.declined.values<bool>(),
                           counts.values<index_t>()};
   executor& space = choices.space();
-  space.for_each(table.dropped.local.size(), claims_per_chunk,
-                 count_claims_kernel{claims, table.firsts.values<index_t>()});
+  space.for_each(table.dropped.local.size(), chunk_length, count_claims_kernel{claims, table.firsts.values<index_t>()});
   space.for_each(table.used.local.size(), chunks, first_slots_kernel{claims, table.used.values<index_t>()});
   space.for_each(
-      table.dropped.local.size(), claims_per_chunk,
+      table.dropped.local.size(), chunk_length,
       seat_kernel<F>{claims, router.gates.values<F>(), table.slots.values<index_t>(), table.gates.values<F>(),
                      table.loads.values<index_t>(), table.dropped.values<index_t>()});
   table.gates = recorded(table.gates, {source_of(router.gates)}, [operation, slots = table.slots](pullback& back) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "gshard/base/tree.hpp"
 #include "gshard/moe/itinerary.hpp"
 #include "gshard/ops/elementwise_rule.hpp"
 #include "gshard/ops/shard.hpp"
@@ -67,6 +68,10 @@ class tokens : public detail::handle {
 
   explicit tokens(detail::variable data) : handle(std::move(data)) {}
 };
+
+/// Any `tokens`.
+template <class X>
+concept dispatched = detail::is_instance<std::remove_cvref_t<X>, tokens>;
 
 }  // namespace moe
 

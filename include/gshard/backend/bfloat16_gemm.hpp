@@ -1,0 +1,80 @@
+#pragma once
+
+// Products by the processor's bfloat16 instructions, which oneDNN reaches only through its matmul primitive.
+
+#include <array>
+#include <cstddef>
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include "gshard/backend/cpu_blas.hpp"
+
+namespace gshard::detail {
+
+/// Its sizes are given at each call, so that experts with different numbers of rows share its code.
+class bfloat16_matmul {
+ public:
+  bfloat16_matmul(bool a_by_rows, bool b_by_rows, bool accumulate) {
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);  // or threads could not share it
+    dnnl::post_ops after;
+    if (accumulate) after.append_sum();
+    attributes.set_post_ops(after);
+    constexpr index_t any = DNNL_RUNTIME_DIM_VAL;
+    const dnnl::memory::desc a = describe(type::bf16, any, any, a_by_rows, any);
+    const dnnl::memory::desc b = describe(type::bf16, any, any, b_by_rows, any);
+    const dnnl::memory::desc c = describe(type::f32, any, any, true, any);
+#if DNNL_VERSION_MAJOR < 3
+    const dnnl::matmul::primitive_desc plan(dnnl::matmul::desc(a, b, c), attributes, engine_);
+#else
+    const dnnl::matmul::primitive_desc plan(engine_, a, b, c, attributes);
+#endif
+    scratch_ = plan.scratchpad_desc();
+    primitive_ = dnnl::matmul(plan);
+  }
+
+  void operator()(const matrix<const bfloat16>& a, const matrix<const bfloat16>& b, const matrix<float>& c) const {
+    const auto over = [&](type element, const auto& m) {
+      return dnnl::memory(describe(element, m.rows, m.columns, m.row_major(), m.leading()), engine_,
+                          const_cast<void*>(static_cast<const void*>(m.data)));
+    };
+    dnnl::stream queue(engine_);
+    primitive_.execute(queue, {{DNNL_ARG_SRC, over(type::bf16, a)},
+                               {DNNL_ARG_WEIGHTS, over(type::bf16, b)},
+                               {DNNL_ARG_DST, over(type::f32, c)},
+                               {DNNL_ARG_SCRATCHPAD, dnnl::memory(scratch_, engine_)}});
+    queue.wait();
+  }
+
+ private:
+  using type = dnnl::memory::data_type;
+
+  static dnnl::memory::desc describe(type element, index_t rows, index_t columns, bool by_rows, index_t leading) {
+    return {{rows, columns}, element, dnnl::memory::dims{by_rows ? leading : 1, by_rows ? 1 : leading}};
+  }
+
+  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  dnnl::memory::desc scratch_;
+  dnnl::matmul primitive_;
+};
+
+template <class Unused>
+bool native_bfloat16_gemm(const matrix<const bfloat16>& a, const matrix<const bfloat16>& b, const matrix<float>& c,
+                          bool accumulate) {
+  constexpr auto needed = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
+  constexpr index_t worth_a_call = index_t{1} << 17;
+  if ((static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & needed) != needed) return false;
+  if (c.rows * c.columns * a.columns < worth_a_call || std::min({c.rows, c.columns, a.columns}) == 1) return false;
+  if (!c.row_major()) return native_bfloat16_gemm(b.transposed(), a.transposed(), c.transposed(), accumulate);
+  try {
+    static const auto kinds = []<std::size_t... I>(std::index_sequence<I...>) {
+      return std::array{bfloat16_matmul((I & 4U) != 0, (I & 2U) != 0, (I & 1U) != 0)...};
+    }(std::make_index_sequence<8>{});
+    kinds[(a.row_major() ? 4U : 0U) + (b.row_major() ? 2U : 0U) + (accumulate ? 1U : 0U)](a, b, c);
+  } catch (const dnnl::error& fault) {
+    fail(error_kind::backend, "gemm: oneDNN ", fault.what());
+  }
+  return true;
+}
+GSHARD_COMPILED(native_bfloat16_gemm<>)
+
+}  // namespace gshard::detail

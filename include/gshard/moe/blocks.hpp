@@ -1,0 +1,72 @@
+#pragma once
+
+// The feed-forward blocks of nn/, with a matrix for each expert: wi and gate are [E, M, H], and wo is [E, H, N]. A
+// weight is cast to the tokens' element type, and gathered along any axis that does not split E as in the dispatch, or
+// wi's H. A split H gives a partial.
+
+#include <utility>
+
+#include "gshard/moe/run_block.hpp"
+#include "gshard/moe/tokens.hpp"
+#include "gshard/ops/operators.hpp"
+
+namespace gshard {
+namespace detail {
+
+/// The layout in which a block uses weights [E, K, N], with `hidden` on dimension `dim`.
+constexpr layout block_layout(const layout& weights, axis_list experts, axis_list hidden, int dim) {
+  layout placed = layout::replicated(3);
+  placed[0] = experts.starts_with(weights[0]) ? weights[0] : experts;
+  placed[dim] = hidden;
+  return placed;
+}
+
+template <activation Kind, class T, class Mesh, class Groups, class Experts, class Spec, class Wi, class Wo>
+auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts, Spec> x, const Wi& opening,
+                     const Wo& wo, const Wi* linear = nullptr) {
+  constexpr bool tokens_fit = floating_element<T> && spec_layout<Mesh, Spec>.used_axes() == 0;
+  constexpr bool weights_fit = same_mesh<decltype(x), Wi, Wo> && Wi::ndim == 3 && Wo::ndim == 3;
+  static_assert(tokens_fit,
+                "moe block: the tokens must be floating-point, with whole features and nothing partial; cast or "
+                "all_reduce them, or use grouped_matmul");
+  static_assert(weights_fit, "moe block: the weights must be [E, M, H] and [E, H, N], on the tokens' mesh");
+  if constexpr (tokens_fit && weights_fit) {
+    constexpr axis_list experts = spec_layout<Mesh, spec<Experts>>[0];
+    constexpr axis_list hidden = layout_of<Wi>[2].without(experts.set() | spec_layout<Mesh, spec<Groups>>.used_axes());
+    using in = spec_for<Mesh, block_layout(layout_of<Wi>, experts, hidden, 2)>;
+    using out = spec_for<Mesh, block_layout(layout_of<Wo>, experts, hidden, 1)>;
+    constexpr layout placed{layout::replicated(2).splits, hidden.set()};
+    std::array<variable, 3> weights{access::get(operation, shard<in>(cast<T>(opening)))};
+    if (linear != nullptr) weights[1] = access::get(operation, shard<in>(cast<T>(*linear)));
+    weights[2] = access::get(operation, shard<out>(cast<T>(wo)));
+    return access::make<moe::tokens<T, Mesh, Groups, Experts, spec_for<Mesh, placed>>>(
+        run_expert_block<T>(operation, Kind, access::take(operation, x), weights));
+  } else {
+    return moe::tokens<T, Mesh, Groups, Experts, spec<whole, whole>>{};
+  }
+}
+
+}  // namespace detail
+
+namespace moe {
+
+/// relu(x·wi)·wo.
+template <dispatched X, tensor Wi, tensor Wo>
+[[nodiscard]] auto relu_block(X x, const Wi& wi, const Wo& wo) {
+  return detail::expert_block_of<detail::activation::relu>("moe::relu_block", std::move(x), wi, wo);
+}
+
+/// The same with the exact GELU.
+template <dispatched X, tensor Wi, tensor Wo>
+[[nodiscard]] auto gelu_block(X x, const Wi& wi, const Wo& wo) {
+  return detail::expert_block_of<detail::activation::gelu>("moe::gelu_block", std::move(x), wi, wo);
+}
+
+/// (silu(x·gate) ⊙ x·wi)·wo.
+template <dispatched X, tensor Wi, tensor Wo>
+[[nodiscard]] auto swiglu_block(X x, const Wi& gate, const Wi& wi, const Wo& wo) {
+  return detail::expert_block_of<detail::activation::swiglu>("moe::swiglu_block", std::move(x), gate, wo, &wi);
+}
+
+}  // namespace moe
+}  // namespace gshard
