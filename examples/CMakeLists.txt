@@ -2,8 +2,10 @@
 add_executable(algorithm2 algorithm2.cpp)
 target_link_libraries(algorithm2 PRIVATE gshard::gshard)
 
-add_executable(moe_layer moe_layer.cpp)
-target_link_libraries(moe_layer PRIVATE gshard::compiled)
+foreach(example custom_moe moe_layer)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE gshard::compiled)
+endforeach()
 
 find_package(CLI11 REQUIRED)
 find_path(GSHARD_UTFCPP_DIR utf8cpp/utf8.h REQUIRED)

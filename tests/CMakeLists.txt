@@ -1,8 +1,8 @@
 find_package(doctest REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-set(suites checkpoint device einsum elementwise gradient layout mesh moe_gradient moe_layer nn optimizer planner random
-           reduction reshard routing stream tape tensor transformer)
+set(suites checkpoint device dispatch einsum elementwise experts gradient layout mesh moe_gradient moe_layer nn optimizer
+           planner random reduction reshard routing stream tape tensor transformer)
 if(NOT gshard_uses_gpu)
   list(APPEND suites nccl)
 endif()

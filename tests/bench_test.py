@@ -16,10 +16,11 @@ SMALL_MOE = {"router": "top2", "expert": "relu", "tokens": 32, "groups": 2, "mod
 SMALL = {
     "moe": {
         "top2": SMALL_MOE | {"k": 2, "capacity": None},
-        "switch": SMALL_MOE | {"router": "top1", "k": 1, "capacity": 4},
+        "switch": SMALL_MOE | {"router": "top1", "k": 1, "capacity": 4, "train": False, "dtype": "double"},
     },
     "einsum": {"tiny": {"equation": "ab,bc->ac", "sizes": {"a": 3, "b": 4, "c": 5}, "split": ["b", "b", ""]}},
 }
+SMALL_CASES = ["moe/top2/forward", "moe/top2/train", "moe/switch/forward", "einsum/tiny"]
 
 
 def bench(line, **options):
@@ -56,6 +57,16 @@ class Commands(ProgramTest):
         self.assertEqual({self.record(f"{LAYER} --mesh data=2,e=2,model=2 --train")["flops"] / 3}, flops)
         dropless = self.record(f"{LAYER} --mesh x=2 --capacity 20 --dtype double")
         self.assertEqual(dropless["flops"], 2 * 60 * 8 * 5 + 4 * 120 * 8 * 10)
+
+    def test_every_router_and_expert(self):
+        for how, rows, matrices in (
+            ("--router top1 --expert gelu --capacity-factor inf", 60, 2),
+            ("--router top_k --k 3 --expert swiglu", 180, 3),
+            ("--router expert_choice --k 2 --expert swiglu --dense", 120, 3),
+            ("--router grouped_sigmoid --k 4", 240, 2),
+        ):
+            flops = self.record(f"{LAYER} --mesh x=2 {how}")["flops"]
+            self.assertEqual(flops, 2 * 60 * 8 * 5 + 2 * matrices * rows * 8 * 10)
 
     @needs_mpi
     def test_mpi_reports_once_and_moves_the_same_bytes(self):
@@ -106,6 +117,7 @@ class Commands(ProgramTest):
             "moe --tokens 10 --groups 3": "10 tokens do not divide into 3 groups",
             "moe --groups 0": "groups is 0",
             "moe --capacity 0": "the capacity is 0",
+            "moe --router top_k --k 17": "k is 17, but must be from 1 to the 16 experts",
             "moe --mesh x=2,y=2": "both 'x' and 'y'",
         }.items():
             with self.subTest(line):
@@ -126,23 +138,22 @@ class Workloads(ProgramTest):
 
     def test_cases_are_named_as_the_peers_name_them(self):
         done = self.run_file(SMALL)
-        self.assertEqual(self.names(done), ["moe/top2/forward", "moe/top2/train", "einsum/tiny"])
-        self.assertIn("skipped moe/switch", done.stderr)
+        self.assertEqual(self.names(done), SMALL_CASES)
+        self.assertIn("3 ranks on threads", self.output(self.run_file(SMALL | {"ranks": 3})))
         self.assertEqual(self.names(self.run_file(SMALL, "--benchmark_filter=tiny")), ["einsum/tiny"])
 
     @needs_mpi
     def test_mpi(self):
-        self.assertEqual(
-            self.names(self.run_file(SMALL, ranks=2)), ["moe/top2/forward", "moe/top2/train", "einsum/tiny"]
-        )
+        self.assertEqual(self.names(self.run_file(SMALL, ranks=2)), SMALL_CASES)
 
-    def test_the_shipped_file_is_read(self):
-        listed = self.output(bench(f"--workloads '{SOURCE}/benchmarks/peers/workloads.json' --benchmark_list_tests"))
-        self.assertEqual(len(listed.split()), 9)
+    def test_the_shipped_files_are_read(self):
+        for name, cases in (("workloads", 14), ("h100", 2)):
+            listed = self.output(bench(f"--workloads '{SOURCE}/benchmarks/peers/{name}.json' --benchmark_list_tests"))
+            self.assertEqual(len(listed.split()), cases)
 
     def test_a_file_saved_on_windows(self):
         content = b"\xef\xbb\xbf" + json.dumps(SMALL, indent="\t").replace("\n", "\r\n").encode()
-        self.assertEqual(len(self.names(self.run_file(content))), 3)
+        self.assertEqual(self.names(self.run_file(content)), SMALL_CASES)
 
     def test_a_name_stays_text(self):
         name = 'say "é" \\'
@@ -165,6 +176,9 @@ class Workloads(ProgramTest):
             ({"einsum": {"t": tiny | {"sizes": {"a": 1.5}}}}, "'a' is 1.5"),
             ({"moe": {"m": top2 | {"router": "top3"}}}, "moe/m: the router 'top3'"),
             ({"moe": {"m": top2 | {"k": 3}}}, "top2 makes 2 choices"),
+            ({"moe": {"m": top2 | {"dtype": "half"}}}, "the dtype 'half'"),
+            ({"moe": {"m": top2 | {"train": 0}}}, "'train' is 0"),
+            (SMALL | {"ranks": 0}, "'ranks' is 0"),
         ]:
             with self.subTest(cause):
                 self.refused(self.run_file(content), "my cases.json", cause)
@@ -190,6 +204,15 @@ class Examples(ProgramTest):
 
     def test_threads(self):
         self.assertEqual(len(self.check_layer("threads")), 2)
+
+    def test_a_custom_layer_learns_and_is_saved(self):
+        with tempfile.TemporaryDirectory() as folder:
+            lines = self.output(run("custom_moe", folder)).splitlines()
+            saved = json.loads((Path(folder) / "gshard.index.json").read_text())["tensors"]
+        losses = [float(line.split("loss ")[1].split(";")[0]) for line in lines if "loss" in line]
+        self.assertLess(losses[-1], losses[0] / 4)
+        self.assertLessEqual({"router.sharpness", "experts.bias"}, set(saved))
+        self.assertLess(len((SOURCE / "examples/custom_moe.cpp").read_text().splitlines()), 60)
 
     @needs_mpi
     def test_mpi_routes_as_threads_do(self):

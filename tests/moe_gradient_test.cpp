@@ -57,6 +57,22 @@ TEST_CASE("gradients through arithmetic on tokens, split features and a router o
       });
 }
 
+TEST_CASE("every router's gates have gradients") {
+  const auto check = [](const char* name, const auto& router) {
+    check_gradients<spec<a, whole, whole>>(name, {smooth({3, 4, 6}, 5)}, [&](const auto& logits) {
+      const auto route =
+          router(logits, {.padding = gs::iota<std::int32_t, spec<a, whole>>(logits.mesh(), {3, 4}) == 5});
+      return route.gates() + route.entropy();
+    });
+  };
+  check("top1", moe::top1{});
+  check("expert_choice", moe::expert_choice{});
+  for (const bool normalize : {false, true}) {
+    check("top_k", moe::top_k{.k = 3, .capacity = 2, .normalize = normalize});
+    check("grouped_sigmoid", moe::grouped_sigmoid{3, 3, 2, 2.5, 2, moe::dropless, normalize});
+  }
+}
+
 using experts = gs::sharded_tensor<float, line, by_group>;
 
 /// Tokens 1, 2, 3 and so on, of one feature, go to one expert each with gate 1. Expert e multiplies by w[e].
@@ -99,8 +115,7 @@ TEST_CASE("pitfall: ranks and experts with no tokens get zeros, and hang nobody"
 TEST_CASE("pitfall: a top-1 router has a gradient") {
   on_lines([](const line& mesh) {
     const auto output = [&](const auto& logits) {
-      const auto [gates, choices] = gs::largest<2>(gs::softmax<2>(logits), 1);
-      const auto route = moe::assign_slots(logits, choices, gates);
+      const auto route = moe::top1{}(logits);
       return gs::sum(moe::combine(moe::dispatch<x>(gs::full<double, by_group>(mesh, {1, 1, 1}, 1), route), route));
     };
     const auto [y, gradient] =

@@ -1,185 +1,187 @@
-#include "support/moe_reference.hpp"
+#include <cmath>
+
+#include "support/folders.hpp"
+#include "support/gradients.hpp"
 
 namespace test {
 namespace {
 
 namespace moe = gs::moe;
-using by_group = spec<x, whole, whole>;
 
-struct layer_case {
-  dense tokens;
-  dense wi;
-  dense wo;
-  moe::top2 router;
-};
-
-/// Groups, experts and the hidden width are split by any axes, or by none.
-template <class T, class Groups, class Experts, class Hidden>
-void check_layer(const plane& mesh, const layer_case& c, double tolerance) {
-  const auto [for_logits, for_route] = gs::random::split<2>(gs::random::key(2));
-  const position shape{c.tokens.shape[0], c.tokens.shape[1], c.wi.shape[0]};
-  const auto logits =
-      gs::random::normal<T, spec<Groups, whole, whole>>(mesh, {shape[0], shape[1], shape[2]}, for_logits);
-  const auto tokens = tensor_of<T, spec<Groups, whole, whole>>(mesh, c.tokens);
-  const auto wi = tensor_of<T, spec<Experts, whole, Hidden>>(mesh, c.wi);
-  const auto wo = tensor_of<T, spec<Experts, Hidden, whole>>(mesh, c.wo);
-  const auto route = c.router(logits, {.key = for_route});
-  const numbers draws =
-      values_of(gs::random::uniform<float, spec<whole, whole>>(mesh, {shape[0], shape[1]}, for_route));
-  const numbers expected =
-      naive_layer(naive_top2({shape, values_of(logits)}, {route.capacity(), c.router.as_in_paper, draws, {}, {}}),
-                  c.tokens, c.wi, c.wo);
-
-  const auto hidden = gs::relu(moe::grouped_matmul(moe::dispatch<Experts>(tokens, route), wi));
-  const auto sparse = moe::combine(moe::grouped_matmul(hidden, wo), route);
-  static_assert(has_spec<decltype(sparse), partial<spec<Groups, whole, whole>, Hidden>>);
-  CHECK(distance(values_of(sparse), expected) <= tolerance);
-
-  const auto in = gs::split<0, Experts>(gs::einsum<"GSEC,GSM->EGCM">(route.dispatch_mask(), tokens));
-  const auto out = gs::einsum<"EGCH,EHM->GECM">(gs::relu(gs::einsum<"EGCM,EMH->EGCH">(in, wi)), wo);
-  const auto paper = gs::einsum<"GSEC,GECM->GSM", spec<Groups, whole, whole>>(route.combine_weights(), out);
-  CHECK(distance(values_of(paper), expected) <= tolerance);
-}
-
-layer_case uneven_case(const moe::top2& router, std::int64_t experts) {
-  return {dense::random({5, 12, 7}, 1), dense::random({experts, 7, 9}, 2), dense::random({experts, 9, 7}, 3), router};
-}
-
-TEST_CASE("the dense and sparse forms match a naive layer, however it is split") {
-  on_planes([](const plane& mesh) {
-    dirty_pool(mesh);
-    for (const layer_case& c : {uneven_case({.capacity = 3}, 5), uneven_case({.capacity_factor = 100}, 2),
-                                uneven_case({.capacity = 4, .as_in_paper = true}, 11)}) {
-      check_layer<double, axes<a, b>, axes<b, a>, whole>(mesh, c, 1e-12);
-      check_layer<double, axes<a, b>, b, whole>(mesh, c, 1e-12);
-      check_layer<double, a, axes<b, a>, whole>(mesh, c, 1e-12);
-      check_layer<double, a, a, b>(mesh, c, 1e-12);
-      check_layer<double, whole, a, b>(mesh, c, 1e-12);
-      check_layer<float, b, whole, a>(mesh, c, 1e-4);
-    }
-  });
-}
-
-TEST_CASE("a bfloat16 layer is right to its precision") {
-  layer_case c = uneven_case({}, 4);
-  for (dense* positive : {&c.tokens, &c.wi, &c.wo}) {
-    for (double& value : positive->values) value = std::abs(value);  // so that no sum cancels
-  }
-  on_planes([&](const plane& mesh) { check_layer<gs::bfloat16, a, a, b>(mesh, c, 5.0 / 256); });
-}
-
-/// Routes tokens of one feature, each to one expert.
-auto route_to(const line& mesh, const std::vector<int>& experts, int groups, double gate, std::int64_t capacity) {
-  const gs::shape<3> shape{groups, std::ssize(experts) / groups, 1};
-  return moe::assign_slots(gs::zeros<float, by_group>(mesh, {shape[0], shape[1], 2}),
-                           gs::from_global<by_group>(mesh, shape, experts),
-                           gs::full<float, by_group>(mesh, shape, gate), {.capacity = capacity});
-}
-
-TEST_CASE("pitfall: a rank with no tokens, coming or going, hangs nobody") {
-  on_lines([](const line& mesh) {
-    dirty_pool(mesh);
-    const auto tokens = gs::iota<float, by_group>(mesh, {2, 2, 1}) + 1;
-    const auto w = gs::from_global<by_group>(mesh, {2, 1, 1}, std::array{2.0F, 5.0F});
-    const auto layer = [&](const std::vector<int>& experts) {
-      const auto route = route_to(mesh, experts, 2, 1, 2);
-      return values_of(moe::combine(moe::grouped_matmul(moe::dispatch<x>(tokens, route), w), route));
-    };
-    CHECK(layer({0, 0, 0, 0}) == numbers{2, 4, 6, 8});
-    CHECK(layer({1, 0, -1, -1}) == numbers{5, 4, 0, 0});
-    CHECK(layer({-1, -1, -1, -1}) == numbers{0, 0, 0, 0});
-  });
-}
-
-TEST_CASE("pitfall: a dropped token is zero") {
-  on_lines([](const line& mesh) {
-    dirty_pool(mesh);
-    const auto route = route_to(mesh, {1, 1, 1}, 1, 0.75, 2);
-    const auto tokens = gs::iota<float, by_group>(mesh, {1, 3, 1}) + 1;
-    CHECK(values_of(moe::combine(moe::dispatch<x>(tokens, route) * 10, route)) == numbers{7.5, 15, 0});
-    CHECK(gs::item(route.dropped()) == 1);
-  });
-}
-
-TEST_CASE("tokens are grouped by expert, only real ones travel, and two dispatches do not mix") {
-  on_line(2, [](const line& mesh) {
-    const auto route = route_to(mesh, {1, 0, 1, 1, 1, 0}, 2, 1, 100);
-    const auto tokens = gs::iota<float, spec<whole, whole, whole>>(mesh, {2, 3, 1});
-    const gs::traffic before = mesh.traffic();
-    const auto rows = moe::dispatch<x>(tokens, route);
-    CHECK((mesh.traffic() - before).total().bytes == 8 + (mesh.rank() == 0 ? 4 : 8));  // a count, and the rows
-    CHECK(local_values(rows) == (mesh.rank() == 0 ? numbers{1, 5} : numbers{0, 2, 3, 4}));
-    CHECK((rows.first_expert() == mesh.rank() && rows.features() == 1 && rows.offsets().size() == 2));
-    CHECK(rows.offsets().back() == rows.local().shape()[0]);
-
-    const auto shaped = gs::where(rows > 2, rows * rows, gs::full<float, spec<whole>>(mesh, {1}, -1));
-    CHECK(values_of(moe::combine(gs::cast<double>(shaped), route)) == numbers{-1, -1, -1, 9, 16, 25});
-
-    const auto other = route_to(mesh, {1, 0, 1, 1, 1, 0}, 2, 1, 100);
-    CHECK_ERROR(rows + moe::dispatch<x>(tokens, route), invalid_argument, "different dispatches");
-    CHECK_ERROR(moe::combine(rows, other), invalid_argument, "different routing");
-    CHECK_ERROR(moe::dispatch<x>(gs::zeros<float, by_group>(mesh, {2, 4, 1}), route), shape, "2 groups of 3 tokens");
-    CHECK_ERROR(moe::grouped_matmul(rows, gs::zeros<float, by_group>(mesh, {3, 1, 1})), shape, "there are 2 experts");
-  });
-}
-
-TEST_CASE("features may be split on the way to the experts") {
-  on_planes([](const plane& mesh) {
-    const layer_case c = uneven_case({}, 3);
-    const auto route =
-        c.router(gs::random::normal<double, spec<a, whole, whole>>(mesh, {5, 12, 3}, gs::random::key(4)));
-    const auto w = tensor_of<double, spec<whole, whole, whole>>(mesh, c.wi);
-    const auto through = [&](const auto& tokens) {
-      return values_of(moe::combine(moe::grouped_matmul(moe::dispatch<a>(tokens, route), w), route));
-    };
-    const dense gates{{5, 12, 3, route.capacity()}, values_of(route.combine_weights())};
-    CHECK(distance(through(tensor_of<double, spec<a, whole, b>>(mesh, c.tokens)),
-                   naive_einsum({"gsec", "gsm", "emh"}, "gsh", {gates, c.tokens, c.wi}).values) < 1e-12);
-  });
-}
-
-TEST_CASE("a warm step takes every buffer from the pool, and the sparse form builds no [G, S, E, C] tensor") {
-  on_lines([](const line& mesh) {
-    const auto key = gs::random::key(9);
-    const auto tokens = gs::random::normal<float, by_group>(mesh, {8, 1024, 4}, key);
-    const auto wg = gs::random::normal<float, spec<whole, whole>>(mesh, {4, 16}, key);
-    const auto w = gs::random::normal<float, by_group>(mesh, {16, 4, 4}, key);
-    const auto step = [&] {
-      const auto route = moe::top2{}(gs::einsum<"GSM,ME->GSE">(tokens, wg), {.key = key});
-      return gs::item(gs::sum(moe::combine(gs::relu(moe::grouped_matmul(moe::dispatch<x>(tokens, route), w)), route)) +
-                      route.balance_loss());
-    };
-    const float first = step();
-    step();
-    const std::int64_t warm = mesh.memory().system_allocations;
-    for (int i = 0; i < 3; ++i) CHECK(step() == first);
-    CHECK(mesh.memory().system_allocations == warm);
-    const std::int64_t dense_as_bools = tokens.local_shape()[0] * 1024 * 16 * 128;
-    CHECK(mesh.memory().peak_bytes - mesh.memory().bytes_in_use < dense_as_bools);
-  });
-}
-
-TEST_CASE("ranks that combine different dispatches get an error") {
-  if (!can_run(2)) return;
-  const auto swapped = [](const line& mesh) {
-    const auto tokens = gs::iota<float, by_group>(mesh, {2, 2, 1});
-    const std::array routes{route_to(mesh, {0, 0, 0, 0}, 2, 1, 2), route_to(mesh, {1, 1, 1, 1}, 2, 1, 2)};
-    const std::array rows{moe::dispatch<x>(tokens, routes[0]), moe::dispatch<x>(tokens, routes[1])};
-    const auto mine = static_cast<std::size_t>(mesh.rank());
-    static_cast<void>(moe::combine(rows.at(mine), routes.at(mine)));
+template <class Tree>
+numbers flat_values(const Tree& tree) {
+  numbers all;
+  const auto add = [&](const std::string& /*path*/, const auto& weight) {
+    for (const double value : values_of(weight)) all.push_back(value);
   };
-  CHECK_ERROR(on_line(2, swapped), collective_mismatch, "moe::combine");
+  gs::tree_for_each(add, tree);
+  return all;
 }
 
-TEST_CASE("partial tokens are all-reduced, whatever their number") {
+/// Against what fixtures/make_moe_fixtures.py stored under this name.
+template <class Layer>
+void check_block_of(const std::string& model, const plane& mesh, const Layer& blank) {
+  INFO(model);
+  const auto stored = [&](const std::string& name, auto tree) {
+    const auto rename = [&](const std::string& path) {
+      return model + '.' + (path == "bias" ? "weights" : name) + (path == "tensor" ? "" : '.' + path);
+    };
+    gs::load(fixture("moe_blocks.safetensors"), tree, {.allow_unused = true, .rename = rename});
+    return tree;
+  };
+  const auto like_x = gs::zeros<double, spec<a, whole, whole>>(mesh, {3, 7, 8});
+  const auto loss = [&](const auto& p) {
+    const auto y = p.first(p.second).y;
+    return std::pair(gs::sum(y * stored("dy", like_x)), y);
+  };
+  const auto result = gs::value_and_grad(loss, std::pair(stored("weights", blank), stored("x", like_x)));
+  CHECK(distance(values_of(result.extra), values_of(stored("y", like_x))) < 1e-5);
+  CHECK(distance(values_of(result.gradients.second), values_of(stored("dx", like_x))) < 1e-5);
+  CHECK(distance(flat_values(result.gradients.first), flat_values(stored("gradients", blank))) < 1e-5);
+}
+
+TEST_CASE("outputs and gradients match Hugging Face's Switch, Mixtral and DeepSeek-V3 blocks") {
   on_planes([](const plane& mesh) {
-    const auto tokens = gs::full<float, spec<a, whole, b>>(mesh, {3, 5, 4}, 1);
-    const auto route = moe::top2{.capacity = 5}(gs::zeros<float, spec<a, whole, whole>>(mesh, {3, 5, 3}));
-    const auto addends =
-        moe::grouped_matmul(moe::dispatch<a>(tokens, route), gs::full<float, spec<a, b, whole>>(mesh, {3, 4, 2}, 1));
-    const auto squares = gs::square(gs::all_reduce<b>(addends));
-    CHECK(values_of(moe::combine(squares, route)) == numbers(30, 16));
-    CHECK(text(squares).starts_with("tokens of float spec<whole, whole>, rank "));
+    using relu = moe::relu_experts<double, plane, a, b>;
+    using swiglu = moe::swiglu_experts<double, plane, a, b>;
+    using shared = moe::swiglu_experts<double, plane, moe::shared, b>;
+    const auto key = gs::random::key(0);
+    const auto gate = [&](std::int64_t count) { return gs::zeros<double, spec<whole, whole>>(mesh, {8, count}); };
+    check_block_of(
+        "switch", mesh,
+        moe::layer<double, plane, a, moe::top1, relu>({.capacity = 7}, gate(5), relu::random(mesh, {5, 8, 6}, key)));
+    check_block_of(
+        "mixtral", mesh,
+        moe::layer<double, plane, a, moe::top_k, swiglu>({.k = 3}, gate(5), swiglu::random(mesh, {5, 8, 6}, key)));
+    check_block_of("deepseek", mesh,
+                   moe::layer<double, plane, a, moe::grouped_sigmoid, swiglu, shared>(
+                       {.k = 3, .groups = 4, .kept_groups = 2, .scale = 2.5}, gate(8),
+                       swiglu::random(mesh, {8, 8, 6}, key), shared::random(mesh, {2, 8, 6}, key)));
+  });
+}
+
+template <class Router, class T = double>
+using line_layer = moe::layer<T, line, x, Router, moe::gelu_experts<T, line, x>>;
+
+/// Six experts on four features.
+template <class T = double, class Router>
+line_layer<Router, T> small_layer(const line& mesh, const Router& router, std::uint64_t seed = 0) {
+  const auto [for_gate, for_experts] = gs::random::split<2>(gs::random::key(seed));
+  return {router, gs::random::normal<T, spec<whole, whole>>(mesh, {4, 6}, for_gate),
+          moe::gelu_experts<T, line, x>::random(mesh, {6, 4, 5}, for_experts)};
+}
+
+template <class T = double>
+auto small_input(const line& mesh) {
+  return gs::random::normal<T, spec<x, whole, whole>>(mesh, {3, 10, 4}, gs::random::key(7));
+}
+
+TEST_CASE("the dense and sparse forms agree for every router with a capacity") {
+  on_lines([](const line& mesh) {
+    const auto tokens = small_input(mesh);
+    const auto padding = gs::iota<std::int32_t, spec<x, whole>, 1>(mesh, {3, 10}) == 4;
+    const auto check = [&](const auto& router) {
+      dirty_pool(mesh);
+      const auto layer = small_layer(mesh, router);
+      const auto out = layer(tokens, {.key = gs::random::key(1), .padding = padding});
+      const auto in = gs::split<0, x>(gs::einsum<"GSEC,GSM->EGCM">(out.route.dispatch_mask(), tokens));
+      const auto hidden = gs::gelu(gs::einsum<"EGCM,EMH->EGCH">(in, layer.experts.wi));
+      const auto back = gs::split<0, x>(gs::einsum<"EGCH,EHM->GECM">(hidden, layer.experts.wo));
+      CHECK(distance(values_of(out.y), values_of(gs::einsum<"GSEC,GECM->GSM">(out.route.combine_weights(), back))) <
+            1e-13);
+      CHECK(values_of(gs::slice<1>(out.y, 4, 5)) == numbers(12, 0));
+    };
+    check(moe::top2{});
+    check(moe::top1{});
+    check(moe::top_k{.k = 5, .capacity = 7});
+    check(moe::expert_choice{.capacity_factor = 3});
+    check(moe::grouped_sigmoid{.k = 3, .groups = 3, .kept_groups = 2, .capacity = 4});
+  });
+}
+
+TEST_CASE("jitter reaches the router only with a key, and the experts never") {
+  on_lines([](const line& mesh) {
+    using passing = std::identity;
+    const auto ones = gs::full<double, spec<x, whole, whole>>(mesh, {3, 200, 1}, 1);
+    const moe::layer<double, line, x, moe::top1, passing> layer(
+        {.capacity_factor = moe::dropless}, gs::from_global<spec<whole, whole>>(mesh, {1, 2}, numbers{1, 0}), {});
+    const auto logits_of = [](const auto& out) { return values_of(gs::log(out.y / (1 - out.y))); };
+    CHECK(distance(logits_of(layer(ones)), numbers(600, 1)) < 1e-14);
+    const auto noisy = layer(ones, {.key = gs::random::key(1)});
+    CHECK(values_of(noisy.y) == values_of(noisy.route.gates()));
+    const auto [least, most] = std::ranges::minmax(logits_of(noisy));
+    CHECK((least >= 0.99 && least < 0.991 && most > 1.009 && most <= 1.01));
+  });
+}
+
+TEST_CASE("pitfall: the selection bias of a bfloat16 model moves in small steps") {
+  on_lines([](const line& mesh) {
+    auto layer = small_layer<gs::bfloat16>(mesh, moe::grouped_sigmoid{});
+    const auto bias = [&] { return layer.bias.value.value_or(decltype(layer)::bias_type()); };
+    layer.bias.value = bias() + 1;
+    const auto loads = gs::from_global<spec<whole>>(mesh, {6}, std::vector<std::int64_t>{0, 2, 2, 2, 2, 4});
+    for (int step = 0; step < 10; ++step) layer.update_bias(loads);
+    CHECK(distance(values_of(bias()), {1.01, 1, 1, 1, 1, 0.99}) < 1e-6);
+  });
+}
+
+TEST_CASE("a bfloat16 layer routes by float logits") {
+  on_lines([](const line& mesh) {
+    const auto layer = small_layer<gs::bfloat16>(mesh, moe::top_k{});
+    const auto tokens = small_input<gs::bfloat16>(mesh);
+    const auto exact = moe::top_k{}(gs::nn::linear(gs::cast<double>(tokens), layer.gate));
+    CHECK(distance(values_of(layer(tokens).route.gates()), values_of(exact.gates())) < 1e-6);
+  });
+}
+
+TEST_CASE("updating the bias evens out the load") {
+  on_line(2, [](const line& mesh) {
+    auto layer = small_layer(mesh, moe::grouped_sigmoid{.bias_rate = 0.01});
+    const auto tokens = small_input(mesh) + 1;
+    const auto busiest = [&] { return gs::item(gs::max<0>(layer(tokens).route.loads())); };
+    CHECK(busiest() > 16);
+    for (int step = 0; step < 80; ++step) layer.update_bias(layer(tokens).route.loads());
+    CHECK(busiest() <= 12);  // of 60 assignments to 6 experts
+  });
+}
+
+TEST_CASE("a checkpoint holds a layer's weights and bias, and leaves its router's options alone") {
+  const scratch_folder folder;
+  on_line(2, [&](const line& mesh) {
+    auto saved = small_layer(mesh, moe::grouped_sigmoid{.bias_rate = 0.5});
+    saved.update_bias(saved(small_input(mesh)).route.loads());
+    gs::save(folder / "layer", saved);
+    auto loaded = small_layer(mesh, moe::grouped_sigmoid{.bias_rate = 0}, 1);
+    gs::load(folder / "layer", loaded);
+    CHECK(values_of(loaded(small_input(mesh)).y) == values_of(saved(small_input(mesh)).y));
+    CHECK(loaded.router.bias_rate == 0);
+  });
+}
+
+TEST_CASE("statistics count loads, drops and the bytes that ranks send") {
+  on_line(2, [](const line& mesh) {
+    const auto tokens = gs::full<double, spec<x, whole, whole>>(mesh, {2, 4, 4}, 0);
+    const auto out = small_layer(mesh, moe::top2{.capacity = 3})(tokens);
+    const moe::statistics seen = moe::statistics_of(out.route, out.traffic);
+    CHECK(seen.loads == std::vector<std::int64_t>{6, 6, 0, 0, 0, 0});
+    CHECK((seen.drop_rate == 0.25 && seen.unrouted_rate == 0.25));
+    CHECK(distance({seen.entropy}, {std::log(6)}) < 1e-14);
+    // Three counts each way, and rank 1's six rows there and back; or, padded, nine rows each way, twice.
+    CHECK(seen.bytes_sent == (gs::detail::host_reads_tensors ? 2 * 3 * 8 + 2 * 6 * 32 : 4 * 9 * 32));
+    CHECK(text(seen).starts_with("loads 6 6 0 0 0 0; drop rate 0.25;"));
+    const auto masked = gs::from_global<spec<x, whole, whole>>(mesh, {1, 1, 3}, numbers{0, -inf, 0});
+    CHECK(distance(values_of(moe::top2{}(masked).entropy()), {std::log(2)}) < 1e-14);
+  });
+}
+
+TEST_CASE("a token with more experts than there are ranks travels once, and a gate that does not fit is named") {
+  on_line(2, [](const line& mesh) {
+    auto layer = small_layer(mesh, moe::top_k{.k = 6});
+    const gs::traffic moved = layer(small_input(mesh)).traffic;
+    CHECK(moved[gs::collective::all_to_all].calls == 0);
+    CHECK(moved[gs::collective::reduce_scatter].bytes == (mesh.rank() == 0 ? 2 : 1) * 10 * 4 * 8);
+    layer.gate = gs::transpose<1, 0>(layer.gate);
+    CHECK_ERROR(layer(small_input(mesh)), shape, "moe::layer: x is [3, 10, 4] and the gate is [6, 4]");
   });
 }
 

@@ -11,14 +11,19 @@ auto one_group(const line& mesh, std::int64_t tokens, const numbers& values) {
   return gs::from_global<by_group>(mesh, {1, tokens, std::ssize(values) / tokens}, values);
 }
 
-void check_top2(const line& mesh, bool keyed, bool padded, bool biased, bool as_in_paper) {
-  INFO(keyed, padded, biased, as_in_paper);
+using logits_type = gs::sharded_tensor<double, line, by_group>;
+using any_router =
+    std::function<gs::moe::routing<double, line, x>(const logits_type&, const gs::moe::router_inputs<logits_type>&)>;
+
+/// Returns how many assignments were dropped.
+double check_router(const line& mesh, const any_router& router, naive_options options, bool keyed, bool padded,
+                    bool biased) {
+  INFO(keyed, padded, biased, options.capacity, options.k);
   const auto [for_logits, for_padding, for_route] = gs::random::split<3>(gs::random::key(11));
   const auto logits = gs::random::normal<double, by_group>(mesh, {5, 72, 6}, for_logits);
   const auto padding = gs::random::uniform<float, spec<x, whole>>(mesh, {5, 72}, for_padding) < 0.3 ||
                        gs::iota<std::int32_t, spec<x, whole>, 0>(mesh, {5, 72}) == 3;
-  gs::moe::router_inputs<decltype(logits)> inputs;
-  naive_options options{12, as_in_paper, {}, {}, {}};
+  gs::moe::router_inputs<logits_type> inputs;
   if (keyed) {
     inputs.key = for_route;
     options.draws = values_of(gs::random::uniform<float, spec<x, whole>>(mesh, {5, 72}, for_route));
@@ -32,25 +37,86 @@ void check_top2(const line& mesh, bool keyed, bool padded, bool biased, bool as_
     inputs.bias = gs::from_global<spec<whole>>(mesh, {6}, options.bias);
   }
   const std::int64_t calls = mesh.traffic().total().calls;
-  const auto route = gs::moe::top2{.capacity_factor = 0.5, .as_in_paper = as_in_paper}(
-      logits, {inputs.key, inputs.padding, inputs.bias});
+  const auto route = router(logits, inputs);
   CHECK(mesh.traffic().total().calls == calls);
 
-  const naive_routing expected = naive_top2({{5, 72, 6}, values_of(logits)}, options);
-  CHECK(expected.dropped > 0);
+  const naive_routing expected = naive_route({{5, 72, 6}, values_of(logits)}, options);
+  REQUIRE(route.capacity() == options.capacity);
   CHECK(distance(values_of(route.combine_weights()), expected.combine.values) < 1e-14);
   CHECK(values_of(route.dispatch_mask<bool>()) == values_of(route.combine_weights<float>() > 0));
   CHECK(values_of(route.loads()) == expected.loads);
   CHECK(values_of(route.dropped()) == numbers{expected.dropped});
   CHECK(distance(values_of(route.balance_loss()), {expected.balance_loss}) < 1e-14);
   CHECK(distance(values_of(route.z_loss()), {expected.z_loss}) < 1e-14);
+  CHECK(distance(values_of(route.entropy()), {expected.entropy}) < 1e-14);
+  return expected.dropped;
 }
 
 TEST_CASE("top2 matches a naive router, with every mix of key, padding, bias and the paper's option") {
   on_lines([](const line& mesh) {
     dirty_pool(mesh);
-    for (unsigned mix = 0; mix < 16; ++mix)
-      check_top2(mesh, (mix & 1U) != 0, (mix & 2U) != 0, (mix & 4U) != 0, (mix & 8U) != 0);
+    for (unsigned mix = 0; mix < 16; ++mix) {
+      const bool as_in_paper = (mix & 8U) != 0;
+      CHECK(check_router(mesh, gs::moe::top2{.capacity_factor = 0.5, .as_in_paper = as_in_paper},
+                         {12, as_in_paper, {}, {}, {}}, (mix & 1U) != 0, (mix & 2U) != 0, (mix & 4U) != 0) > 0);
+    }
+  });
+}
+
+TEST_CASE("the other routers match naive ones, with and without a capacity") {
+  using namespace gs::moe;
+  struct router_case {
+    any_router router;
+    naive_options naive;
+    bool drops;
+  };
+  const std::vector<router_case> cases{
+      {top2{.capacity_factor = dropless}, {72, false, {}, {}, {}}, false},
+      {top1{}, {15, false, {}, {}, {}, 1, false}, true},
+      {top1{.capacity_factor = dropless}, {72, false, {}, {}, {}, 1, false}, false},
+      {top_k{.k = 4}, {72, false, {}, {}, {}, 4}, false},
+      {top_k{.k = 3, .capacity_factor = 0.5, .normalize = false}, {18, false, {}, {}, {}, 3, false}, true},
+      {grouped_sigmoid{.k = 3, .groups = 3, .kept_groups = 2, .scale = 2.5},
+       {72, false, {}, {}, {}, 3, true, true, 2.5, 3, 2},
+       false},
+      {grouped_sigmoid{.groups = 2, .capacity = 9, .normalize = false},
+       {9, false, {}, {}, {}, 2, false, true, 1, 2, 1},
+       true},
+      {grouped_sigmoid{.groups = 6, .kept_groups = 3}, {72, false, {}, {}, {}, 2, true, true, 1, 6, 3}, false},
+      {expert_choice{.capacity_factor = 2}, {24, false, {}, {}, {}, 1, false, false, 1, 1, 1, true}, false},
+      {expert_choice{.capacity = 80}, {80, false, {}, {}, {}, 1, false, false, 1, 1, 1, true}, false}};
+  on_lines([&](const line& mesh) {
+    dirty_pool(mesh);
+    for (const auto& [router, naive, drops] : cases) {
+      CHECK((check_router(mesh, router, naive, false, false, false) > 0) == drops);
+      check_router(mesh, router, naive, false, true, true);
+    }
+  });
+}
+
+TEST_CASE("a router's options are checked against its logits") {
+  on_line(1, [](const line& mesh) {
+    using gs::moe::grouped_sigmoid;
+    const auto logits = gs::zeros<float, by_group>(mesh, {1, 2, 6});
+    CHECK_ERROR(gs::moe::top_k{.k = 0}(logits), invalid_argument, "moe::top_k: k is 0");
+    CHECK_ERROR(gs::moe::top_k{.k = 7}(logits), shape, "under 7 experts");
+    CHECK_ERROR(grouped_sigmoid{.groups = 4}(logits), invalid_argument, "6 experts do not divide into 4 groups");
+    CHECK_ERROR(grouped_sigmoid{.kept_groups = 2}(logits), invalid_argument, "kept_groups is 2");
+    CHECK_ERROR(grouped_sigmoid{.groups = 6}(logits), invalid_argument, "the kept groups have only 1");
+    CHECK_ERROR(grouped_sigmoid{.scale = 0}(logits), invalid_argument, "the scale is 0");
+    CHECK(gs::moe::top_k{}(gs::zeros<float, by_group>(mesh, {0, 0, 6})).slots().size() == 0);
+    CHECK(gs::moe::expert_choice{}(gs::zeros<float, by_group>(mesh, {1, 0, 6})).slots().size() == 0);
+  });
+}
+
+TEST_CASE("routing among 2,048 experts needs memory only in proportion to the logits") {
+  on_line(1, [](const line& mesh) {
+    const auto logits = gs::random::normal<float, by_group>(mesh, {1, 256, 2048}, gs::random::key(1));
+    const std::int64_t logit_bytes = mesh.memory().bytes_in_use;
+    CHECK(gs::item(gs::sum(gs::moe::top_k{.k = 8}(logits).loads())) == 8 * 256);
+    CHECK(mesh.memory().peak_bytes < 3 * logit_bytes);
+    CHECK(gs::item(gs::sum(gs::moe::expert_choice{.capacity = 64}(logits).loads())) == 64 * 2048);
+    CHECK(mesh.memory().peak_bytes < 16 * logit_bytes);
   });
 }
 
@@ -78,6 +144,7 @@ TEST_CASE("pitfall: capacity stays within 1..S, and rounding adds no slot") {
     CHECK(capacity({.capacity_factor = inf}, 7, 4) == 7);
     CHECK(capacity({.capacity = 9}, 2, 2) == 9);
     CHECK(capacity({}, 0, 2) == 1);
+    CHECK(gs::moe::top1{.capacity_factor = 1}(gs::zeros<float, by_group>(mesh, {1, 1, 8})).capacity() == 1);
     const auto one = gs::zeros<float, by_group>(mesh, {1, 1, 1});
     CHECK(gs::moe::assign_slots(gs::zeros<float, by_group>(mesh, {1, 1, 8}), gs::cast<std::int32_t>(one), one,
                                 {.capacity_factor = 1})
@@ -108,6 +175,10 @@ TEST_CASE("pitfall: a router's ties are stable") {
   on_line(1, [](const line& mesh) {
     const auto route = gs::moe::top2{}(one_group(mesh, 3, {1, 2, 2, 2, 0, 0, 0, 0, nan, nan, nan, nan}));
     CHECK(values_of(route.choices()) == numbers{1, 2, 0, 1, 0, 1});
+    const gs::moe::grouped_sigmoid by_pairs{.groups = 2};
+    CHECK(values_of(by_pairs(one_group(mesh, 3, {1, 2, 2, 2, 0, 0, 0, 0, nan, nan, nan, nan})).choices()) ==
+          numbers{2, 3, 0, 1, 0, 1});
+    CHECK(values_of(gs::moe::expert_choice{}(one_group(mesh, 2, {0, 0, 0, 0})).choices()) == numbers{0, 1, -1, -1});
   });
 }
 

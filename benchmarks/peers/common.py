@@ -17,8 +17,8 @@ def wanted(case: str) -> bool:
     return not names or any(f"{case}/".startswith(f"{n}/") or n.startswith(f"{case}/") for n in names)
 
 
-def workloads(kind: str) -> dict[str, dict[str, Any]]:
-    table = json.loads(Path(__file__).with_name("workloads.json").read_text())[kind]
+def workloads(kind: str, file: str = "workloads.json") -> dict[str, dict[str, Any]]:
+    table = json.loads(Path(__file__).with_name(file).read_text())[kind]
     return {name: w for name, w in table.items() if wanted(f"{kind}/{name}")}
 
 
@@ -33,5 +33,5 @@ def median_ms(step: Callable[[], object], runs: int) -> float:
     return 1e3 * statistics.median(times)
 
 
-def report(workload: str, peer: str, ms: float) -> None:
-    print(json.dumps({"workload": workload, "peer": peer, "ms": round(ms, 4)}), flush=True)
+def report(workload: str, peer: str, ms: float, **more: float) -> None:
+    print(json.dumps({"workload": workload, "peer": peer, "ms": round(ms, 4), **more}), flush=True)

@@ -1,5 +1,6 @@
 """PyTorch: a sorted-token MoE on two threads, which pays for no communication, and DTensor einsums on two processes."""
 
+import itertools
 import os
 import sys
 import tempfile
@@ -25,11 +26,10 @@ def median_ms(step: Callable[[], object], runs: int) -> float:
     return common.median_ms(step, runs) if DEVICE == "cpu" else common.median_ms(finished_step, 10 * runs)
 
 
-def layer(
-    w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor, wi: list[torch.Tensor], wo: list[torch.Tensor]
-) -> torch.Tensor:
+def routed(w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The gates [tokens, k], the assignments that are kept, in the order of their experts, and each expert's count."""
     groups, experts, k = w["groups"], w["experts"], w["k"]
-    gate, choice = (x @ wg).softmax(-1).topk(k)
+    gate, choice = (x @ wg).softmax(-1, dtype=torch.float32).topk(k)
     if k > 1:
         gate = gate / gate.sum(-1, keepdim=True)
     kept = torch.arange(choice.numel())
@@ -38,32 +38,70 @@ def layer(
         slot = ((chosen.cumsum(1) - 1) * chosen).sum(-1).view(groups, k, -1).transpose(1, 2)
         kept = kept[slot.flatten() < w["capacity"]]
     order = kept[choice.flatten()[kept].argsort(stable=True)]
-    counts = choice.flatten()[order].bincount(minlength=experts).tolist()
-    outputs = []
-    for e, rows in enumerate(x.index_select(0, order // k).split(counts)):
-        if counts[e]:
-            hidden = rows @ wi[e]
-            if w["expert"] == "swiglu":
-                swish, linear = hidden.chunk(2, -1)
-                outputs.append((F.silu(swish) * linear) @ wo[e])
-            else:
-                outputs.append(hidden.relu_() @ wo[e])
-    return torch.zeros_like(x).index_add_(0, order // k, torch.cat(outputs) * gate.flatten()[order, None])
+    return gate.to(x.dtype), order, choice.flatten()[order].bincount(minlength=experts)
+
+
+def activated(w: dict[str, Any], hidden: torch.Tensor) -> torch.Tensor:
+    if w["expert"] != "swiglu":
+        return hidden.relu_()
+    swish, linear = hidden.chunk(2, -1)
+    return F.silu(swish) * linear
+
+
+def layer(w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
+    """A loop over the experts, whose matrices alternate in `weights`."""
+    gate, order, counts = routed(w, x, wg)
+    tokens = order // w["k"]
+    outputs = [
+        activated(w, rows @ weights[2 * e]) @ weights[2 * e + 1]
+        for e, rows in enumerate(x.index_select(0, tokens).split(counts.tolist()))
+        if len(rows)
+    ]
+    return torch.zeros_like(x).index_add_(0, tokens, torch.cat(outputs) * gate.flatten()[order, None])
+
+
+def grouped_layer(w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
+    """PyTorch's grouped GEMM, which is for bfloat16 on a GPU. It drops nothing."""
+    gate, order, counts = routed(w, x, wg)
+    ends = counts.cumsum(0, dtype=torch.int32)
+    hidden = activated(w, F.grouped_mm(x[order // w["k"]], weights[0], offs=ends))
+    outputs = F.grouped_mm(hidden, weights[1], offs=ends)
+    return torch.bmm(gate[:, None], outputs[order.argsort()].view(len(x), w["k"], -1))[:, 0]
+
+
+def peak_bytes(step: Callable[[], object], inputs: list[torch.Tensor]) -> int:
+    """The most that tensors hold at once, counted as gshard-bench counts its pool."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        step()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]
+    return int(sum(t.nbytes for t in inputs) + max(itertools.accumulate(changes)))
+
+
+def time_layer(name: str, w: dict[str, Any], peer: str, run: Callable[..., Any], inputs: list[torch.Tensor]) -> None:
+    if wanted(f"moe/{name}/forward"):
+        with torch.inference_mode():
+            report(f"moe/{name}/forward", peer, median_ms(lambda: run(w, *inputs), 51 if name == "decode" else 5))
+    if w.get("train", True) and wanted(f"moe/{name}/train"):
+        leaves = [t.requires_grad_() for t in inputs]
+
+        def step() -> None:
+            torch.autograd.grad(run(w, *leaves).square().mean(), leaves)
+
+        memory = {"peak_bytes": peak_bytes(step, inputs)} if DEVICE == "cpu" else {}
+        report(f"moe/{name}/train", peer, median_ms(step, 5), **memory)
 
 
 def time_moe(name: str, w: dict[str, Any]) -> None:
+    def normal(*shape: int) -> torch.Tensor:
+        return torch.randn(shape, dtype=getattr(torch, w.get("dtype", "float")))
+
     e, m, h = w["experts"], w["model"], w["hidden"]
-    x, wg = torch.randn(w["tokens"], m), torch.randn(m, e) * m**-0.5
-    wi = [torch.randn(m, 2 * h if w["expert"] == "swiglu" else h) * m**-0.5 for _ in range(e)]
-    wo = [torch.randn(h, m) * h**-0.5 for _ in range(e)]
-    with torch.inference_mode():
-        report(
-            f"moe/{name}/forward", "torch", median_ms(lambda: layer(w, x, wg, wi, wo), 51 if name == "decode" else 5)
-        )
-    if name != "decode" and wanted(f"moe/{name}/train"):
-        leaves = [t.requires_grad_() for t in (x, wg, *wi, *wo)]
-        ms = median_ms(lambda: torch.autograd.grad(layer(w, x, wg, wi, wo).square().mean(), leaves), 5)
-        report(f"moe/{name}/train", "torch", ms)
+    shapes = [(m, 2 * h if w["expert"] == "swiglu" else h), (h, m)]
+    shared = [normal(w["tokens"], m), normal(m, e) * m**-0.5]
+    time_layer(name, w, "torch", layer, shared + [normal(*s) * s[0] ** -0.5 for s in shapes * e])
+    if DEVICE == "cuda" and w.get("dtype") == "bfloat16" and not w["capacity"]:
+        time_layer(name, w, "torch grouped", grouped_layer, shared + [normal(e, *s) * s[0] ** -0.5 for s in shapes])
 
 
 def time_einsums(rank: int, store: str) -> None:
@@ -101,7 +139,16 @@ def time_gemm() -> None:
     size, dtype = (2048, torch.float32) if DEVICE == "cpu" else (8192, torch.bfloat16)
     if wanted(f"gemm/{size}"):
         a, b, c = (torch.randn(size, size, dtype=dtype) for _ in range(3))
-        report(f"gemm/{size}", "torch", median_ms(lambda: torch.mm(a, b, out=c), 9))
+        ms = median_ms(lambda: torch.mm(a, b, out=c), 9)
+        report(f"gemm/{size}", "torch", ms, gflops=2e-6 * size**3 / ms)
+
+
+def time_memory() -> None:
+    """The ceiling for decoding: reading as many bytes as its experts have, by the faster of a sum and a product."""
+    if wanted("memory/read"):
+        values, vector = torch.randn(24576, 1024), torch.randn(1024)
+        ms = min(median_ms(values.sum, 51), median_ms(lambda: values @ vector, 51))
+        report("memory/read", "torch", ms, gbps=1e-6 * values.nbytes / ms)
 
 
 if __name__ == "__main__":
@@ -110,7 +157,8 @@ if __name__ == "__main__":
     torch.set_num_threads(RANKS)
     torch.set_default_device(DEVICE)
     time_gemm()
-    for name, w in workloads("moe").items():
+    time_memory()
+    for name, w in (workloads("moe") | (workloads("moe", "h100.json") if DEVICE == "cuda" else {})).items():
         time_moe(name, w)
     if workloads("einsum") and DEVICE == "cuda" and torch.cuda.device_count() < RANKS:
         print(f"The einsums are left out, because DTensor needs {RANKS} GPUs.", file=sys.stderr)

@@ -204,7 +204,30 @@ void experts(const inputs& t) {
   // error: operator+: tokens combine only with tokens of the same dispatch
   // wrong: use(gs::relu(gs::moe::grouped_matmul(rows, gs::split<1, b>(t.groups))));
   // error: relu: an operand is partial
+  // wrong: use(gs::moe::relu_block(gs::moe::dispatch<a>(t.features, route), t.groups, t.groups));
+  // error: moe block: the tokens must be floating-point, with whole features
+  // wrong: use(gs::moe::relu_block(rows, t.all, t.all));
+  // error: moe block: the weights must be [E, M, H] and [E, H, N]
   use(gs::moe::combine(gs::relu(gs::moe::grouped_matmul(rows, t.features)), route));
+}
+
+template <class Router, class Experts = gs::moe::relu_experts<float, Mesh, a>,
+          class Shared = gs::moe::no_shared_experts>
+using layer = gs::moe::layer<float, Mesh, a, Router, Experts, Shared>;
+
+void moe_layers(const inputs& t) {
+  using gs::moe::top2;
+  // wrong: use(layer<int>()(t.groups).y);
+  // error: moe::layer: the router is not a moe::router
+  // wrong: use(layer<top2, gs::moe::gelu_experts<float, Mesh, gs::moe::shared>>()(t.groups).y);
+  // error: moe::layer: the experts are not a moe::expert
+  // wrong: using routed = gs::moe::relu_experts<float, Mesh, a>; use(layer<top2, routed, routed>()(t.groups).y);
+  // error: moe::layer: the shared experts are not a moe::shared_expert
+  // wrong: use(layer<top2>()(t.features).y);
+  // error: moe::layer: the input must be floating-point [G, S, M]
+  // wrong: layer<top2>().update_bias({});
+  // error: moe::layer: the router has no updated_bias
+  use(layer<top2>()(t.groups).y);
 }
 
 void layouts(const inputs& t) {

@@ -12,19 +12,22 @@
 
 namespace gshard::detail {
 
-/// c += a·b for `Band` rows of b, while the next ones are fetched.
+/// c += a·b for `Band` rows of b, while later ones are fetched.
 template <std::size_t Band, class T, class A>
 [[gnu::flatten]] void add_band(const matrix<const T> a, const matrix<const T> b, const matrix<A> c, index_t first) {
   constexpr auto band = static_cast<index_t>(Band);
   const T* rows = &b(first, 0);
-  const T* ahead = first + 2 * band <= b.rows ? &b(first + band, 0) : rows;
+  const T* ahead = first + 3 * band <= b.rows ? &b(first + 2 * band, 0) : rows;
+  // Memory is half as fast again when it is fetched in the order of its addresses, which rows without gaps allow.
+  const index_t per_row = b.row_stride == b.columns ? pack_length : b.row_stride;
+  const index_t per_column = b.row_stride == b.columns ? band : 1;
   for (index_t at = 0; at + pack_length <= c.columns; at += pack_length) {
     std::array<pack<A>, Band> weights;
 #pragma GCC unroll 8
     for (std::size_t j = 0; j < Band; ++j) {
-      const index_t offset = static_cast<index_t>(j) * b.row_stride + at;
-      __builtin_prefetch(ahead + offset);
-      weights[j] = load(rows + offset, pack_length);
+      constexpr int into_second_cache = 2;
+      __builtin_prefetch(ahead + static_cast<index_t>(j) * per_row + at * per_column, 0, into_second_cache);
+      weights[j] = load(rows + static_cast<index_t>(j) * b.row_stride + at, pack_length);
     }
     for (index_t i = 0; i < c.rows; ++i) {
       pack<A> sums = load(c.data + i * c.row_stride + at, pack_length);

@@ -17,8 +17,8 @@ namespace detail {
 
 template <class Result, class Tokens>
 concept tokens_like = moe::dispatched<Result> && std::same_as<element_of<Result>, element_of<Tokens>> &&
-                      std::same_as<typename Result::groups_type, typename Tokens::groups_type> &&
-                      std::same_as<typename Result::experts_type, typename Tokens::experts_type>;
+                      std::same_as<typename std::remove_cvref_t<Result>::groups_type, typename Tokens::groups_type> &&
+                      std::same_as<typename std::remove_cvref_t<Result>::experts_type, typename Tokens::experts_type>;
 
 /// The logits that a layer makes of this input. For a faulty one, a likely type.
 template <class X>

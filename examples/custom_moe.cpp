@@ -1,0 +1,56 @@
+// Trains a layer with a router and an expert of its own to fit sin(x). Given a folder, it saves the layer there.
+
+#include <gshard/gshard.hpp>
+#include <iostream>
+
+namespace gs = gshard;
+namespace moe = gs::moe;
+using gs::spec, gs::whole, gs::random::normal;
+struct dev : gs::axis<"dev"> {};
+using Mesh = gs::mesh<dev>;
+
+/// Each token takes its two best experts, with gates of a learned sharpness that need not sum to 1.
+struct sharpened_router {
+  gs::sharded_tensor<float, Mesh, spec<>> sharpness;
+  GSHARD_FIELDS(sharpness)
+
+  auto operator()(const auto& logits, const auto& inputs) const {
+    const auto best = gs::largest<2>(logits, 2);
+    return moe::assign_slots(logits, best.indices, gs::sigmoid(best.values * sharpness), {.padding = inputs.padding});
+  }
+};
+
+/// relu(x·wi + bias)²·wo.
+struct squared_experts {
+  gs::sharded_tensor<float, Mesh, spec<dev, whole, whole>> wi, wo;
+  gs::sharded_tensor<float, Mesh, spec<dev, whole>> bias;
+  GSHARD_FIELDS(wi, wo, bias)
+
+  auto operator()(const moe::dispatched auto& x) const {
+    return moe::grouped_matmul(gs::square(gs::relu(moe::grouped_matmul(x, wi) + moe::per_expert(x, bias))), wo);
+  }
+};
+
+int main(int argc, char** argv) {
+  return gs::launch<Mesh>(argc, argv, {2}, [&](const Mesh& mesh) {
+    const auto [kx, kg, ke] = gs::random::split<3>(gs::random::key(1));
+    const auto drawn = moe::relu_experts<float, Mesh, dev>::random(mesh, {.experts = 5, .model = 8, .hidden = 32}, ke);
+    moe::layer<float, Mesh, dev, sharpened_router, squared_experts> layer(
+        {gs::full<float, spec<>>(mesh, {}, 1)}, normal<float, spec<whole, whole>>(mesh, {8, 5}, kg),
+        {drawn.wi, drawn.wo, gs::zeros<float, spec<dev, whole>>(mesh, {5, 32})});
+    gs::optimizer optimizer(gs::adamw{.learning_rate = 0.01}, layer);
+    for (unsigned step = 0; step <= 300; ++step) {
+      const auto x = normal<float, spec<dev, whole, whole>>(mesh, {4, 64, 8}, gs::random::fold_in(kx, step));
+      const auto loss_of = [&](const auto& l) {
+        const auto out = l(x);
+        return std::pair(gs::mean(gs::square(out.y - gs::sin(x))) + 0.01 * out.route.balance_loss(), out);
+      };
+      const auto [loss, gradients, out] = gs::value_and_grad(loss_of, layer);
+      optimizer.step(layer, gradients);
+      if (step % 100 != 0) continue;
+      const auto report = std::pair(gs::item(loss), moe::statistics_of(out.route, out.traffic));
+      if (mesh.rank() == 0) std::cout << "step " << step << ": loss " << report.first << "; " << report.second << '\n';
+    }
+    if (argc > 1) gs::save(argv[1], layer);
+  });
+}
