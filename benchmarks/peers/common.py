@@ -4,22 +4,23 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 RANKS = 2
 
 
-def wanted(case: str) -> bool:
+def wanted(case: str, names: Sequence[str] = sys.argv[1:]) -> bool:
     """Whether the arguments name this case, a part of it or a group that it is in. With none, all are wanted."""
-    names = sys.argv[1:]
     return not names or any(f"{case}/".startswith(f"{n}/") or n.startswith(f"{case}/") for n in names)
 
 
-def workloads(kind: str, file: str = "workloads.json") -> dict[str, dict[str, Any]]:
+def workloads(
+    kind: str, names: Sequence[str] = sys.argv[1:], file: str = "workloads.json"
+) -> dict[str, dict[str, Any]]:
     table = json.loads(Path(__file__).with_name(file).read_text())[kind]
-    return {name: w for name, w in table.items() if wanted(f"{kind}/{name}")}
+    return {name: w for name, w in table.items() if wanted(f"{kind}/{name}", names)}
 
 
 def median_ms(step: Callable[[], object], runs: int) -> float:

@@ -34,7 +34,12 @@ def run_peer(script: str, *cases: str) -> list[dict[str, Any]]:
 
 def time_peers(case: str, other_bench: list[str] | None) -> list[tuple[str, float]]:
     if other_bench:
-        return [("gshard on MPI" if other_bench[0] == "mpirun" else "the other build", run_case(other_bench, case)["median_ms"])]
+        return [
+            (
+                "gshard on MPI" if other_bench[0] == "mpirun" else "the other build",
+                run_case(other_bench, case)["median_ms"],
+            )
+        ]
     return [(r["peer"], r["ms"]) for script in PEERS for r in run_peer(script, case) if r["workload"] == case]
 
 

@@ -1,6 +1,5 @@
 """PyTorch: a sorted-token MoE on two threads, which pays for no communication, and DTensor einsums on two processes."""
 
-import itertools
 import os
 import sys
 import tempfile
@@ -69,13 +68,18 @@ def grouped_layer(w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor, *weights
     return torch.bmm(gate[:, None], outputs[order.argsort()].view(len(x), w["k"], -1))[:, 0]
 
 
-def peak_bytes(step: Callable[[], object], inputs: list[torch.Tensor]) -> int:
-    """The most that tensors hold at once, counted as gshard-bench counts its pool."""
-    with torch.profiler.profile(profile_memory=True) as profile:
-        step()
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    changes = [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]
-    return int(sum(t.nbytes for t in inputs) + max(itertools.accumulate(changes)))
+def train_step(w: dict[str, Any], run: Callable[..., Any], inputs: list[torch.Tensor]) -> None:
+    leaves = [t.requires_grad_() for t in inputs]
+    torch.autograd.grad(run(w, *leaves).square().mean(), leaves)
+
+
+def inputs_of(w: dict[str, Any], stacked: bool = False) -> list[torch.Tensor]:
+    """The tokens, the router's matrix and the experts'."""
+    e, m, h = w["experts"], w["model"], w["hidden"]
+    dtype = getattr(torch, w.get("dtype", "float"))
+    matrices: list[tuple[int, ...]] = [(m, 2 * h if w["expert"] == "swiglu" else h), (h, m)]
+    shapes = [(m, e), *([(e, *s) for s in matrices] if stacked else matrices * e)]
+    return [torch.randn(w["tokens"], m, dtype=dtype), *(torch.randn(s, dtype=dtype) * s[-2] ** -0.5 for s in shapes)]
 
 
 def time_layer(name: str, w: dict[str, Any], peer: str, run: Callable[..., Any], inputs: list[torch.Tensor]) -> None:
@@ -83,25 +87,13 @@ def time_layer(name: str, w: dict[str, Any], peer: str, run: Callable[..., Any],
         with torch.inference_mode():
             report(f"moe/{name}/forward", peer, median_ms(lambda: run(w, *inputs), 51 if name == "decode" else 5))
     if w.get("train", True) and wanted(f"moe/{name}/train"):
-        leaves = [t.requires_grad_() for t in inputs]
-
-        def step() -> None:
-            torch.autograd.grad(run(w, *leaves).square().mean(), leaves)
-
-        memory = {"peak_bytes": peak_bytes(step, inputs)} if DEVICE == "cpu" else {}
-        report(f"moe/{name}/train", peer, median_ms(step, 5), **memory)
+        report(f"moe/{name}/train", peer, median_ms(lambda: train_step(w, run, inputs), 5))
 
 
 def time_moe(name: str, w: dict[str, Any]) -> None:
-    def normal(*shape: int) -> torch.Tensor:
-        return torch.randn(shape, dtype=getattr(torch, w.get("dtype", "float")))
-
-    e, m, h = w["experts"], w["model"], w["hidden"]
-    shapes = [(m, 2 * h if w["expert"] == "swiglu" else h), (h, m)]
-    shared = [normal(w["tokens"], m), normal(m, e) * m**-0.5]
-    time_layer(name, w, "torch", layer, shared + [normal(*s) * s[0] ** -0.5 for s in shapes * e])
+    time_layer(name, w, "torch", layer, inputs_of(w))
     if DEVICE == "cuda" and w.get("dtype") == "bfloat16" and not w["capacity"]:
-        time_layer(name, w, "torch grouped", grouped_layer, shared + [normal(e, *s) * s[0] ** -0.5 for s in shapes])
+        time_layer(name, w, "torch grouped", grouped_layer, inputs_of(w, stacked=True))
 
 
 def time_einsums(rank: int, store: str) -> None:
@@ -158,7 +150,7 @@ if __name__ == "__main__":
     torch.set_default_device(DEVICE)
     time_gemm()
     time_memory()
-    for name, w in (workloads("moe") | (workloads("moe", "h100.json") if DEVICE == "cuda" else {})).items():
+    for name, w in (workloads("moe") | (workloads("moe", file="h100.json") if DEVICE == "cuda" else {})).items():
         time_moe(name, w)
     if workloads("einsum") and DEVICE == "cuda" and torch.cuda.device_count() < RANKS:
         print(f"The einsums are left out, because DTensor needs {RANKS} GPUs.", file=sys.stderr)

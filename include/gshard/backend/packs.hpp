@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 
 #include "gshard/backend/platform.hpp"
@@ -39,9 +40,9 @@ inline constexpr std::size_t vector_bytes = 16;
 template <class T>
 using pack = std::array<T, lanes>;
 
-template <class T>
-GSHARD_FUNCTION void copy_lanes(T* to, const T* from) {
-  *to = *from;
+template <class To, class From>
+GSHARD_FUNCTION void copy_lanes(To* to, const From* from) {
+  *to = convert<To>(*from);
 }
 #else
 /// In whole vector registers. GCC would copy an array in smaller pieces, and a processor stalls on reading a vector
@@ -57,6 +58,36 @@ template <class T>
     std::memcpy(&part, from + i, bytes);
     std::memcpy(to + i, &part, bytes);
   }
+}
+
+using float_bits [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
+using bfloat16_bits [[gnu::vector_size(vector_bytes / 2)]] = std::uint16_t;
+
+/// `widened` in whole vectors, which compilers would take in halves.
+[[gnu::always_inline]] inline void copy_lanes(float* to, const bfloat16* from) {
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < lanes; i += vector_bytes / sizeof(float)) {
+    bfloat16_bits narrow;
+    std::memcpy(&narrow, from + i, sizeof(narrow));
+    const float_bits wide = __builtin_convertvector(narrow, float_bits) << 16U;
+    std::memcpy(to + i, &wide, sizeof(wide));
+  }
+}
+
+/// The same for `narrowed`.
+[[gnu::always_inline]] inline void copy_lanes(bfloat16* to, const float* from) {
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < lanes; i += vector_bytes / sizeof(float)) {
+    float_bits wide;
+    std::memcpy(&wide, from + i, sizeof(wide));
+    const bfloat16_bits narrow = __builtin_convertvector(rounded_to_bfloat16(wide), bfloat16_bits);
+    std::memcpy(static_cast<void*>(to + i), &narrow, sizeof(narrow));
+  }
+}
+
+template <class To, class From>
+[[gnu::always_inline]] inline void copy_lanes(To* to, const From* from) {
+  for (std::size_t i = 0; i < lanes; ++i) to[i] = convert<To>(from[i]);
 }
 
 // NOLINTBEGIN(cppcoreguidelines-pro-type-member-init): like an array, it is set only by `{}`
@@ -102,10 +133,8 @@ GSHARD_FUNCTION inline pack<accumulator_t<T>> load(const T* from, index_t count,
     pack<accumulator_t<T>> some;  // only this one's address is taken, so `values` can stay in registers
     load_some(some.data(), from, count, stride);
     values = some;
-  } else if constexpr (std::same_as<T, accumulator_t<T>>) {
-    copy_lanes(values.data(), from);
   } else {
-    for (std::size_t i = 0; i < lanes; ++i) values[i] = widened(from[i]);
+    copy_lanes(values.data(), from);
   }
   return values;
 }
@@ -120,10 +149,8 @@ GSHARD_FUNCTION inline void store(const pack<A>& values, T* to, index_t count, i
   if (!on_gpu && (stride != 1 || count != pack_length)) {
     const pack<A> some = values;  // NOLINT(performance-unnecessary-copy-initialization): as in `load`
     store_some(some.data(), to, count, stride);
-  } else if constexpr (std::same_as<T, A>) {
-    copy_lanes(to, values.data());
   } else {
-    for (std::size_t i = 0; i < lanes; ++i) to[i] = convert<T>(values[i]);
+    copy_lanes(to, values.data());
   }
 }
 

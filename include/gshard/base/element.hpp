@@ -75,13 +75,17 @@ GSHARD_FUNCTION accumulator_t<T> widened(T value) {
   }
 }
 
-/// To the nearest, and a tie to the even one. Eigen's own takes the signbit of a NaN, which for a square crashes
-/// GCC 12's vectoriser when it targets Skylake.
+/// On a float's bits, or a vector of them: to the nearest, and a tie to the even one.
+template <class Bits>
+GSHARD_FUNCTION Bits rounded_to_bfloat16(Bits bits) {
+  const Bits quiet_nan = (bits & 0x80000000U) | 0x7FC00000U;
+  return ((bits & 0x7FFFFFFFU) > 0x7F800000U ? quiet_nan : bits + 0x7FFFU + ((bits >> 16U) & 1U)) >> 16U;
+}
+
+/// Eigen's own takes the signbit of a NaN, which for a square crashes GCC 12's vectoriser when it targets Skylake.
 GSHARD_FUNCTION inline bfloat16 narrowed(float value) {
-  const auto bits = Eigen::numext::bit_cast<std::uint32_t>(value);
-  const bool is_nan = (bits & 0x7FFFFFFFU) > 0x7F800000U;
-  const std::uint32_t rounded = is_nan ? (bits & 0x80000000U) | 0x7FC00000U : bits + 0x7FFFU + ((bits >> 16U) & 1U);
-  return Eigen::numext::bit_cast<bfloat16>(static_cast<std::uint16_t>(rounded >> 16U));
+  const std::uint32_t rounded = rounded_to_bfloat16(Eigen::numext::bit_cast<std::uint32_t>(value));
+  return Eigen::numext::bit_cast<bfloat16>(static_cast<std::uint16_t>(rounded));
 }
 
 /// A static_cast that also reaches bfloat16, which converts only to and from float.
