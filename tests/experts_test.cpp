@@ -105,7 +105,7 @@ TEST_CASE("each row gets its expert's vector, and that vector the sum of their g
       "per_expert", {smooth({5, 2, 3}, 1), smooth({3, 3}, 2)}, [](const auto& tokens, const auto& vectors) {
         const auto route = moe::top2{}(tokens);
         const auto rows = moe::dispatch<a>(tokens, route);
-        const auto y = moe::combine(rows * moe::per_expert(rows, vectors), route);
+        auto y = moe::combine(rows * moe::per_expert(rows, vectors), route);
         const auto expected =
             tokens * gs::einsum<"GSEC,EM->GSM", gs::spec_of<decltype(y)>>(route.combine_weights(), vectors);
         CHECK(distance(values_of(y), values_of(expected)) < 1e-14);

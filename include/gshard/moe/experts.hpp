@@ -67,9 +67,9 @@ struct relu_experts {
 
   template <class X>
     requires(std::same_as<Experts, shared> ? tensor<X> : dispatched<X>)
-  [[nodiscard]] auto operator()(X x) const {
+  [[nodiscard]] auto operator()(X&& x) const {
     using nn::relu_block;  // tokens find their own
-    return relu_block(std::move(x), wi, wo);
+    return relu_block(std::forward<X>(x), wi, wo);
   }
 };
 
@@ -88,9 +88,9 @@ struct gelu_experts {
 
   template <class X>
     requires(std::same_as<Experts, shared> ? tensor<X> : dispatched<X>)
-  [[nodiscard]] auto operator()(X x) const {
+  [[nodiscard]] auto operator()(X&& x) const {
     using nn::gelu_block;
-    return gelu_block(std::move(x), wi, wo);
+    return gelu_block(std::forward<X>(x), wi, wo);
   }
 };
 
@@ -110,9 +110,9 @@ struct swiglu_experts {
 
   template <class X>
     requires(std::same_as<Experts, shared> ? tensor<X> : dispatched<X>)
-  [[nodiscard]] auto operator()(X x) const {
+  [[nodiscard]] auto operator()(X&& x) const {
     using nn::swiglu_block;
-    return swiglu_block(std::move(x), gate, wi, wo);
+    return swiglu_block(std::forward<X>(x), gate, wi, wo);
   }
 };
 

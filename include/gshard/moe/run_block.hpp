@@ -23,7 +23,7 @@ class expert_block {
         in_(operation, x, x.shape[1], {}),
         out_(operation, x, weights_[output].shape[1], hidden_layout_[1]) {}
 
-  array forward(array x, bool keep) {
+  array forward(const array& x, bool keep) {
     if (keep) {
       x_ = x;
       kept_ = new_inputs(in_);
@@ -45,7 +45,7 @@ class expert_block {
 
   /// The inputs are x and then the three weights.
   void backward(pullback& back) const {
-    array dy = back.take();
+    const array dy = back.take();
     const array dx = back.wants(0) ? rows_over(dy, x_.shape[1]) : array{};
     std::array<array, 3> dw;
     for (std::size_t i = 0; i < dw.size(); ++i) {
@@ -127,7 +127,8 @@ class expert_block {
 };
 
 template <class T>
-variable run_expert_block(const char* operation, activation kind, variable x, const std::array<variable, 3>& weights) {
+variable run_expert_block(const char* operation, activation kind, const variable& x,
+                          const std::array<variable, 3>& weights) {
   const index_t experts = itinerary_of(x).table->router.experts;
   const dims in{experts, x.shape[1], weights[2].shape[1]};
   std::array<value_id, 4> sources{source_of(x)};
@@ -141,7 +142,7 @@ variable run_expert_block(const char* operation, activation kind, variable x, co
          " features");
   }
   expert_block<T> block(operation, kind, x, {weights[0], weights[1], weights[2]});
-  array y = block.forward(std::move(x), any_traced(sources));
+  array y = block.forward(x, any_traced(sources));
   return recorded(std::move(y), sources, [block = std::move(block)](pullback& back) { block.backward(back); });
 }
 GSHARD_COMPILED_FLOATS(run_expert_block)
