@@ -19,6 +19,12 @@ target_compile_features(gshard INTERFACE cxx_std_20)
 target_include_directories(gshard INTERFACE "${PROJECT_SOURCE_DIR}/include")
 include(cmake/dependencies.cmake)
 
+# Tuned for AVX-512, these versions copy the constant {1, 1, 0, 0} as {1, 1, 1, 1}, in a shape or anywhere else.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.[12]\\."
+   AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_compile_options(gshard INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-mmove-max=128 -mstore-max=128>)
+endif()
+
 add_library(gshard_compiled STATIC EXCLUDE_FROM_ALL src/compiled.cpp)
 add_library(gshard::compiled ALIAS gshard_compiled)
 target_link_libraries(gshard_compiled PUBLIC gshard)

@@ -21,7 +21,8 @@ CONTROL = SOURCE / "tests/must_not_compile/control.cpp"
 def control_command():
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     compiler, *flags = shlex.split(next(e["command"] for e in entries if CONTROL.samefile(e["file"])))
-    return [os.environ.get("GSHARD_TEST_COMPILER", compiler), *flags[: flags.index("-o")]]
+    portable = [flag for flag in flags[: flags.index("-o")] if not flag.endswith("-max=128")]  # only GCC has those
+    return [os.environ.get("GSHARD_TEST_COMPILER", compiler), *portable]
 
 
 def with_mistake(source, mistake):
