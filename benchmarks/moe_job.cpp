@@ -42,7 +42,7 @@ struct any_router {
     if (name == "expert_choice") router.chosen = moe::expert_choice{};
     if (name == "grouped_sigmoid") router.chosen = moe::grouped_sigmoid{.k = k};
     const auto set_capacity = [&](auto& options) {
-      const std::optional<double> factor = request.capacity_factor ? request.capacity_factor : options.capacity_factor;
+      const double factor = request.capacity_factor.value_or(options.capacity_factor);
       options.capacity = router.capacity = gs::detail::expert_capacity(
           "moe", request.capacity, factor, k, request.tokens / request.groups, request.experts);
     };

@@ -125,7 +125,7 @@ void read_moe(const std::string& name, const json& entry, workload_file& file) {
   if (!entry["capacity"].is_null()) {
     request.capacity = count("capacity");
   } else if (request.router != "expert_choice") {
-    request.capacity_factor = static_cast<double>(request.experts);  // room for every token
+    request.capacity_factor = gs::moe::dropless;
   }
   const json train = entry.value("train", json(true));
   if (!train.is_boolean()) refuse("'train' is ", train, ", but must be true or false");

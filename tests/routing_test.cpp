@@ -171,6 +171,29 @@ TEST_CASE("pitfall: padding takes no slot, even if its logits are NaN") {
   });
 }
 
+TEST_CASE("pitfall: padding gets no gradient and spoils none, even if it is NaN") {
+  on_line(2, [](const line& mesh) {
+    const auto padding = gs::from_global<spec<x, whole>>(mesh, {1, 2}, std::array{true, false});
+    const auto total = [](const auto& route) {
+      return gs::sum(route.gates()) + route.balance_loss() + route.z_loss() + route.entropy();
+    };
+    const auto gradients = [&](double pad) {
+      const auto of_router = [&](const auto& logits) { return total(gs::moe::top1{}(logits, {.padding = padding})); };
+      const auto of_layer = [&](const auto& gate) {
+        const gs::moe::layer<double, line, x, gs::moe::top1, std::identity> layer({}, gate, {});
+        const auto out = layer(one_group(mesh, 2, {pad, 3}), {.padding = padding});
+        return gs::sum(out.y) + total(out.route);
+      };
+      const auto gate = gs::from_global<spec<whole, whole>>(mesh, {1, 2}, numbers{1, 0});
+      return std::pair(values_of(gs::value_and_grad(of_router, one_group(mesh, 2, {pad, pad, 1, 0})).gradients),
+                       values_of(gs::value_and_grad(of_layer, gate).gradients));
+    };
+    const auto clean = gradients(5);
+    CHECK((clean.first[0] == 0 && clean.first[1] == 0 && clean.first[2] > 0 && clean.second[0] > 0));
+    CHECK((gradients(nan) == clean && gradients(-inf) == clean));
+  });
+}
+
 TEST_CASE("pitfall: a router's ties are stable") {
   on_line(1, [](const line& mesh) {
     const auto route = gs::moe::top2{}(one_group(mesh, 3, {1, 2, 2, 2, 0, 0, 0, 0, nan, nan, nan, nan}));

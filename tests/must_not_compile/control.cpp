@@ -286,6 +286,10 @@ void training(const inputs& t) {
   // error: save or load: a part is not a tensor, number, key or string
   // wrong: gs::load("folder", std::tie(t.rows));
   // error: load: the tree is const
+  // wrong: use(gs::moe::top2{.capacity = 1.25});
+  // error: moe router: a capacity is a whole number of slots
+  // wrong: use(gs::moe::top2{.capacity = gs::moe::dropless});
+  // error: moe router: a capacity is a whole number of slots
   use(gs::value_and_grad(total, t.rows), gs::remat(total, t.rows));
 }
 

@@ -48,11 +48,10 @@ GSHARD_COMPILED(check_choices<>)
 
 namespace moe {
 
-/// With neither a capacity nor a factor, no token is dropped.
 template <tensor Logits>
 struct slot_options {
-  std::optional<std::int64_t> capacity = std::nullopt;
-  std::optional<double> capacity_factor = std::nullopt;
+  slot_count capacity = std::nullopt;
+  double capacity_factor = dropless;
   decltype(router_inputs<Logits>::padding) padding = std::nullopt;
   /// Checking makes the host wait for a GPU. Without it, an expert that does not exist is no choice.
   bool check_choices = true;
@@ -89,7 +88,8 @@ template <tensor Logits, tensor Choices, tensor Gates>
     router.capacity =
         expert_capacity(operation, options.capacity, options.capacity_factor, shape[2], shape[1], router.experts);
     if (options.check_choices) check_choices(router);
-    return routing_access::make(operation, router, logits, static_cast<double>(router.experts));
+    return routing_access::make(operation, router, without_padding(logits, router.padding),
+                                static_cast<double>(router.experts));
   } else {
     return {};
   }

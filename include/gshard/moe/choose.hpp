@@ -17,7 +17,7 @@ struct router_recipe {
   const char* operation = nullptr;
   index_t k = 1;
   std::optional<index_t> capacity = std::nullopt;
-  std::optional<double> capacity_factor = std::nullopt;
+  double capacity_factor = moe::dropless;
   gate_rule gates = {};
   index_t groups = 1;  // of neighbouring experts, of which a token may use its `kept_groups` best
   index_t kept_groups = 1;

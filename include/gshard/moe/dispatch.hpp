@@ -213,9 +213,9 @@ namespace moe {
 
 /// Sends the tokens x [G, S, M] to their experts, which `Experts` splits. Along axes that split both groups and
 /// experts it costs two all-to-alls, of counts and of rows; only slots in use are sent. On a GPU a capacity below
-/// S sends every slot and no counts, so that the host need not wait. Tokens that have more experts than those axes have
-/// ranks are all-gathered instead, with their routing, and `combine` then reduce-scatters. M may be split by other
-/// axes.
+/// S sends every slot and no counts, so that the host need not wait. Tokens that have more experts and slots than those
+/// axes have ranks are all-gathered instead, with their routing, and `combine` then reduce-scatters. M may be split by
+/// other axes.
 template <class Experts, tensor X, class L, class Mesh, class Groups>
 [[nodiscard]] auto dispatch(const X& x, const routing<L, Mesh, Groups>& route) {
   using namespace detail;

@@ -19,7 +19,7 @@ namespace moe {
 struct shared {};
 
 struct expert_sizes {
-  std::int64_t experts = 0;
+  std::int64_t experts = 1;
   std::int64_t model = 0;
   std::int64_t hidden = 0;
 };

@@ -89,7 +89,12 @@ class layer {
   /// An empty layer, to assign to.
   layer() = default;
 
-  layer(Router chooser, gate_type to_logits, Experts routed, Shared for_every_token = {})
+  layer(Router chooser, gate_type to_logits, Experts routed)
+      : layer(std::move(chooser), std::move(to_logits), std::move(routed), {}) {
+    static_assert(std::is_empty_v<Shared>, "moe::layer: its type has shared experts; pass them as the last argument");
+  }
+
+  layer(Router chooser, gate_type to_logits, Experts routed, Shared for_every_token)
       : router(std::move(chooser)),
         gate(std::move(to_logits)),
         experts(std::move(routed)),
@@ -105,7 +110,11 @@ class layer {
       using logits = detail::logits_for<X>;
       router_inputs<logits> for_router{inputs.key, inputs.padding};
       if (bias.value) for_router.bias = cast<element_of<logits>>(*bias.value);
-      layer_output<X> out{{}, router(logits_of(x, inputs.key), std::as_const(for_router)), x.mesh().traffic()};
+      const detail::array padding =
+          detail::checked_padding("moe::layer", detail::access::get("moe::layer", x), inputs.padding);
+      layer_output<X> out{{},
+                          router(logits_of(detail::without_padding(x, padding), inputs.key), std::as_const(for_router)),
+                          x.mesh().traffic()};
       out.y = shard<spec_of<X>>(combine(experts(dispatch<Axis>(x, out.route)), out.route));
       out.traffic = x.mesh().traffic() - out.traffic;
       if constexpr (has_shared) out.y = std::move(out.y) + shared(x);
@@ -178,6 +187,10 @@ class layer {
           access::get("moe::layer", in), access::get("moe::layer", cast<element_of<In>>(gate))));
     };
     if constexpr (requires { double{router.jitter}; }) {
+      if (!(router.jitter >= 0 && router.jitter <= 1)) {
+        detail::fail(error_kind::invalid_argument, "moe::layer: the jitter is ", router.jitter,
+                     ", but must be from 0 to 1");
+      }
       if (key && router.jitter != 0) {
         const auto draws = random::uniform<F, spec_of<X>>(x.mesh(), x.shape(), random::fold_in(*key, 0));
         return times_gate(cast<F>(x) * (draws * (2 * router.jitter) + (1 - router.jitter)));

@@ -24,11 +24,13 @@ routing_for<Logits> route_by(const router_recipe& how, const Logits& logits, con
     if (inputs.bias) {
       bias = checked_against(operation, scores, "a bias", access::get(operation, *inputs.bias), {scores.shape[2]});
     }
-    const router_choices router = make_choices<accumulator_t<element_of<Logits>>>(
-        how, scores, checked_padding(operation, scores, inputs.padding), bias, inputs.key);
+    const array padding = checked_padding(operation, scores, inputs.padding);
+    const Logits real = without_padding(logits, padding);
+    const router_choices router =
+        make_choices<accumulator_t<element_of<Logits>>>(how, access::get(operation, real), padding, bias, inputs.key);
     const auto experts = static_cast<double>(router.experts);
     const double balance_scale = how.as_in_paper ? 1 / experts : experts;
-    return routing_access::make(operation, router, logits, how.experts_choose ? 0 : balance_scale);
+    return routing_access::make(operation, router, real, how.experts_choose ? 0 : balance_scale);
   } else {
     return {};
   }
@@ -38,14 +40,11 @@ routing_for<Logits> route_by(const router_recipe& how, const Logits& logits, con
 
 namespace moe {
 
-/// As a `capacity_factor`: every token gets its slots.
-inline constexpr std::nullopt_t dropless = std::nullopt;
-
 /// GShard's router. Each token chooses its two likeliest experts, with their probabilities scaled to sum to 1 as gates.
 /// Given a key, it keeps the second only if twice that gate exceeds its value in random::uniform<float>([G, S], key).
 struct top2 {
-  std::optional<std::int64_t> capacity = std::nullopt;
-  std::optional<double> capacity_factor = 1;
+  slot_count capacity = std::nullopt;
+  double capacity_factor = 1;
   /// Follow the paper's Algorithm 1 rather than its authors' code: the balance loss is divided by E², and a second
   /// choice that loses the draw still uses up a slot.
   bool as_in_paper = false;
@@ -60,8 +59,8 @@ struct top2 {
 
 /// Switch Transformer's router. Each token goes to its likeliest expert, with that probability as its gate.
 struct top1 {
-  std::optional<std::int64_t> capacity = std::nullopt;
-  std::optional<double> capacity_factor = 1.25;
+  slot_count capacity = std::nullopt;
+  double capacity_factor = 1.25;
   /// Given a key, `moe::layer` multiplies the input that it makes logits of by uniform(1 - jitter, 1 + jitter).
   double jitter = 0.01;
 
@@ -75,8 +74,8 @@ struct top1 {
 /// Mixtral's router. Each token goes to its k likeliest experts, with their probabilities as gates.
 struct top_k {
   std::int64_t k = 2;
-  std::optional<std::int64_t> capacity = std::nullopt;
-  std::optional<double> capacity_factor = dropless;
+  slot_count capacity = std::nullopt;
+  double capacity_factor = dropless;
   /// Scale each token's gates to sum to 1.
   bool normalize = true;
 
@@ -90,7 +89,7 @@ struct top_k {
 /// Each expert takes the C tokens of a group that are likeliest to be its own, with those probabilities as gates. It
 /// sees later tokens, so it is not for decoders. K is E, and the balance loss is 0.
 struct expert_choice {
-  std::optional<std::int64_t> capacity = std::nullopt;
+  slot_count capacity = std::nullopt;
   /// The experts per token, on average.
   double capacity_factor = 1;
 
@@ -113,8 +112,8 @@ struct grouped_sigmoid {
   std::int64_t kept_groups = 1;
   /// Multiplies the gates, after they are normalised.
   double scale = 1;
-  std::optional<std::int64_t> capacity = std::nullopt;
-  std::optional<double> capacity_factor = dropless;
+  slot_count capacity = std::nullopt;
+  double capacity_factor = dropless;
   /// Scale each token's gates to sum to 1.
   bool normalize = true;
   double bias_rate = 0.001;
@@ -133,6 +132,10 @@ struct grouped_sigmoid {
     using T = element_of<Bias>;
     static_assert(!std::same_as<T, bfloat16>,
                   "moe::grouped_sigmoid: a bfloat16 bias would lose its small steps; keep it in float");
+    if (!(bias_rate >= 0)) {
+      detail::fail(error_kind::invalid_argument, "moe::grouped_sigmoid: bias_rate is ", bias_rate,
+                   ", but must be at least 0");
+    }
     const auto shortfall = sum(loads) - loads * loads.size();
     return bias + (cast<T>(shortfall > 0) - cast<T>(shortfall < 0)) * bias_rate;
   }

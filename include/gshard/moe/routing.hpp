@@ -239,7 +239,8 @@ inline variable checked_against(const char* operation, const array& logits, cons
                                 const dims& shape) {
   check_same_mesh(operation, logits, x);
   if (x.shape != shape) {
-    fail(error_kind::shape, operation, ": logits of ", logits.shape, " need ", what, " of ", shape, ", not ", x.shape);
+    fail(error_kind::shape, operation, ": an input of ", logits.shape, " needs ", what, " of ", shape, ", not ",
+         x.shape);
   }
   return x;
 }
@@ -249,6 +250,13 @@ array checked_padding(const char* operation, const array& logits, const std::opt
   if (!padding) return {};
   return checked_against(operation, logits, "padding", access::get(operation, *padding),
                          {logits.shape[0], logits.shape[1]});
+}
+
+/// Zeroes the padding's rows of x [G, S, ...], so that a NaN there reaches no gradient. `padding` may have no mesh.
+template <class X>
+X without_padding(const X& x, const array& padding) {
+  if (!padding.ranks) return x;
+  return where(access::make<tensor_for<bool, mesh_of<X>, layout_of<X>>>(with_unit_dim(padding, 2)), 0, x);
 }
 
 }  // namespace detail

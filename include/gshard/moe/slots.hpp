@@ -3,34 +3,14 @@
 // Gives tokens their places with the experts that they chose.
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <memory>
-#include <optional>
 
 #include "gshard/core/reshard.hpp"
 #include "gshard/core/tape.hpp"
+#include "gshard/moe/capacity.hpp"
 
 namespace gshard::detail {
-
-/// ceil(factor · k · S / E) within 1..S, unless the capacity is given. With neither, nothing is dropped.
-inline index_t expert_capacity(const char* operation, std::optional<index_t> capacity, std::optional<double> factor,
-                               index_t k, index_t tokens, index_t experts) {
-  if (capacity && *capacity < 1) {
-    fail(error_kind::invalid_argument, operation, ": the capacity is ", *capacity, ", but must be at least 1");
-  }
-  if (capacity) return *capacity;
-  const index_t most = std::max<index_t>(tokens, 1);
-  if (!factor) return most;
-  if (!(*factor > 0)) {
-    fail(error_kind::invalid_argument, operation, ": the capacity factor is ", *factor, ", but must be positive");
-  }
-  const double exact = std::min(*factor * static_cast<double>(k), static_cast<double>(experts)) *
-                       static_cast<double>(tokens) / static_cast<double>(experts);
-  constexpr double float_rounding = 1e-7;  // in a factor such as 1.1F, which must not add a slot
-  const bool is_whole = std::abs(exact - std::round(exact)) <= exact * float_rounding;
-  return std::clamp<index_t>(static_cast<index_t>(is_whole ? std::round(exact) : std::ceil(exact)), 1, most);
-}
 
 /// What a router decided. Optional arrays have no mesh when they are absent.
 struct router_choices {
