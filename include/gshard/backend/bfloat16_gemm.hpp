@@ -57,12 +57,22 @@ class bfloat16_matmul {
   dnnl::matmul primitive_;
 };
 
+/// Intel's AVX-512 instructions for bfloat16 take twice as long as its float ones. AMD's, and Intel's AMX, are faster.
+inline bool has_fast_bfloat16() {
+#ifdef __x86_64__
+  const auto needed =
+      static_cast<unsigned>(__builtin_cpu_is("amd") ? dnnl_cpu_isa_avx512_core_bf16 : dnnl_cpu_isa_avx512_core_amx);
+  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & needed) == needed;
+#else
+  return false;
+#endif
+}
+
 template <class Unused>
 bool native_bfloat16_gemm(const matrix<const bfloat16>& a, const matrix<const bfloat16>& b, const matrix<float>& c,
                           bool accumulate) {
-  constexpr auto needed = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
   constexpr index_t worth_a_call = index_t{1} << 17;
-  if ((static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & needed) != needed) return false;
+  if (!has_fast_bfloat16()) return false;
   if (c.rows * c.columns * a.columns < worth_a_call || std::min({c.rows, c.columns, a.columns}) == 1) return false;
   if (!c.row_major()) return native_bfloat16_gemm(b.transposed(), a.transposed(), c.transposed(), accumulate);
   try {

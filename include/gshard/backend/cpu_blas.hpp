@@ -123,8 +123,8 @@ inline void library_gemm(const matrix<const float>& a, const matrix<const float>
   if (status != dnnl_success) fail(error_kind::backend, "gemm: dnnl_sgemm returned status ", status);
 }
 
-/// False, with nothing done, if the processor has no bfloat16 instructions or the product is too small to gain by them.
-/// It is defined in backend/bfloat16_gemm.hpp.
+/// False, with nothing done, if the processor has no fast bfloat16 instructions or the product is too small to gain by
+/// them. It is defined in backend/bfloat16_gemm.hpp.
 template <class = void>
 bool native_bfloat16_gemm(const matrix<const bfloat16>& a, const matrix<const bfloat16>& b, const matrix<float>& c,
                           bool accumulate);

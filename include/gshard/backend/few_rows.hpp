@@ -12,6 +12,8 @@
 
 namespace gshard::detail {
 
+inline constexpr index_t few_rows = vector_bytes / 8;  // beyond which arithmetic takes longer than reading
+
 /// c += a·b for `Band` rows of b, while later ones are fetched.
 template <std::size_t Band, class T, class A>
 [[gnu::flatten]] void add_band(const matrix<const T> a, const matrix<const T> b, const matrix<A> c, index_t first) {
@@ -21,6 +23,11 @@ template <std::size_t Band, class T, class A>
   // Memory is half as fast again when it is fetched in the order of its addresses, which rows without gaps allow.
   const index_t per_row = b.row_stride == b.columns ? pack_length : b.row_stride;
   const index_t per_column = b.row_stride == b.columns ? band : 1;
+  std::array<std::array<A, Band>, few_rows> factors;
+  for (index_t i = 0; i < c.rows; ++i) {
+    for (std::size_t j = 0; j < Band; ++j)
+      factors[static_cast<std::size_t>(i)][j] = widened(a(i, first + static_cast<index_t>(j)));
+  }
   for (index_t at = 0; at + pack_length <= c.columns; at += pack_length) {
     std::array<pack<A>, Band> weights;
 #pragma GCC unroll 8
@@ -33,7 +40,7 @@ template <std::size_t Band, class T, class A>
       pack<A> sums = load(c.data + i * c.row_stride + at, pack_length);
 #pragma GCC unroll 8
       for (std::size_t j = 0; j < Band; ++j) {
-        const A factor = widened(a(i, first + static_cast<index_t>(j)));
+        const A factor = factors[static_cast<std::size_t>(i)][j];
         sums = apply_to_packs([factor](A sum, A weight) { return sum + factor * weight; }, sums, weights[j]);
       }
       store(sums, c.data + i * c.row_stride + at, pack_length);
@@ -43,8 +50,7 @@ template <std::size_t Band, class T, class A>
 
 template <class T, class A>
 bool has_few_rows(const matrix<const T>& b, const matrix<A>& c) {
-  constexpr index_t most = vector_bytes / 8;  // beyond which arithmetic takes longer than reading
-  return c.rows <= most && c.columns % pack_length == 0 && b.row_major() && c.row_major();
+  return c.rows <= few_rows && c.columns % pack_length == 0 && b.row_major() && c.row_major();
 }
 
 /// c = a·b, or c += a·b.
