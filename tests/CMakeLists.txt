@@ -1,15 +1,16 @@
 find_package(doctest REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-set(suites checkpoint device dispatch einsum elementwise experts gradient layout mesh moe_gradient moe_layer nn optimizer
-           planner random reduction reshard routing stream tape tensor transformer)
+set(suites assignment checkpoint device dispatch dry_run einsum elementwise experts gradient layout mesh moe_gradient
+           moe_layer movement nn operator_table optimizer planner random reduction reshard ring routing scale stream tape
+           tensor trace transformer window)
 if(NOT gshard_uses_gpu)
   list(APPEND suites nccl)
 endif()
 list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE sources)
 add_executable(gshard-tests
-  ${sources} support/folders.cpp support/gradients.cpp support/main.cpp support/meshes.cpp support/moe_reference.cpp
-  support/reference.cpp)
+  ${sources} support/folders.cpp support/gradients.cpp support/main.cpp support/meshes.cpp support/mixed_model.cpp
+  support/moe_reference.cpp support/reference.cpp)
 target_include_directories(gshard-tests PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
 target_compile_definitions(gshard-tests
   PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS GSHARD_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
@@ -28,7 +29,7 @@ endforeach()
 
 # Again with several workers on each rank, however many cores there are. Those left out have only tiny tensors.
 add_test(NAME threads/workers
-  COMMAND gshard-tests --source-file-exclude=*/gradient_test.cpp,*/planner_test.cpp,*/reshard_test.cpp)
+  COMMAND gshard-tests --source-file-exclude=*/gradient_test.cpp,*/planner_test.cpp,*/reshard_test.cpp,*/scale_test.cpp)
 set_tests_properties(threads/workers PROPERTIES LABELS "threads;workers" ENVIRONMENT GSHARD_THREADS=3)
 
 set(environment GSHARD_TEST_BUILD=${PROJECT_BINARY_DIR} GSHARD_TEST_GUARDED=${GSHARD_GUARD_MEMORY} PYTHONDONTWRITEBYTECODE=1)
@@ -43,6 +44,9 @@ if(GSHARD_MPI AND MPI_CXX_FOUND)
               --source-file-exclude=*/planner_test.cpp)
     set_tests_properties(mpi/${ranks} PROPERTIES LABELS mpi ENVIRONMENT "${environment}" PROCESSORS ${ranks})
   endforeach()
+  add_test(NAME mpi/16
+    COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 16 $<TARGET_FILE:gshard-tests> --source-file=*/scale_test.cpp)
+  set_tests_properties(mpi/16 PROPERTIES LABELS mpi ENVIRONMENT "${environment}" RUN_SERIAL ON)
 
   if(gshard_uses_nccl)
     # NCCL takes two ranks on one GPU only if it thinks that they are on different hosts.

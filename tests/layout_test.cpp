@@ -1,15 +1,12 @@
 #include <algorithm>
 
-#include "support/reference.hpp"
+#include "support/sweeps.hpp"
 
 namespace test {
 namespace {
 
-/// The values of a shape, each worked out from its position.
-numbers tabulated(const position& shape, const std::function<double(const position&)>& value) {
-  numbers all;
-  each_position(shape, [&](const position& at) { all.push_back(value(at)); });
-  return all;
+numbers values_from(const position& shape, const std::function<double(const position&)>& value) {
+  return tabulated(shape, value).values;
 }
 
 /// What iota gives in [5, 4, 3].
@@ -20,16 +17,17 @@ void check_cuts(const plane& mesh) {
   dirty_pool(mesh);
   const auto t = gs::iota<T, Spec>(mesh, {5, 4, 3});
   CHECK(values_of(gs::transpose<2, 0, 1>(t)) ==
-        tabulated({3, 5, 4}, [](const position& p) { return counted(p[1], p[2], p[0]); }));
+        values_from({3, 5, 4}, [](const position& p) { return counted(p[1], p[2], p[0]); }));
   CHECK(values_of(gs::slice<1>(t, 1, 4)) ==
-        tabulated({5, 3, 3}, [](const position& p) { return counted(p[0], p[1] + 1, p[2]); }));
+        values_from({5, 3, 3}, [](const position& p) { return counted(p[0], p[1] + 1, p[2]); }));
   CHECK(values_of(gs::concat<1>(t, gs::slice<1>(t, 2, 2), gs::slice<1>(t, 0, 3))) ==
-        tabulated({5, 7, 3}, [](const position& p) { return counted(p[0], p[1] % 4, p[2]); }));
+        values_from({5, 7, 3}, [](const position& p) { return counted(p[0], p[1] % 4, p[2]); }));
   CHECK(values_of(gs::concat<-1>(std::vector{t, t})) ==
-        tabulated({5, 4, 6}, [](const position& p) { return counted(p[0], p[1], p[2] % 3); }));
-  CHECK(values_of(gs::update_slice<1>(t, gs::zeros<T, spec<whole, whole, whole>>(mesh, {5, 2, 3}), 1)) ==
-        tabulated({5, 4, 3}, [](const position& p) { return p[1] == 1 || p[1] == 2 ? 0 : counted(p[0], p[1], p[2]); }));
-  CHECK(values_of(t) == tabulated({5, 4, 3}, [](const position& p) { return counted(p[0], p[1], p[2]); }));
+        values_from({5, 4, 6}, [](const position& p) { return counted(p[0], p[1], p[2] % 3); }));
+  CHECK(
+      values_of(gs::update_slice<1>(t, gs::zeros<T, spec<whole, whole, whole>>(mesh, {5, 2, 3}), 1)) ==
+      values_from({5, 4, 3}, [](const position& p) { return p[1] == 1 || p[1] == 2 ? 0 : counted(p[0], p[1], p[2]); }));
+  CHECK(values_of(t) == values_from({5, 4, 3}, [](const position& p) { return counted(p[0], p[1], p[2]); }));
 }
 
 TEST_CASE("transpose, slice, concat and update_slice, along whole and split dimensions") {
@@ -58,18 +56,6 @@ TEST_CASE("pitfall: joining does not add up replicas") {
   });
 }
 
-TEST_CASE("pitfall: a reshape shares memory, and refuses rather than scrambles") {
-  on_line(2, [](const line& mesh) {
-    const auto t = gs::iota<float, spec<whole, x>>(mesh, {2, 4});
-    const auto heads = gs::reshape<spec<whole, x, whole>>(t, {2, 2, 2});
-    CHECK((heads.local().data() == t.local().data() && values_of(heads) == values_of(t)));
-    CHECK(values_of(gs::reshape<spec<x>>(gs::split<0, x>(t), {8})) == numbers{0, 1, 2, 3, 4, 5, 6, 7});
-    CHECK_ERROR(gs::reshape<spec<x>>(t, {8}), shape, "would move elements");
-    CHECK_ERROR(gs::reshape<spec<x>>(gs::iota<float, spec<x, whole>>(mesh, {3, 2}), {6}), shape, "would move elements");
-    CHECK_ERROR(gs::reshape<spec<x>>(t, {9}), shape, "has 8 elements");
-  });
-}
-
 TEST_CASE("take and scatter_add, with repeated indices and those out of range") {
   on_planes([](const plane& mesh) {
     dirty_pool(mesh);
@@ -78,12 +64,12 @@ TEST_CASE("take and scatter_add, with repeated indices and those out of range") 
     const auto t = gs::iota<float, spec<whole, b, whole>>(mesh, {5, 4, 3});
     const auto picked = gs::take<1>(t, indices);
     static_assert(has_spec<decltype(picked), partial<spec<whole, a, whole, whole>, b>>);
-    CHECK(values_of(picked) == tabulated({5, 6, 3}, [&](const position& p) {
+    CHECK(values_of(picked) == values_from({5, 6, 3}, [&](const position& p) {
             const int j = chosen.at(static_cast<std::size_t>(p[1]));
             return j < 0 || j > 3 ? 0 : counted(p[0], j, p[2]);
           }));
     CHECK(values_of(gs::scatter_add<1>(t, indices, gs::all_reduce<b>(picked))) ==
-          tabulated({5, 4, 3}, [&](const position& p) {
+          values_from({5, 4, 3}, [&](const position& p) {
             return counted(p[0], p[1], p[2]) * static_cast<double>(1 + std::ranges::count(chosen, p[1]));
           }));
     const auto many = gs::scatter_add<0>(gs::zeros<gs::bfloat16, spec<whole>>(mesh, {1}),

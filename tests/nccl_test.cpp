@@ -14,6 +14,10 @@ struct mock_queue {
   std::function<void(seconds)> watchdog;
   static void fence() {}
   static int stream() { return 0; }
+  int fork() { return ++forks; }
+  void join() { ++joins; }
+  int forks = 0;
+  int joins = 0;
 };
 
 void on_mock_nccl(const std::vector<int>& sizes, const std::function<void(const context_ptr&, mock_queue&)>& body) {
@@ -39,6 +43,16 @@ TEST_CASE("over NCCL every layout reaches every other, with even, uneven and emp
       CHECK(all_reduce_host<double>(*ranks, "test", ranks->rank() + 1, gs::reduce_op::min) == 1);
     });
   }
+}
+
+TEST_CASE("over NCCL a ring's transfers go on a second stream") {
+  if (processes()) return;
+  on_mock_nccl({3}, [](const context_ptr& ranks, mock_queue& queue) {
+    const auto mesh = gs::detail::access::make<line>(ranks);
+    const auto t = gs::iota<float, spec<x>>(mesh, {4});
+    CHECK(values_of(gs::ring_einsum<"a,b->a", spec<x>>(t, t)) == numbers{0, 6, 12, 18});
+    CHECK((queue.forks == 2 && queue.joins == 2));
+  });
 }
 
 TEST_CASE("an error in the background, or a stream that never drains, aborts NCCL and reaches every rank") {

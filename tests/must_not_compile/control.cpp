@@ -293,4 +293,26 @@ void training(const inputs& t) {
   use(gs::value_and_grad(total, t.rows), gs::remat(total, t.rows));
 }
 
+void rings_and_windows(const inputs& t, const tensor<spec<whole, whole, whole>>& filters) {
+  // wrong: use(gs::ring_einsum<"ab,bc->ac", spec<a, whole>>(t.rows, t.all));
+  // error: ring_einsum: its plan neither gathers an operand
+  // wrong: use(gs::ring_einsum<"ab,bc->ad", spec<a, whole>>(t.rows, t.columns));
+  // error: einsum: an output label is in no operand
+  // wrong: use(gs::pad<0>(t.addends, 1, 1, 5));
+  // error: pad: the tensor is partial
+  // wrong: use(gs::update_slice<1>(t.columns, t.columns, gs::sum<1>(gs::cast<std::int32_t>(t.all))));
+  // error: update_slice: positions in a tensor need the update's Dim whole
+  // wrong: use(gs::nn::convolution(t.rows, t.all));
+  // error: convolution or pooling: the input must be floating-point
+  // wrong: use(gs::nn::convolution(filters, t.groups));
+  // error: nn::convolution: the filters must be
+  // wrong: use(gs::nn::convolution(t.groups, gs::split<2, a>(filters)));
+  // error: nn::convolution: the input's and the filters' layouts conflict
+  // wrong: use(gs::nn::max_pool(gs::shard<partial<spec<whole, whole, whole>, a>>(filters), 2));
+  // error: nn::max_pool: the input is partial
+  // wrong: use(gs::nn::avg_pool(t.ints, 2));
+  // error: convolution or pooling: the input must be floating-point
+  use(gs::ring_einsum<"ab,bc->ac", spec<a, whole>>(t.rows, t.columns), gs::nn::convolution(t.features, filters));
+}
+
 // NOLINTEND(misc-use-internal-linkage)

@@ -10,6 +10,7 @@ using namespace gs::detail;
 
 std::vector<int> coordinates_of(int rank, const grid& mesh) {
   std::vector<int> coordinates(static_cast<std::size_t>(mesh.sizes.size()));
+  rank = mesh.position_of(rank);
   for (int axis = mesh.sizes.size() - 1; axis >= 0; --axis) {
     coordinates[static_cast<std::size_t>(axis)] = rank % mesh.sizes[axis];
     rank /= mesh.sizes[axis];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -7,8 +8,10 @@
 
 #include "gshard/backend/engine.hpp"
 #include "gshard/backend/pool.hpp"
+#include "gshard/backend/zero_pages.hpp"
 #include "gshard/base/config.hpp"
 #include "gshard/base/function_ref.hpp"
+#include "gshard/base/trace_sink.hpp"
 
 namespace gshard {
 
@@ -23,18 +26,55 @@ namespace gshard {
 
 namespace detail {
 
-/// One rank's engine and memory. Outside kernels and GEMM, only to_host and to_device touch a tensor's memory.
+/// One rank's engine and memory. Outside kernels and GEMM, only to_host and to_device touch a tensor's memory. In a dry
+/// run there is none: work is counted and not done, and reads give zeros.
 class executor : public engine {
  public:
-  explicit executor(const engine_setup& setup) : engine(setup) {}
+  explicit executor(const engine_setup& setup)
+      : engine(setup),
+        pool_(std::make_shared<pool>(setup.dry)),
+        dry_(setup.dry),
+        tiles_for_cache_(setup.tiles_for_cache) {}
+
+  [[nodiscard]] bool is_dry() const { return dry_; }
+  /// Whether work is cut into pieces that a CPU's cache holds, and not into as few launches as can be.
+  [[nodiscard]] bool tiles_for_cache() const { return tiles_for_cache_; }
+  std::byte* zeros(index_t bytes) { return zeros_.at_least(bytes); }
 
   [[nodiscard]] memory_stats memory() const { return pool_->stats(); }
   void stop_recycling() { pool_->stop_recycling(); }
   buffer allocate(const char* operation, index_t bytes) { return pool_->allocate(*this, operation, bytes); }
 
+  /// Calls kernel(i) for each i below `items`. `cost` is roughly the elements that one call touches. Unless the
+  /// kernel's `bytes` are given, it is taken to read and write a float for each.
+  template <class Kernel>
+  void for_each(index_t items, index_t cost, const Kernel& kernel, index_t bytes = -1) {
+    if (sink && items > 0) {
+      const double guess = 8 * static_cast<double>(items) * static_cast<double>(cost);
+      sink->add_work({bytes < 0 ? guess : static_cast<double>(bytes)});
+    }
+    if (!dry_) engine::for_each(items, cost, kernel);
+  }
+
+  /// For work that a library does.
+  void count(const work_done& work) {
+    flops_ += work.flops;
+    if (sink) sink->add_work(work);
+  }
+  [[nodiscard]] double flops() const { return flops_; }
+
+  void report(step_event event) const {
+    if (sink) sink->add_step_event(event);
+  }
+
+  void to_device(std::byte* to, const void* from, index_t bytes) {
+    if (!dry_) engine::to_device(to, from, bytes);
+  }
+
   void to_host(void* to, const std::byte* from, index_t bytes) {
     ++reads_by_host_;
-    if (bytes > 0) read(to, from, bytes);
+    if (dry_) std::fill_n(static_cast<std::byte*>(to), bytes, std::byte{0});
+    if (!dry_ && bytes > 0) read(to, from, bytes);
   }
 
   /// Each makes the host wait for a GPU.
@@ -48,8 +88,14 @@ class executor : public engine {
     return copy;
   }
 
+  std::shared_ptr<trace_sink> sink;  // null unless something listens
+
  private:
-  std::shared_ptr<pool> pool_ = std::make_shared<pool>();
+  std::shared_ptr<pool> pool_;
+  bool dry_;
+  bool tiles_for_cache_;
+  zero_pages zeros_;
+  double flops_ = 0;
   index_t reads_by_host_ = 0;
 };
 
@@ -67,7 +113,7 @@ class execution_space {
   template <class Body>
   void parallel_for(std::int64_t count, const Body& body) const {
     constexpr std::int64_t unknown_cost = 1 << 20;
-    executor_->for_each(count, unknown_cost, body);
+    executor_->for_each(count, unknown_cost, body, 8 * count);
   }
 
 #ifdef GSHARD_USE_KOKKOS

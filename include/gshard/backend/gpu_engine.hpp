@@ -34,6 +34,7 @@ class engine {
     const std::scoped_lock lock(instances_mutex());
     instance_.reset();
     if (own_stream_ != nullptr) gpu::destroy(own_stream_);
+    if (side_stream_ != nullptr) gpu::destroy(side_stream_);
   }
 
   [[nodiscard]] int workers() const { return instance_->concurrency(); }
@@ -51,6 +52,15 @@ class engine {
     gpu::use_device(device());
     return gpu::stream_of(*instance_);
   }
+
+  /// A second stream, which starts after the work so far. The rank's own waits for it from `join` on.
+  gpu::stream fork() {
+    const gpu::stream own = stream();
+    if (side_stream_ == nullptr) side_stream_ = gpu::make_stream();
+    gpu::order_after(side_stream_, own);
+    return side_stream_;
+  }
+  void join() const { gpu::order_after(stream(), side_stream_); }
 
   template <class Kernel>
   void for_each(index_t items, index_t /*cost*/, const Kernel& kernel) {
@@ -104,6 +114,7 @@ class engine {
   }
 
   gpu::stream own_stream_ = nullptr;
+  gpu::stream side_stream_ = nullptr;
   instance_ptr instance_;
 };
 

@@ -49,10 +49,10 @@ struct product_kernel {
   }
 };
 
-/// The same product at every offset of `batch`, summed over `depth`. The innermost batch loop is one strided call.
+/// The innermost batch loop is one strided call.
 template <class T, class Out>
-void batched_gemm(executor& space, const gemm_task<T, Out>& task, const strided_loops<3>& batch,
-                  const strided_loops<2>& depth, gemm_ending ending = gemm_ending::store) {
+void launch_batch(executor& space, const gemm_task<T, Out>& task, const strided_loops<3>& batch,
+                  const strided_loops<2>& depth, gemm_ending ending) {
   if constexpr (floating_element<T>) {
     strided_loops<3> outer = batch;
     const auto inner = outer.take_innermost();
@@ -72,7 +72,8 @@ void batched_gemm(executor& space, const gemm_task<T, Out>& task, const strided_
       return;
     }
   }
-  space.for_each(batch.size() * task.c.rows * task.c.columns, 0, product_kernel<T, Out>{task, batch, depth, ending});
+  space.engine::for_each(batch.size() * task.c.rows * task.c.columns, 0,
+                         product_kernel<T, Out>{task, batch, depth, ending});
 }
 
 /// Equal products at equal distances, which a fixed capacity gives, are one strided batch.
@@ -93,25 +94,16 @@ std::optional<strided_loops<3>> as_batch(std::span<const gemm_task<T, T>> tasks)
   return batch;
 }
 
-/// c = relu(a·b). False, with nothing done, unless one call can do it.
 template <class T>
-bool grouped_gemm_with_relu(executor& space, std::span<const gemm_task<T, T>> tasks) {
-  const auto batch = gpu_blas::has_relu(dtype_of<T>) ? as_batch(tasks) : std::nullopt;
-  if (batch) batched_gemm(space, tasks.front(), *batch, {}, gemm_ending::relu);
-  return batch.has_value();
-}
-
-/// Products of different sizes, none of them empty, whose matrices have the same strides.
-template <class T>
-void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks, bool accumulate) {
+void launch_group(executor& space, std::span<const gemm_task<T, T>> tasks, bool accumulate) {
   const gemm_ending ending = accumulate ? gemm_ending::add : gemm_ending::store;
-  if (const auto batch = as_batch(tasks)) return batched_gemm(space, tasks.front(), *batch, {}, ending);
+  if (const auto batch = as_batch(tasks)) return launch_batch(space, tasks.front(), *batch, {}, ending);
   std::vector<column_major_gemm> calls;
   for (const auto& part : tasks) {
     if (part.fits_in_int()) {
       calls.push_back(column_major_gemm::of(part, {}));
     } else {
-      batched_gemm(space, part, {}, {}, ending);
+      launch_batch(space, part, {}, {}, ending);
     }
   }
   if (!calls.empty()) blas_of(space).grouped(calls, ending);

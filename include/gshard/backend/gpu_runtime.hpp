@@ -69,6 +69,15 @@ inline stream make_stream() {
 
 inline void destroy(stream queue) { static_cast<void>(GSHARD_RUNTIME(StreamDestroy)(queue)); }
 
+/// What is queued on `later` from now on waits for what is on `earlier` so far.
+inline void order_after(stream later, stream earlier) {
+  GSHARD_RUNTIME(Event_t) reached{};
+  check(GSHARD_RUNTIME(EventCreateWithFlags)(&reached, GSHARD_RUNTIME(EventDisableTiming)), "to make an event");
+  check(GSHARD_RUNTIME(EventRecord)(reached, earlier), "to record an event");
+  check(GSHARD_RUNTIME(StreamWaitEvent)(later, reached, 0), "to order two streams");
+  check(GSHARD_RUNTIME(EventDestroy)(reached), "to free an event");  // which lasts until it is reached
+}
+
 inline bool is_idle(stream queue) {
   const auto status = GSHARD_RUNTIME(StreamQuery)(queue);
   if (status != GSHARD_RUNTIME(ErrorNotReady)) check(status, "in a kernel or a copy");

@@ -42,7 +42,6 @@ class engine {
   [[nodiscard]] Kokkos::DefaultExecutionSpace instance() const { return instance_of(*team_); }
 #endif
 
-  /// Calls kernel(i) for each i below `items`. `cost` is roughly the elements that one call touches.
   template <class Kernel>
   void for_each(index_t items, index_t cost, const Kernel& kernel) {
     for_ranges(items, cost, [&kernel](index_t first, index_t last) { run_range(kernel, first, last); });

@@ -99,20 +99,20 @@ void run_gemms(executor& space, index_t count, index_t flops_each, function_ref<
 /// With so many products for each worker, the last one to finish holds up the rest but little.
 inline constexpr index_t products_per_worker = 4;
 
-/// The same product at every offset of `batch`, summed over `depth`. A few are cut up, so that every worker has some.
+/// A few products are cut up, so that every worker has some.
 template <class T, class Out>
-void batched_gemm(executor& space, const gemm_task<T, Out>& task, const strided_loops<3>& batch,
-                  const strided_loops<2>& depth) {
+void launch_batch(executor& space, const gemm_task<T, Out>& task, const strided_loops<3>& batch,
+                  const strided_loops<2>& depth, gemm_ending ending) {
   const index_t workers = space.workers();
   const index_t parts = batch.size() % workers == 0 || batch.size() >= products_per_worker * workers ? 1 : workers;
   const auto task_at = [&](index_t i) { return part_of(task.moved(batch.at(i / parts)), i % parts, parts); };
-  run_gemms<T, Out>(space, batch.size() * parts, task.flops() * depth.size() / parts, task_at, depth, false);
+  run_gemms<T, Out>(space, batch.size() * parts, task.flops() * depth.size() / parts, task_at, depth,
+                    ending == gemm_ending::add);
 }
 
-/// Products of different sizes, none of them empty, as one job. A large one, such as a hot expert's, is cut up.
+/// All the products are one job. A large one, such as a hot expert's, is cut up.
 template <class T>
-void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks, bool accumulate) {
-  if (tasks.empty()) return;
+void launch_group(executor& space, std::span<const gemm_task<T, T>> tasks, bool accumulate) {
   const index_t workers = space.workers();
   index_t flops = 0;
   for (const auto& task : tasks) flops += task.flops();
@@ -123,12 +123,6 @@ void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks, bool 
   }
   const auto tile_at = [&](index_t i) { return tiles[static_cast<std::size_t>(i)]; };
   run_gemms<T, T>(space, std::ssize(tiles), flops / std::ssize(tiles), tile_at, {}, accumulate);
-}
-
-/// The CPU's libraries have no such call, and a product that is still in the cache needs none.
-template <class T>
-bool grouped_gemm_with_relu(executor& /*space*/, std::span<const gemm_task<T, T>> /*tasks*/) {
-  return false;
 }
 
 }  // namespace gshard::detail

@@ -39,7 +39,8 @@ struct map_kernel {
 template <class Out, class... In, class Op, std::same_as<view>... Views>
 void map(executor& space, const Op& op, const view& out, const Views&... in) {
   const strided_runs<sizeof...(In) + 1> runs(out.shape, {in.strides..., out.strides});
-  space.for_each(runs.size(), runs.cost(), map_kernel<Op, Out, In...>{op, runs, {in.data...}, as<Out>(out.data)});
+  space.for_each(runs.size(), runs.cost(), map_kernel<Op, Out, In...>{op, runs, {in.data...}, as<Out>(out.data)},
+                 space.sink ? (out.bytes() + ... + in.distinct_bytes()) : 0);
 }
 
 template <class A>
@@ -65,8 +66,10 @@ struct copy_kernel {
     Word* target = to + offsets[1];
     if constexpr (on_gpu) {
       *target = from == nullptr ? Word{0} : from[offsets[0]];
-    } else if (from == nullptr) {
+    } else if (from == nullptr && runs.stride(1) == 1) {
       std::memset(target, 0, static_cast<std::size_t>(length) * sizeof(Word));
+    } else if (from == nullptr) {
+      for (index_t i = 0; i < length; ++i) std::memset(target + i * runs.stride(1), 0, sizeof(Word));
     } else if (runs.stride(0) == 1 && runs.stride(1) == 1) {
       std::memcpy(target, from + offsets[0], static_cast<std::size_t>(length) * sizeof(Word));
     } else {
@@ -92,12 +95,12 @@ template <class = void>
 void copy(executor& space, const view& to, const view& from) {
   const strided_runs<2> runs(to.shape, {from.strides, to.strides});
   with_word(to.type, [&]<class Word>(Word /*type*/) {
-    space.for_each(runs.size(), runs.cost(), copy_kernel<Word>{runs, as<Word>(from.data), as<Word>(to.data)});
+    space.for_each(runs.size(), runs.cost(), copy_kernel<Word>{runs, as<Word>(from.data), as<Word>(to.data)},
+                   space.sink ? to.bytes() * (from.data == nullptr ? 1 : 2) : 0);
   });
 }
 GSHARD_COMPILED(copy<>)
 
-/// Zeroes a dense view.
 inline void clear(executor& space, const view& to) { copy(space, to, view{nullptr, to.type, to.shape, to.strides}); }
 
 /// Copies between bfloat16 and float, in either direction.

@@ -63,7 +63,7 @@ struct gemm_task {
   }
 };
 
-/// What a GPU's library does with a product.
+/// What is done with a product. Only a GPU's library has a ReLU.
 enum class gemm_ending : std::uint8_t { store, add, relu };
 
 struct blas_operand {

@@ -49,6 +49,8 @@ static_assert(on_gpu || std::same_as<Kokkos::DefaultExecutionSpace::memory_space
 struct engine_setup {
   int workers = 1;
   int place_on_node = 0;  // chooses the GPU
+  bool dry = false;
+  bool tiles_for_cache = !on_gpu;  // a dry run does as the modelled device would
 #ifdef GSHARD_USE_KOKKOS
   const Kokkos::DefaultExecutionSpace* borrowed = nullptr;
 #endif

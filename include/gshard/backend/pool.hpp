@@ -35,7 +35,8 @@ T* as(std::byte* bytes) {
 /// Caches freed blocks by size. Each buffer keeps its pool alive, and any thread may drop one.
 class pool : public std::enable_shared_from_this<pool> {
  public:
-  pool() = default;
+  /// A dry pool keeps the same accounts, but its addresses lead nowhere.
+  explicit pool(bool dry) : dry_(dry) {}
   pool(const pool&) = delete;
   pool& operator=(const pool&) = delete;
   ~pool() { release_cached(); }
@@ -89,7 +90,7 @@ class pool : public std::enable_shared_from_this<pool> {
     // Shapes that keep growing would otherwise leave a trail of blocks that nothing asks for again.
     constexpr index_t too_little_to_matter = index_t{64} << 20;
     if (stats_.reserved_bytes > 4 * stats_.peak_bytes + too_little_to_matter) release_cached();
-    std::byte* data = source.reserve(size);
+    std::byte* data = dry_ ? unused_address() : source.reserve(size);
     if (data == nullptr) {
       release_cached();
       data = source.reserve(size);
@@ -103,6 +104,12 @@ class pool : public std::enable_shared_from_this<pool> {
     return data;
   }
 
+  // Blocks may overlap, but no two start at one place.
+  [[nodiscard]] std::byte* unused_address() const {
+    const index_t address = (index_t{1} << 60) + stats_.system_allocations * cache_line;
+    return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+  }
+
   void give(std::byte* data, index_t size) {
     const std::scoped_lock lock(mutex_);
     if (recycling_) cached_[size].push_back(data);
@@ -111,6 +118,7 @@ class pool : public std::enable_shared_from_this<pool> {
 
   void release_cached() {
     for (const auto& [size, blocks] : cached_) {
+      if (dry_) break;
       for (std::byte* data : blocks) engine::release(data, size);
     }
     cached_.clear();
@@ -120,6 +128,7 @@ class pool : public std::enable_shared_from_this<pool> {
   mutable std::mutex mutex_;
   std::map<index_t, std::vector<std::byte*>> cached_;
   memory_stats stats_;
+  bool dry_;
   bool recycling_ = true;
 };
 

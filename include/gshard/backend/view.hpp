@@ -22,6 +22,13 @@ struct view {
   [[nodiscard]] index_t size() const { return product(shape); }
   [[nodiscard]] index_t bytes() const { return size() * bytes_of(type); }
 
+  /// With a stretched dimension counted once.
+  [[nodiscard]] index_t distinct_bytes() const {
+    index_t count = bytes_of(type);
+    for (int d = 0; d < shape.size(); ++d) count *= strides[d] == 0 ? 1 : shape[d];
+    return count;
+  }
+
   [[nodiscard]] bool is_dense() const {
     const dims expected = row_major_strides(shape);
     for (int d = 0; d < shape.size(); ++d) {
@@ -39,6 +46,10 @@ struct view {
 
   [[nodiscard]] view slice(int dim, index_t offset, index_t extent) const {
     return part(with_size(dims::filled(shape.size(), 0), dim, offset), with_size(shape, dim, extent));
+  }
+
+  [[nodiscard]] view reversed(int dim) const {
+    return {slice(dim, shape[dim] - 1, 1).data, type, shape, with_size(strides, dim, -strides[dim])};
   }
 
   /// Repeats missing and size-1 dimensions, as NumPy's broadcasting does.

@@ -65,6 +65,12 @@ constexpr dims with_size(dims sizes, int dim, index_t size) {
   return sizes;
 }
 
+/// The coordinates of a row-major index.
+constexpr dims unravelled(index_t index, dims sizes) {
+  for (int d = sizes.size() - 1; d >= 0; --d) sizes[d] = std::exchange(index, index / sizes[d]) % sizes[d];
+  return sizes;
+}
+
 /// Refuses negative sizes, and shapes whose byte offsets would overflow 64 bits.
 inline void check_shape(const char* operation, const dims& sizes) {
   constexpr index_t max_elements = index_t{1} << 59;
@@ -76,6 +82,12 @@ inline void check_shape(const char* operation, const dims& sizes) {
     }
     elements *= std::max<index_t>(size, 1);
   }
+}
+
+/// For what is added before and after a dimension.
+inline void check_margins(const char* operation, index_t before, index_t after) {
+  if (before >= 0 && after >= 0 && std::max(before, after) <= index_t{1} << 59) return;
+  fail(error_kind::shape, operation, ": the widths are ", before, " and ", after, ", but must be from 0 to 2^59");
 }
 
 template <std::size_t N>

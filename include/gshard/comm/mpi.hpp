@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <exception>
 #include <map>
 #include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "gshard/comm/mpi_progress.hpp"
 #include "gshard/comm/mpi_watch.hpp"
 #include "gshard/comm/staging.hpp"
 #include "gshard/comm/transport.hpp"
@@ -101,26 +103,12 @@ class mpi_transport final : public transport {
   }
 
   void all_to_all(const call& c, const group& members, parcels sent, parcels received) override {
-    const staging outgoing(*space_, c, members.size(), sent, members.self);
-    const staging incoming(*space_, c, members.size(), received, members.self);
-    outgoing.pack();
-    const mpi_side& from = to_send(whole_of(outgoing, c), &outgoing);
-    const mpi_side& to = to_receive(whole_of(incoming, c), &incoming);
-    const auto entered = enter(c, members, std::max(outgoing.length(), incoming.length()));
-    if (entered.second) {
-      watch_->complete("MPI_Ialltoallv", [&](MPI_Request* request) {
-        return MPI_Ialltoallv(from.data, from.counts.data(), from.offsets.data(), mpi_type(c.type), to.data,
-                              to.counts.data(), to.offsets.data(), mpi_type(c.type), entered.first, request);
-      });
-    } else {
-      const auto part_for = [&](int member) {
-        return std::pair(stretch(from, outgoing, member), outgoing.count(member));
-      };
-      send_in_pieces(c, entered.first, part_for, to, incoming);
-    }
-    deliver(to, whole_of(incoming, c));
-    incoming.unpack();
-    copy_own_parcels(*space_, members, sent, received);  // last, since it fills a gap that a delivery overwrites
+    trade(c, members, sent, received, nullptr);
+  }
+
+  void all_to_all_during(const call& c, const group& members, parcels sent, parcels received,
+                         function_ref<void()> work) override {
+    trade(c, members, sent, received, &work);
   }
 
   void check() override { watch_->check(); }
@@ -129,6 +117,33 @@ class mpi_transport final : public transport {
 
  private:
   using memory = std::span<std::byte>;
+
+  void trade(const call& c, const group& members, parcels sent, parcels received, const function_ref<void()>* work) {
+    const staging outgoing(*space_, c, members.size(), sent, members.self);
+    const staging incoming(*space_, c, members.size(), received, members.self);
+    outgoing.pack();
+    const mpi_side& from = to_send(whole_of(outgoing, c), &outgoing);
+    const mpi_side& to = to_receive(whole_of(incoming, c), &incoming);
+    const auto entered = enter(c, members, std::max(outgoing.length(), incoming.length()));
+    if (entered.second) {
+      MPI_Request request = MPI_REQUEST_NULL;
+      check_mpi(MPI_Ialltoallv(from.data, from.counts.data(), from.offsets.data(), mpi_type(c.type), to.data,
+                               to.counts.data(), to.offsets.data(), mpi_type(c.type), entered.first, &request),
+                "MPI_Ialltoallv");
+      const std::exception_ptr fault = work != nullptr ? work_beside(request, *work) : nullptr;
+      watch_->wait({&request, 1});
+      if (fault) std::rethrow_exception(fault);
+    } else {
+      const auto part_for = [&](int member) {
+        return std::pair(stretch(from, outgoing, member), outgoing.count(member));
+      };
+      send_in_pieces(c, entered.first, part_for, to, incoming);
+      if (work != nullptr) (*work)();
+    }
+    deliver(to, whole_of(incoming, c));
+    incoming.unpack();
+    copy_own_parcels(*space_, members, sent, received);  // last, since it fills a gap that a delivery overwrites
+  }
 
   static memory whole_of(const view& data) { return {data.data, static_cast<std::size_t>(data.bytes())}; }
   static memory whole_of(const staging& parts, const call& c) {

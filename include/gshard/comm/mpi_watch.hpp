@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <exception>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <string>
@@ -44,6 +45,9 @@ class mpi_watch {
     check_mpi(MPI_Comm_set_errhandler(everyone(), MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
     connected_ = true;
     for (const int size : mesh.sizes) start.arguments = (hasher(start.arguments) << size).value();
+    if (mesh.order) {
+      for (const int rank : mesh.order->ranks) start.arguments = (hasher(start.arguments) << rank).value();
+    }
     agree(start, 0);
   }
 
@@ -187,7 +191,8 @@ class mpi_watch {
 
   std::vector<int> call_the_roll() {
     tell_everyone(present);
-    std::vector<int> missing = mesh_.ranks_along(rank_, mesh_.all_axes());
+    std::vector<int> missing(static_cast<std::size_t>(mesh_.size()));
+    std::iota(missing.begin(), missing.end(), 0);
     for (const auto start = clock::now(); clock::now() - start < roll_call_length; std::this_thread::yield()) {
       std::erase_if(missing, [&](int rank) { return rank == rank_ || sender(rank, present); });
     }

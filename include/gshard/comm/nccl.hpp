@@ -7,6 +7,7 @@
 #endif
 
 #include <algorithm>
+#include <exception>
 #include <map>
 #include <memory>
 #include <optional>
@@ -23,7 +24,7 @@ namespace gshard::detail {
 
 /// Collectives between GPUs, queued on the rank's stream by NCCL or RCCL; none waits for the device. The hosts still
 /// compare each call first, over threads or MPI, so a rank that throws, stalls or strays is named before anything that
-/// could hang is queued. `Queue` gives the stream, and calls its `watchdog` while its `fence` waits.
+/// could hang is queued. `Queue` gives the streams, and calls its `watchdog` while its `fence` waits.
 template <class Queue>
 class nccl_transport final : public transport {
  public:
@@ -100,21 +101,12 @@ class nccl_transport final : public transport {
   }
 
   void all_to_all(const call& c, const group& members, parcels sent, parcels received) override {
-    const staging from(*space_, c, members.size(), sent, members.self);
-    const staging to(*space_, c, members.size(), received, members.self);
-    from.pack();
-    ncclComm_t comm = enter(c, members);
-    for_members(members, [&](int peer) {
-      const view out = from.stretch(peer);
-      const view in = to.stretch(peer);
-      ncclResult_t result = ncclSuccess;
-      if (out.size() > 0) result = ncclSend(out.data, bytes(out), ncclUint8, peer, comm, queue_->stream());
-      if (in.size() == 0 || result != ncclSuccess) return result;
-      return ncclRecv(in.data, bytes(in), ncclUint8, peer, comm, queue_->stream());
-    });
-    leave(c, members);
-    to.unpack();
-    copy_own_parcels(*space_, members, sent, received);
+    trade(c, members, sent, received, nullptr);
+  }
+
+  void all_to_all_during(const call& c, const group& members, parcels sent, parcels received,
+                         function_ref<void()> work) override {
+    trade(c, members, sent, received, &work);
   }
 
   void check() override {
@@ -128,6 +120,34 @@ class nccl_transport final : public transport {
   }
 
  private:
+  /// With `work`, the transfer goes on a second stream.
+  void trade(const call& c, const group& members, parcels sent, parcels received, const function_ref<void()>* work) {
+    const staging from(*space_, c, members.size(), sent, members.self);
+    const staging to(*space_, c, members.size(), received, members.self);
+    from.pack();
+    ncclComm_t comm = enter(c, members);
+    const auto stream = work != nullptr ? queue_->fork() : queue_->stream();
+    for_members(members, [&](int peer) {
+      const view out = from.stretch(peer);
+      const view in = to.stretch(peer);
+      ncclResult_t result = ncclSuccess;
+      if (out.size() > 0) result = ncclSend(out.data, bytes(out), ncclUint8, peer, comm, stream);
+      if (in.size() == 0 || result != ncclSuccess) return result;
+      return ncclRecv(in.data, bytes(in), ncclUint8, peer, comm, stream);
+    });
+    std::exception_ptr fault;
+    try {
+      leave(c, members);
+      if (work != nullptr) (*work)();
+    } catch (...) {
+      fault = std::current_exception();
+    }
+    if (work != nullptr) queue_->join();  // before the pool can hand the parcels' memory out again
+    if (fault) std::rethrow_exception(fault);
+    to.unpack();
+    copy_own_parcels(*space_, members, sent, received);
+  }
+
   static std::size_t count(const view& data) { return static_cast<std::size_t>(data.size()); }
   static std::size_t bytes(const view& data) { return static_cast<std::size_t>(data.bytes()); }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gshard/backend/view.hpp"
+#include "gshard/base/function_ref.hpp"
 #include "gshard/sharding/grid.hpp"
 
 namespace gshard {
@@ -114,6 +115,13 @@ class transport {
   virtual void all_gather(const call& c, const group& members, const view& in, parcels received) = 0;
 
   virtual void all_to_all(const call& c, const group& members, parcels sent, parcels received) = 0;
+
+  /// The same, while `work` is done or queued. That may read what is sent, but not write it, nor touch what arrives.
+  virtual void all_to_all_during(const call& c, const group& members, parcels sent, parcels received,
+                                 function_ref<void()> work) {
+    all_to_all(c, members, sent, received);
+    work();
+  }
 
   /// Throws if this rank already knows that the mesh is poisoned.
   virtual void check() = 0;

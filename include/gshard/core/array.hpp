@@ -41,6 +41,12 @@ struct array {
     return as<T>(storage.get());
   }
 
+  /// The same for a user, who may read them on the host.
+  template <class T>
+  [[nodiscard]] const T* readable() const {
+    return as<T>(space().is_dry() ? space().zeros(data().bytes()) : storage.get());
+  }
+
   /// The elements at these global coordinates, all of which this rank must hold.
   [[nodiscard]] view data(const box& part) const {
     dims offset = part.offset;
@@ -50,6 +56,26 @@ struct array {
 
   [[nodiscard]] box box_of(int rank) const { return ranks->mesh().box_of(rank, placed, shape); }
   [[nodiscard]] bool can_donate() const { return !adopted && storage.use_count() == 1; }
+};
+
+/// Names the work of a scope in traces. An operation within another counts as part of that one.
+class operation_span {
+ public:
+  operation_span(context& ranks, const char* name, span_kind kind = span_kind::operation)
+      : ranks_(ranks.space().sink && ranks.current_operation == nullptr ? &ranks : nullptr),
+        span_(ranks_ != nullptr ? ranks.space().sink.get() : nullptr, name, kind) {
+    if (ranks_ != nullptr) ranks.current_operation = name;
+  }
+  operation_span(const array& operand, const char* name) : operation_span(*operand.ranks, name) {}
+  operation_span(const operation_span&) = delete;
+  operation_span& operator=(const operation_span&) = delete;
+  ~operation_span() {
+    if (ranks_ != nullptr) ranks_->current_operation = nullptr;
+  }
+
+ private:
+  context* ranks_;
+  trace_span span_;
 };
 
 /// An array with no storage yet.

@@ -55,7 +55,10 @@ class backward_pass {
     while (tape_->steps.size() > kept) {
       tape::step step = std::move(tape_->steps.back());
       tape_->steps.pop_back();
-      if (reaches_the_loss(step)) step.replay ? replay(step) : apply(step);
+      if (step.replay && reaches_the_loss(step)) replay(step);
+      const operation_span span(*(*tape_)[step.first_output].form.ranks, step.name != nullptr ? step.name : "remat",
+                                span_kind::gradient);
+      if (step.rule && reaches_the_loss(step)) apply(step);
       for (const value_id input : step.inputs) {
         if (input) finish_reading(input.index);
       }

@@ -54,35 +54,50 @@ class context {
 
   void barrier(const char* name) {
     space_.fence();
-    if (mesh_.size() > 1) link().barrier(meeting(name, mesh_), group_along(mesh_.all_axes()));
-  }
-
-  void all_reduce(const call& c, const view& in, const view& out, reduce_op op) {
-    const group& members = group_along(c.axes);
-    const index_t mine = block_of({0, in.size()}, members.size(), members.self).size;
-    const index_t received = mine * (members.size() - 1) + in.size() - mine;
-    counted(collective::all_reduce, received * bytes_of(in.type), [&] { link().all_reduce(c, members, in, out, op); });
-  }
-
-  void reduce_scatter(const call& c, parcels sent, const view& out) {
-    const group& members = group_along(c.axes);
-    counted(collective::reduce_scatter, out.bytes() * (members.size() - 1),
-            [&] { link().reduce_scatter(c, members, sent, out); });
+    if (mesh_.size() == 1) return;
+    const trace_span span(space_.sink.get(), "fence", span_kind::collective);
+    link().barrier(meeting(name, mesh_), group_along(mesh_.all_axes()));
   }
 
   void all_gather(const call& c, const view& in, parcels received) {
     const group& members = group_along(c.axes);
-    counted(collective::all_gather, bytes_from_others(members, received),
+    counted(collective::all_gather, c, bytes_from_others(members, received),
             [&] { link().all_gather(c, members, in, received); });
   }
 
   /// Carries all-to-alls, permutes and exchanges, which differ only in their parcels.
   void all_to_all(collective kind, const call& c, parcels sent, parcels received) {
     const group& members = group_along(c.axes);
-    counted(kind, bytes_from_others(members, received), [&] { link().all_to_all(c, members, sent, received); });
+    counted(kind, c, bytes_from_others(members, received), [&] { link().all_to_all(c, members, sent, received); });
   }
 
-  tape* recording = nullptr;  // see core/tape.hpp
+  /// The time that `work` takes is not counted as communication.
+  void permute_during(const call& c, parcels sent, parcels received, function_ref<void()> work) {
+    const group& members = group_along(c.axes);
+    const auto timed_work = [&] {
+      const trace_span span(space_.sink.get(), c.operation, span_kind::overlap);
+      traffic_[collective::collective_permute].seconds -= seconds_taken(work);
+    };
+    counted(collective::collective_permute, c, bytes_from_others(members, received),
+            [&] { link().all_to_all_during(c, members, sent, received, timed_work); });
+  }
+
+  /// Adds a use of the transport to the traffic and the trace. A later stage of a reduction is no new call.
+  void counted(collective kind, const call& c, index_t bytes, function_ref<void()> communicate, bool is_call = true) {
+    const trace_span span(space_.sink.get(), name_of(kind), span_kind::collective);
+    if (space_.sink) {
+      space_.sink->add_transfer(bytes, describe_axes(c.axes & ~unit_axes_, mesh_.names), describe(c, mesh_));
+    }
+    const double taken = seconds_taken(communicate);
+    traffic_count& count = traffic_[kind];
+    count.calls += is_call ? 1 : 0;
+    count.bytes += bytes;
+    count.seconds += taken;
+  }
+
+  bool pads_slots = !host_reads_tensors;    // see moe/itinerary.hpp
+  const char* current_operation = nullptr;  // only while something listens
+  tape* recording = nullptr;                // see core/tape.hpp
   index_t tapes_started = 0;
 
  private:
@@ -92,13 +107,13 @@ class context {
     return bytes;
   }
 
-  void counted(collective kind, index_t bytes, function_ref<void()> communicate) {
-    const auto start = std::chrono::steady_clock::now();
-    communicate();
-    traffic_count& count = traffic_[kind];
-    ++count.calls;
-    count.bytes += bytes;
-    count.seconds += seconds(std::chrono::steady_clock::now() - start).count();
+  [[nodiscard]] double seconds_taken(function_ref<void()> work) const {
+    const auto now = [&] {
+      return space_.sink ? space_.sink->now() : seconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+    };
+    const double start = now();
+    work();
+    return now() - start;
   }
 
   grid mesh_;
@@ -111,17 +126,5 @@ class context {
 };
 
 using context_ptr = std::shared_ptr<context>;
-
-/// Reduces one double or int64 over the whole mesh.
-template <class T>
-T all_reduce_host(context& ranks, const char* operation, T value, reduce_op op) {
-  if (ranks.mesh().size() == 1) return value;
-  const buffer cell = ranks.space().upload(operation, std::span<const T>(&value, 1));
-  const view data = view::dense(cell.get(), dtype_of<T>, {});
-  ranks.all_reduce({"all_reduce", operation, ranks.mesh().all_axes(), data.type, {}, static_cast<std::uint64_t>(op)},
-                   data, data, op);
-  ranks.space().to_host(&value, cell.get(), sizeof(T));
-  return value;
-}
 
 }  // namespace gshard::detail

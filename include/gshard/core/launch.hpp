@@ -10,7 +10,7 @@ namespace detail {
 
 // These are defined in core/launchers.hpp.
 template <class = void>
-void run_ranks(const grid& asked, const run_settings& settings, function_ref<void(const context_ptr&)> body);
+void run_ranks(const mesh_request& asked, const run_settings& settings, function_ref<void(const context_ptr&)> body);
 /// Under a launcher every process holds the same results and errors, so only the first prints them.
 template <class = void>
 bool speaks_for_the_job();

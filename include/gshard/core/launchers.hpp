@@ -1,6 +1,6 @@
 #pragma once
 
-// Chooses between threads and MPI.
+// Chooses between threads, MPI and a dry run.
 
 #include <cstdio>
 #include <cstdlib>
@@ -16,17 +16,19 @@
 namespace gshard::detail {
 
 template <class>
-void run_ranks(const grid& asked, const run_settings& settings, rank_body body) {
+void run_ranks(const mesh_request& asked, const run_settings& settings, rank_body body) {
+  if (settings.dry_run_sizes != nullptr) return run_and_print_costs(asked, settings, body);
   if (under_mpi_launcher()) {
 #ifdef GSHARD_HAS_MPI
     start_mpi(nullptr, nullptr);
-    if (const auto fault = run_rank(join_mpi(MPI_COMM_WORLD, asked, settings, {}, true), body)) throw error(*fault);
+    const context_ptr self = join_mpi(MPI_COMM_WORLD, asked, settings, {}, true);
+    if (const auto fault = run_rank(self, body, claim_trace_file(settings), true)) throw error(*fault);
     return;
 #else
     fail(error_kind::mesh, "mesh: an MPI launcher started this program, but gshard was built without MPI");
 #endif
   }
-  thread_launcher(resolve_sizes(asked, std::nullopt), settings).run(body);
+  thread_launcher(resolve(asked, std::nullopt), settings).run(body);
 }
 GSHARD_COMPILED(run_ranks<>)
 

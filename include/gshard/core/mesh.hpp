@@ -16,6 +16,8 @@
 #include <utility>
 
 #include "gshard/core/context.hpp"
+#include "gshard/core/device_assignment.hpp"
+#include "gshard/core/reductions.hpp"
 #include "gshard/core/settings.hpp"
 #include "gshard/sharding/spec_layout.hpp"
 
@@ -27,8 +29,7 @@ struct access;
 #ifdef GSHARD_HAS_MPI
 // Defined in core/mpi_launcher.hpp.
 template <class = void>
-context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& settings, engine_setup setup,
-                     bool may_abort);
+context_ptr borrow_mpi(MPI_Comm ranks, const mesh_request& asked, const engine_setup& setup);
 #endif
 
 template <class Names>
@@ -70,11 +71,16 @@ class mesh_sizes {
   template <std::integral Size, std::size_t N>
   mesh_sizes(const std::array<Size, N>& sizes) : mesh_sizes(std::make_from_tuple<mesh_sizes>(sizes)) {}
 
+  /// With the ranks in another order than row-major: `{{2, 4}, on_nodes<model>(4)}`.
+  mesh_sizes(mesh_sizes sizes, device_assignment order) : grid_(std::move(sizes.grid_)) {
+    grid_.assign_ranks = [assign = std::move(order)](detail::grid& sized) { assign(sized); };
+  }
+
  private:
   friend struct detail::access;
   friend Mesh;
 
-  detail::grid grid_;
+  detail::mesh_request grid_;
 };
 
 /// One rank's handle on a mesh, which `launch` and `run` pass to their body. Copies refer to the same rank.
@@ -91,15 +97,16 @@ class mesh {
 #ifdef GSHARD_HAS_MPI
   /// For a program that owns MPI. A collective over `ranks`, which is duplicated. After a timeout gshard throws, and
   /// the program should call MPI_Abort.
-  mesh(MPI_Comm ranks, const mesh_sizes<mesh>& sizes) : context_(detail::join_mpi(ranks, sizes.grid_, {}, {}, false)) {}
+  mesh(MPI_Comm ranks, const mesh_sizes<mesh>& sizes) : context_(detail::borrow_mpi(ranks, sizes.grid_, {})) {}
 
 #ifdef GSHARD_USE_KOKKOS
   /// For a program that owns Kokkos too. This rank's kernels and collectives are queued on `instance`.
   mesh(MPI_Comm ranks, const mesh_sizes<mesh>& sizes, const Kokkos::DefaultExecutionSpace& instance)
-      : context_(detail::join_mpi(ranks, sizes.grid_, {}, {1, 0, &instance}, false)) {}
+      : context_(detail::borrow_mpi(ranks, sizes.grid_, {.borrowed = &instance})) {}
 #endif
 #endif
 
+  /// The number of the thread or MPI process, wherever a device assignment puts it.
   [[nodiscard]] int rank() const { return context_->rank(); }
   [[nodiscard]] int size() const { return context_->mesh().size(); }
 
@@ -127,10 +134,19 @@ class mesh {
   [[nodiscard]] gshard::traffic traffic() const { return context_->traffic(); }
   [[nodiscard]] memory_stats memory() const { return context_->space().memory(); }
 
+  /// In this rank's matrix products and convolutions so far, with a multiplication and an addition as two.
+  [[nodiscard]] double flops() const { return context_->space().flops(); }
+
+  /// If so, tensors read as zeros, and a program should leave its own files alone.
+  [[nodiscard]] bool is_dry_run() const { return context_->space().is_dry(); }
+
+  /// Tells a dry run or a trace where a step starts. If it is never called, they go by `value_and_grad`.
+  void begin_step() const { context_->space().report(detail::step_event::marked); }
+
   /// Where this rank's kernels run.
   [[nodiscard]] execution_space space() const { return execution_space(context_->space()); }
 
-  /// "threads", "MPI" or "NCCL".
+  /// "threads", "MPI", "NCCL" or "dry run".
   [[nodiscard]] std::string_view transport() const { return context_->link().name(); }
 
   friend std::ostream& operator<<(std::ostream& out, const mesh& m) {

@@ -12,6 +12,7 @@
 #include "gshard/comm/mpi.hpp"
 #include "gshard/core/gpu_links.hpp"
 #include "gshard/core/mesh.hpp"
+#include "gshard/core/rank_body.hpp"
 #include "gshard/core/settings.hpp"
 
 namespace gshard::detail {
@@ -58,8 +59,8 @@ class mpi_node {
 };
 
 /// A collective over `ranks`.
-template <class>
-context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& settings, engine_setup setup,
+template <class = void>
+context_ptr join_mpi(MPI_Comm ranks, const mesh_request& asked, const run_settings& settings, engine_setup setup,
                      bool may_abort) {
   if (!mpi_is_running()) fail(error_kind::mesh, "mesh: MPI is not running; call MPI_Init first, and MPI_Finalize last");
   if (ranks == MPI_COMM_NULL) fail(error_kind::mesh, "mesh: the communicator is MPI_COMM_NULL");
@@ -67,7 +68,7 @@ context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& sett
   int rank = 0;
   check_mpi(MPI_Comm_size(ranks, &processes), "MPI_Comm_size");
   check_mpi(MPI_Comm_rank(ranks, &rank), "MPI_Comm_rank");
-  const grid mesh = resolve_sizes(asked, processes);
+  const grid mesh = resolve(asked, processes);
   auto watch = std::make_unique<mpi_watch>(ranks, mesh, settings.timeout, may_abort);
   const mpi_node node(watch->everyone());
   start_backend(node.place());
@@ -79,6 +80,7 @@ context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& sett
   setup.place_on_node = Kokkos::device_id();  // which follows node.place(), unless the program chose
 #endif
   auto self = std::make_shared<context>(mesh, rank, setup);
+  self->pads_slots = settings.pads_slots.value_or(self->pads_slots);
   const bool through_host = !host_reads_tensors && !(on_gpu && settings.gpu_aware_mpi);
   self->connect(std::make_unique<mpi_transport>(std::move(watch), self->space(), settings.max_mpi_count, through_host));
 #ifdef GSHARD_GPU
@@ -87,5 +89,15 @@ context_ptr join_mpi(MPI_Comm ranks, const grid& asked, const run_settings& sett
   return self;
 }
 GSHARD_COMPILED(join_mpi<>)
+
+template <class>
+context_ptr borrow_mpi(MPI_Comm ranks, const mesh_request& asked, const engine_setup& setup) {
+  const run_settings settings;
+  if (settings.dry_run_sizes != nullptr) return rank_that_prints_costs(asked, settings, setup);
+  context_ptr self = join_mpi(ranks, asked, settings, setup, false);
+  start_trace(*self, claim_trace_file(settings), true);
+  return self;
+}
+GSHARD_COMPILED(borrow_mpi<>)
 
 }  // namespace gshard::detail

@@ -2,21 +2,41 @@
 
 #include <exception>
 #include <optional>
+#include <string>
 
 #include "gshard/base/function_ref.hpp"
 #include "gshard/core/context.hpp"
+#include "gshard/core/settings.hpp"
 
 namespace gshard::detail {
 
 using rank_body = function_ref<void(const context_ptr&)>;
 
+// These are defined in perf/run_trace.hpp and perf/dry_switch.hpp.
+/// Where this run's trace goes, or nothing. It is called once for each run in a process.
+template <class = void>
+std::string claim_trace_file(const run_settings& settings);
+/// With a file, a collective.
+template <class = void>
+void start_trace(context& ranks, const std::string& file, bool leads_process);
+template <class = void>
+void finish_trace(const context_ptr& ranks);
+template <class = void>
+void run_and_print_costs(const mesh_request& asked, const run_settings& settings, rank_body body);
+/// For a mesh that the program owns. The costs are printed when the last handle goes.
+template <class = void>
+context_ptr rank_that_prints_costs(const mesh_request& asked, const run_settings& settings, engine_setup setup);
+
 /// Runs a rank's body and then waits for the others, so that a rank that leaves early is found out. Returns the error
 /// that poisoned the mesh, if one did.
-inline std::optional<error> run_rank(const context_ptr& self, rank_body body) {
+inline std::optional<error> run_rank(const context_ptr& self, rank_body body, const std::string& trace_file,
+                                     bool leads_process) {
   std::optional<error> fault;
   try {
+    start_trace(*self, trace_file, leads_process);
     body(self);
     self->barrier("the end of the run");
+    finish_trace(self);
   } catch (const error& cause) {
     fault = cause;
   } catch (const std::exception& cause) {
@@ -24,6 +44,7 @@ inline std::optional<error> run_rank(const context_ptr& self, rank_body body) {
   } catch (...) {
     fault = error(error_kind::rank_failed, "an exception that is not a std::exception");
   }
+  self->space().sink = nullptr;
   if (fault) fault = self->link().abandon(*fault);
   self->disconnect();
   return fault;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "gshard/core/array.hpp"
+#include "gshard/core/reductions.hpp"
 #include "gshard/sharding/reshard_planner.hpp"
 
 namespace gshard::detail {
@@ -59,7 +60,7 @@ inline array all_reduced(const char* operation, array x, axis_set axes, reduce_o
   call c = call_for(collective::all_reduce, operation, axes, x, x.placed);
   c.arguments += static_cast<std::uint64_t>(op);
   array result = x.can_donate() ? x : uninitialized_like(operation, x, x.type);
-  x.ranks->all_reduce(c, in, result.data(), op);
+  all_reduce_views(*x.ranks, c, in, result.data(), op);
   return result;
 }
 
@@ -70,7 +71,7 @@ inline array moved_between_ranks(const char* operation, const array& x, collecti
   array result = uninitialized(operation, x.ranks, x.type, to, x.shape);
   result.origin = x.origin;
   if (kind == collective::reduce_scatter) {
-    x.ranks->reduce_scatter(c, overlaps(x, members, result), result.data());
+    reduce_scatter_views(*x.ranks, c, overlaps(x, members, result), result.data());
   } else if (kind == collective::all_gather) {
     x.ranks->all_gather(c, x.data(), overlaps(result, members, x));
   } else {

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <climits>
+#include <functional>
 #include <optional>
+#include <utility>
 
 #include "gshard/base/environment.hpp"
 #include "gshard/comm/transport.hpp"
@@ -21,6 +23,9 @@ struct run_settings {
   seconds timeout{number_setting("GSHARD_TIMEOUT", 0.001, 1e9).value_or(600)};
   int workers = static_cast<int>(number_setting("GSHARD_THREADS", 1, 4096).value_or(0));  // 0 shares the cores out
   bool gpu_aware_mpi = switch_setting("GSHARD_GPU_AWARE_MPI").value_or(false);
+  std::optional<bool> pads_slots = switch_setting("GSHARD_PAD_SLOTS");
+  const char* trace_file = environment("GSHARD_TRACE");
+  const char* dry_run_sizes = environment("GSHARD_DRY_RUN");
   index_t max_mpi_count = INT_MAX;
 };
 
@@ -31,6 +36,14 @@ inline bool under_mpi_launcher() {
 }
 
 inline constexpr int max_ranks = 1 << 20;
+
+/// What a program asks for, in which one size may be `rest`.
+struct mesh_request : grid {
+  std::function<void(grid&)> assign_ranks;  // may be empty
+
+  mesh_request() = default;
+  mesh_request(grid mesh) : grid(std::move(mesh)) {}
+};
 
 /// Checks the sizes and replaces `rest`, given the number of MPI processes if there are any.
 inline grid resolve_sizes(grid mesh, std::optional<int> processes) {
@@ -54,6 +67,12 @@ inline grid resolve_sizes(grid mesh, std::optional<int> processes) {
     fail(error_kind::mesh, "mesh: ", describe(mesh), " needs ", ranks, " ranks, but MPI has ", *processes,
          " processes; change the sizes or the process count");
   }
+  return mesh;
+}
+
+inline grid resolve(const mesh_request& asked, std::optional<int> processes) {
+  grid mesh = resolve_sizes(asked, processes);
+  if (asked.assign_ranks) asked.assign_ranks(mesh);
   return mesh;
 }
 

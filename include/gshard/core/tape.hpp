@@ -65,6 +65,7 @@ struct tape {
     index_t outputs = 0;
     gradient_rule rule;
     std::function<std::vector<variable>()> replay;  // remat's, in place of a rule
+    const char* name = nullptr;                     // for traces
   };
 
   index_t serial = 0;
@@ -101,9 +102,14 @@ GSHARD_COMPILED(add_value<>)
 /// Records a step that made `outputs`, and gives them their ids.
 template <class = void>
 void record_step(std::span<variable* const> outputs, std::span<const value_id> inputs, gradient_rule rule) {
-  tape& record = *outputs.front()->ranks->recording;
-  record.steps.push_back(
-      {{inputs.begin(), inputs.end()}, std::ssize(record.values), std::ssize(outputs), std::move(rule), {}});
+  const context& ranks = *outputs.front()->ranks;
+  tape& record = *ranks.recording;
+  record.steps.push_back({{inputs.begin(), inputs.end()},
+                          std::ssize(record.values),
+                          std::ssize(outputs),
+                          std::move(rule),
+                          {},
+                          ranks.current_operation});
   for (variable* output : outputs) output->id = add_value(record, *output);
   for (const value_id input : inputs) {
     if (input) ++record[input.index].readers;

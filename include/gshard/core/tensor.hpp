@@ -67,8 +67,13 @@ struct access {
     return mesh.context_;
   }
 
+  template <class Spatial>
+  static const dims& numbers_of(const Spatial& option) {
+    return option.numbers_;
+  }
+
   template <class Mesh>
-  static const grid& grid_of(const mesh_sizes<Mesh>& sizes) {
+  static const mesh_request& grid_of(const mesh_sizes<Mesh>& sizes) {
     return sizes.grid_;
   }
 };
@@ -108,7 +113,7 @@ class sharded_tensor : public detail::handle {
   /// This rank's shard, or its addend if the tensor is partial.
   [[nodiscard]] local_view<const T, ndim> local() const {
     const detail::array& data = get("local");
-    return {data.template values<const T>(), detail::to_range<ndim>(data.local)};
+    return {data.template readable<T>(), detail::to_range<ndim>(data.local)};
   }
 
  private:

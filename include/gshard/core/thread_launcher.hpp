@@ -9,6 +9,7 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -25,7 +26,8 @@ class thread_launcher {
  public:
   static constexpr int max_threads = 4096;
 
-  thread_launcher(const grid& mesh, const run_settings& settings) : mesh_(mesh), settings_(settings) {
+  thread_launcher(const grid& mesh, const run_settings& settings)
+      : mesh_(mesh), settings_(settings), trace_file_(claim_trace_file(settings)) {
     if (mesh.size() > max_threads) {
       fail(error_kind::mesh, "mesh: ", describe(mesh), " needs ", mesh.size(), " ranks, but one process runs at most ",
            max_threads, "; use an MPI launcher");
@@ -65,12 +67,13 @@ class thread_launcher {
     context_ptr self;
     try {
       self = std::make_shared<context>(mesh_, rank, engine_setup{settings_.workers, rank});
+      self->pads_slots = settings_.pads_slots.value_or(self->pads_slots);
       self->connect(std::make_unique<thread_transport>(place_, rank, self->space()));
       link_gpus(*self, mesh_.size() <= visible_gpus(), true, settings_.timeout);
     } catch (const std::exception& cause) {
       return failed_to_start(rank, cause);
     }
-    return run_rank(self, body);
+    return run_rank(self, body, trace_file_, rank == 0);
   }
 
   void finish(int rank, const std::optional<error>& fault) {
@@ -90,6 +93,7 @@ class thread_launcher {
 
   grid mesh_;
   run_settings settings_;
+  std::string trace_file_;
   std::shared_ptr<rendezvous> place_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -19,7 +19,7 @@ void succeed_together(const char* operation, const context_ptr& ranks, function_
   } catch (const std::exception& fault) {
     message = text(operation, ": ", fault.what());
   }
-  if (ranks && ranks->mesh().size() > 1) {
+  if (ranks && ranks->mesh().size() > 1 && !ranks->space().is_dry()) {
     const index_t nobody = ranks->mesh().size();
     const auto first =
         all_reduce_host<index_t>(*ranks, operation, message.empty() ? nobody : ranks->rank(), reduce_op::min);

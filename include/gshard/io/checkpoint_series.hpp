@@ -88,7 +88,7 @@ class checkpoint_series {
     const detail::context_ptr ranks = std::exchange(ranks_, nullptr);
     pending_.wait();
     detail::succeed_together("save", ranks, [&] {
-      if (ranks->rank() == 0) detail::remove_old_steps(folder_, step_, keep_);
+      if (ranks->rank() == 0 && !ranks->space().is_dry()) detail::remove_old_steps(folder_, step_, keep_);
     });
   }
 

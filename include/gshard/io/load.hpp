@@ -107,9 +107,12 @@ class load_job {
 
 template <class Unused>
 void load_tree(const std::filesystem::path& path, const saved_tree& tree, const load_options& options) {
+  const context_ptr ranks = tree.tensors.empty() ? nullptr : tree.tensors.front().value->ranks;
+  if (ranks && ranks->space().is_dry()) return;
   load_job<Unused> job(tree, options);
-  succeed_together(job.operation, tree.tensors.empty() ? nullptr : tree.tensors.front().value->ranks,
-                   [&] { job.read(path); });
+  std::optional<operation_span> span;
+  if (ranks) span.emplace(*ranks, job.operation);
+  succeed_together(job.operation, ranks, [&] { job.read(path); });
   job.commit();
 }
 GSHARD_COMPILED(load_tree<>)

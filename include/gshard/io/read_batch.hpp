@@ -39,6 +39,11 @@ array next_batch(stream_core& self) {
   if (self.state.position < 0)
     fail(error_kind::invalid_argument, operation, ": the position is ", self.state.position,
          ", but must be at least 0");
+  const operation_span span(self.form, operation);
+  if (self.form.space().is_dry()) {
+    self.state.position += self.form.shape[0];
+    return uninitialized_like(operation, self.form, self.form.type);
+  }
   if (!self.ahead || self.ahead->state != self.state) read_ahead(self, std::launch::deferred);
   layout by_rows = layout::replicated(self.form.shape.size());
   by_rows[0] = self.form.placed[0];

@@ -40,11 +40,11 @@ class save_job {
   static constexpr const char* operation = "save";
 
   save_job(const std::filesystem::path& folder, const saved_tree& tree, bool in_background)
-      : ranks_(ranks_of(operation, tree.tensors)), rank_(ranks_->rank()) {
+      : ranks_(ranks_of(operation, tree.tensors)), rank_(ranks_->mesh().position_of(ranks_->rank())) {
     std::random_device entropy;
     const auto id =
         all_reduce_host(*ranks_, operation, std::uniform_int_distribution<index_t>()(entropy), reduce_op::max);
-    index_ = {hexadecimal(static_cast<std::uint64_t>(id)), ranks_->mesh(), {}};
+    index_ = {hexadecimal(static_cast<std::uint64_t>(id)), {ranks_->mesh().sizes, {}}, {}};
     std::vector<array> values;
     values.reserve(tree.tensors.size());
     for (const leaf& part : tree.tensors)
@@ -186,7 +186,7 @@ class save_job {
   }
 
   context_ptr ranks_;
-  int rank_;
+  int rank_;  // in row-major order, which is how files are numbered whatever the device assignment
   std::filesystem::path folder_;
   checkpoint_index index_;
   std::vector<outgoing_tensor> own_;
@@ -196,6 +196,9 @@ class save_job {
 
 template <class Unused>
 std::function<void()> start_save(const std::filesystem::path& folder, const saved_tree& tree, bool in_background) {
+  const context_ptr ranks = ranks_of("save", tree.tensors);
+  if (ranks->space().is_dry()) return [] {};
+  const operation_span span(*ranks, "save");
   return [job = std::make_shared<save_job<Unused>>(folder, tree, in_background)] { job->finish(); };
 }
 GSHARD_COMPILED(start_save<>)

@@ -31,6 +31,7 @@ struct bad_choice_kernel {
 template <class = void>
 void check_choices(const router_choices& router) {
   constexpr const char* operation = "moe::assign_slots";
+  const operation_span span(router.choices, operation);
   const array& choices = router.choices;
   const array bad = uninitialized(operation, choices.ranks, dtype::i64, choices.placed.without_dim(2),
                                   {choices.shape[0], choices.shape[1]});

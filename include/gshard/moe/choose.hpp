@@ -160,6 +160,7 @@ inline void check_recipe(const router_recipe& how, const dims& logits) {
 template <class F>
 router_choices make_choices(const router_recipe& how, const variable& logits, const array& padding, const array& bias,
                             std::optional<random::key> key) {
+  const operation_span span(logits, how.operation);
   const char* operation = how.operation;
   check_recipe(how, logits.shape);
   router_choices router;

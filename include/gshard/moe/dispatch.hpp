@@ -173,6 +173,7 @@ array gate_gradient(const char* operation, const array& dy, const array& rows, c
 template <class T>
 variable dispatch_rows(const variable& x, const std::shared_ptr<const slot_table>& table, axis_list experts) {
   static constexpr const char* operation = "moe::dispatch";
+  const operation_span span(x, operation);
   const array& slots = table->slots;
   check_same_mesh(operation, x, slots);
   if (with_size(x.shape, 2, table->k()) != slots.shape) {
@@ -190,6 +191,7 @@ GSHARD_COMPILED_FLOATS(dispatch_rows)
 template <class T>
 variable combine_rows(variable outputs, const std::shared_ptr<const slot_table>& table) {
   static constexpr const char* operation = "moe::combine";
+  const operation_span span(outputs, operation);
   const auto trip = std::static_pointer_cast<const itinerary>(outputs.origin);
   if (trip->route != table) {
     fail(error_kind::invalid_argument, operation, ": the tokens were dispatched by a different routing");

@@ -14,6 +14,7 @@ template <class T>
 variable multiply_by_experts(const variable& rows, const variable& weights, axis_list depth_split,
                              const layout& placed) {
   constexpr const char* operation = "moe::grouped_matmul";
+  const operation_span span(rows, operation);
   const index_t experts = itinerary_of(rows).table->router.experts;
   check_same_mesh(operation, rows, weights);
   if (weights.shape[0] != experts || weights.shape[1] != rows.shape[1]) {
@@ -44,6 +45,7 @@ GSHARD_COMPILED_FLOATS(multiply_by_experts)
 /// A single feature of 1 for each of these rows.
 template <class T>
 array column_of_ones(const array& rows) {
+  const operation_span span(rows, "moe::per_expert");
   const array ones = expert_products<T>("moe::per_expert", rows, 1, {}).new_rows(layout::replicated(2), 1);
   fill(ones.space(), ones.data(), convert<T>(1));
   return ones;

@@ -52,6 +52,25 @@ inline std::vector<parcel> parcels_for(std::span<const row_stretch> stretches, c
   return found;
 }
 
+/// What a dry run takes an expert to get from some groups: the choices are dealt out to the experts in turn, each group
+/// going on where the last stopped, until the slots are full.
+inline index_t even_load(const slot_table& table, const box& groups, index_t expert) {
+  const index_t experts = table.router.experts;
+  const index_t each = std::min(table.tokens() * table.k(), experts * std::min(table.router.capacity, table.tokens()));
+  const auto before = [&](index_t group) { return ceil_div(std::max<index_t>(group * each - expert, 0), experts); };
+  return before(groups.offset[0] + groups.shape[0]) - before(groups.offset[0]);
+}
+
+/// The slots in use, for each of this rank's groups and each expert.
+inline std::vector<index_t> used_slots(const slot_table& table) {
+  std::vector<index_t> used = download<index_t>(table.used, table.used.local.size());
+  for (index_t at = 0; table.used.space().is_dry() && at < std::ssize(used); ++at) {
+    const box group{{table.used.local.offset[0] + at / table.router.experts}, {1}};
+    used[static_cast<std::size_t>(at)] = even_load(table, group, at % table.router.experts);
+  }
+  return used;
+}
+
 /// Tells each member how many rows its experts will get, and returns [members, local experts] counts.
 inline std::vector<index_t> exchange_counts(const itinerary& trip, const std::vector<index_t>& counts,
                                             std::span<const row_stretch> experts_of_members) {
@@ -72,7 +91,14 @@ inline std::vector<index_t> exchange_counts(const itinerary& trip, const std::ve
   slots.ranks->all_to_all(collective::all_to_all, {"all_to_all", "moe::dispatch", trip.across, dtype::i64, shape, 0},
                           parcels_for(experts_of_members, view::dense(mine.get(), dtype::i64, shape)),
                           parcels_for(sources, theirs.data()));
-  return download<index_t>(theirs, theirs.local.size());
+  if (!slots.space().is_dry()) return download<index_t>(theirs, theirs.local.size());
+  std::vector<index_t> assumed;
+  for (const int rank : members.ranks) {
+    for (index_t i = 0; i < trip.experts.size; ++i) {
+      assumed.push_back(even_load(*trip.table, trip.table->used.box_of(rank), trip.experts.offset + i));
+    }
+  }
+  return assumed;
 }
 
 inline void order_incoming(itinerary& trip, const std::vector<index_t>& counts, int members) {
@@ -126,8 +152,7 @@ GSHARD_COMPILED(place_rows<>)
 
 /// Only slots in use travel, so this reads their counts on the host. Returns the incoming counts.
 inline std::vector<index_t> plan_used_slots(itinerary& trip, std::span<const row_stretch> experts_of_members) {
-  const array& used_slots = trip.table->used;
-  const std::vector<index_t> used = download<index_t>(used_slots, used_slots.local.size());
+  const std::vector<index_t> used = used_slots(*trip.table);
   std::vector<index_t> starts(used.size(), -1);
   std::vector<index_t> counts(static_cast<std::size_t>(trip.table->router.experts));
   for (const auto& [member, theirs] : experts_of_members) {
@@ -141,7 +166,7 @@ inline std::vector<index_t> plan_used_slots(itinerary& trip, std::span<const row
       trip.outgoing_rows += rows;
     }
   }
-  place_rows(trip, used_slots.space().upload<index_t>("moe::dispatch", starts), {});
+  place_rows(trip, trip.table->used.space().upload<index_t>("moe::dispatch", starts), {});
   return exchange_counts(trip, counts, experts_of_members);
 }
 
@@ -210,7 +235,7 @@ std::shared_ptr<const itinerary> plan_trip(const std::shared_ptr<const slot_tabl
     experts_of_members.push_back({member, ranks.mesh().interval_of(members.rank(member), expert_split, experts)});
   }
   // Counts are free to read on the CPU. A GPU would have to be waited for, which only dropless routing is worth.
-  trip->padded = !host_reads_tensors && route->router.capacity < route->tokens();
+  trip->padded = ranks.pads_slots && route->router.capacity < route->tokens();
   order_incoming(*trip, (trip->padded ? plan_all_slots : plan_used_slots)(*trip, experts_of_members), members.size());
   return trip;
 }

@@ -32,6 +32,7 @@ template <class T>
 variable router_logits(const variable& x, const variable& w) {
   using A = accumulator_t<T>;
   static constexpr const char* operation = "moe::layer";
+  const operation_span span(x, operation);
   check_same_mesh(operation, x, w);
   if (x.shape[2] != w.shape[0]) {
     fail(error_kind::shape, operation, ": x is ", x.shape, " and the gate is ", w.shape,

@@ -20,6 +20,7 @@ routing_for<Logits> route_by(const router_recipe& how, const Logits& logits, con
   if constexpr (check_logits<Logits>()) {
     const char* operation = how.operation;
     const variable& scores = access::get(operation, logits);
+    const operation_span span(scores, operation);
     array bias;
     if (inputs.bias) {
       bias = checked_against(operation, scores, "a bias", access::get(operation, *inputs.bias), {scores.shape[2]});

@@ -60,6 +60,7 @@ struct sparse_gradient_kernel {
 
 template <class T, class F>
 array dense_routing(const char* operation, const slot_table& table, bool weighted) {
+  const operation_span span(table.slots, operation);
   array result = zero_filled(operation, table.slots.ranks, dtype_of<T>, table.slots.placed.with_last_dim({}),
                              {table.slots.shape[0], table.tokens(), table.router.experts, table.router.capacity});
   result.space().for_each(table.slots.local.size(), 1,
@@ -71,6 +72,7 @@ array dense_routing(const char* operation, const slot_table& table, bool weighte
 template <class T, class F>
 variable dense_gates(const std::shared_ptr<const slot_table>& table) {
   static constexpr const char* operation = "combine_weights";
+  const operation_span span(table->slots, operation);
   const value_id source = floating_element<T> ? source_of(table->gates) : value_id{};
   return recorded(dense_routing<T, F>(operation, *table, true), {source}, [table](pullback& back) {
     const array dense = back.take();

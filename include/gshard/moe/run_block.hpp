@@ -87,7 +87,8 @@ class expert_block {
     const index_t row_bytes = weights_[opening].local.shape[2] * bytes_of(x.type);
     std::vector<interval> found;
     for (index_t expert = 0; expert < trip.experts.size; ++expert) {
-      const bool is_full = !on_gpu && !found.empty() && trip.rows_of(found.back()).size * row_bytes >= enough_bytes;
+      const bool is_full =
+          x.space().tiles_for_cache() && !found.empty() && trip.rows_of(found.back()).size * row_bytes >= enough_bytes;
       if (found.empty() || is_full) found.push_back({expert, 0});
       ++found.back().size;
     }
@@ -129,6 +130,7 @@ class expert_block {
 template <class T>
 variable run_expert_block(const char* operation, activation kind, const variable& x,
                           const std::array<variable, 3>& weights) {
+  const operation_span span(x, operation);
   const index_t experts = itinerary_of(x).table->router.experts;
   const dims in{experts, x.shape[1], weights[2].shape[1]};
   std::array<value_id, 4> sources{source_of(x)};

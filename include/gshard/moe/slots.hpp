@@ -134,6 +134,7 @@ struct seated_gradient {
 
 template <class F>
 std::shared_ptr<const slot_table> fill_slots(const char* operation, const router_choices& router) {
+  const operation_span span(router.choices, operation);
   const array& choices = router.choices;
   const auto zeros = [&](const dims& shape) {
     layout placed = layout::replicated(shape.size());

@@ -92,6 +92,7 @@ template <class T>
 variable token_loss_variable(const char* operation, const variable& logits, const array& truth,
                              const nn::loss_options& options) {
   using A = accumulator_t<T>;
+  const operation_span span(logits, operation);
   const int last = logits.shape.size() - 1;
   const index_t classes = logits.shape[last];
   check_same_mesh(operation, logits, truth);

@@ -25,6 +25,7 @@ template <class T>
 variable drop_variable(variable x, double rate, std::optional<random::key> key) {
   using A = accumulator_t<T>;
   constexpr const char* operation = "nn::dropout";
+  const operation_span span(x, operation);
   if (rate < 0 || rate > 1 || std::isnan(rate)) {
     fail(error_kind::invalid_argument, operation, ": the rate is ", rate, ", but must be from 0 to 1");
   }

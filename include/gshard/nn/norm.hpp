@@ -142,6 +142,7 @@ class normalization {
 template <class T>
 variable norm_variable(const char* operation, const variable& x, const variable& scale, const variable* bias,
                        bool centred, double epsilon) {
+  const operation_span span(x, operation);
   if (epsilon < 0 || std::isnan(epsilon))
     fail(error_kind::invalid_argument, operation, ": epsilon is ", epsilon, ", but must be at least 0");
   const normalization<T> norm(operation, x, scale, centred, epsilon);

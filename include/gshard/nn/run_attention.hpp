@@ -88,14 +88,14 @@ class blocked_attention {
     const array dv = key_gradient_like(v_);
     each_block([&](const block& at) {
       const factor p = weights(at);
-      add_product(at, p, queries_of(dy, at, 'e'), keys_of(dv, at, 'e'));
+      multiply(p, queries_of(dy, at, 'e'), keys_of(dv, at, 'e'), !at.is_last);
       const factor dp = square(at, dtype_of<A>);
       multiply(queries_of(dy, at, 'e'), keys_of(v_, at, 'e'), dp);
       const scratch overlaps =
           per_row<add_op>(at, multiplied_rows<stored_rows<T>, stored_rows<A>>{rows<T>(p), rows<A>(dp)});
       write(p, score_gradient_rows<T>{rows<T>(p), rows<A>(dp), as<A>(overlaps.data.data), scale()}, T{});
       multiply(p, keys_of(k_, at, 'd'), queries_of(dq, at, 'd'));
-      add_product(at, p, queries_of(q_, at, 'd'), keys_of(dk, at, 'd'));
+      multiply(p, queries_of(q_, at, 'd'), keys_of(dk, at, 'd'), !at.is_last);
     });
     back.give(0, dq);
     back.give(1, dk);
@@ -175,20 +175,14 @@ class blocked_attention {
     return result;
   }
 
-  void multiply(const factor& a, const factor& b, const factor& c) const {
+  void multiply(const factor& a, const factor& b, const factor& c, bool accumulate = false) const {
     if (c.data.size() == 0) return;
     label_sizes sizes;
     for (const factor* f : {&a, &b}) {
       for (int d = 0; d < f->names.size(); ++d) sizes.local[f->names[d]] = f->data.shape[d];
     }
-    contraction<T>(q_.space(), sizes).run({a, b}, c);
-  }
-
-  void add_product(const block& at, const factor& a, const factor& b, const factor& total) const {
-    if (at.is_last) return multiply(a, b, total);
-    const scratch addend(q_.space(), operation, dtype_of<A>, total.data.shape);
-    multiply(a, b, {total.names, addend.data, nullptr});
-    map<A, A, A>(q_.space(), add_op{}, total.data, total.data, addend.data);
+    const contraction<T> product(q_.space(), sizes);
+    accumulate ? product.add({a, b}, c) : product.run({a, b}, c);
   }
 
   [[nodiscard]] factor weights(const block& at) const {
@@ -237,6 +231,7 @@ inline void check_attention_shapes(const array& q, const array& k, const array& 
 
 template <class T>
 variable run_attention(const variable& q, const variable& k, const variable& v, const attention_call& options) {
+  const operation_span span(q, "nn::attention");
   check_attention_shapes(q, k, v, options);
   const blocked_attention<T> attention(q, k, v, options);
   return recorded(attention.output(), {source_of(q), source_of(k), source_of(v)}, attention);

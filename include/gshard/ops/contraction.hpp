@@ -2,6 +2,7 @@
 
 // One rank's share of an einsum: a product of labelled views, taken two at a time.
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 #include <vector>
@@ -95,8 +96,29 @@ class contraction {
     multiply({factors[0], factors[1], result});
   }
 
+  /// The same, added to accumulators.
+  void add(std::vector<factor> factors, const factor& result) const {
+    if (std::ranges::any_of(factors, [](const factor& f) { return f.data.size() == 0; })) return;
+    if (factors.size() == 2) {
+      const gemm_factors f{factors[0], factors[1], result};
+      if (const gemm_lowering direct(f, sizes_->local); is_gemm(f) && direct.efficient())
+        return direct.run<T>(*space_, f, true);
+    }
+    const factor addend = temporary(result.names, dtype_of<A>);
+    run(std::move(factors), addend);
+    map<A, A, A>(*space_, add_op{}, result.data, result.data, addend.data);
+  }
+
  private:
   using A = accumulator_t<T>;
+
+  /// No label is in one operand alone, and it is neither an outer product nor a dot product.
+  static bool is_gemm(const gemm_factors& f) {
+    const auto count = [&](role part) { return labels_in_role(f, part).size(); };
+    const int shared = count(role::batch) + count(role::depth);
+    return count(role::depth) > 0 && count(role::rows) + count(role::columns) > 0 &&
+           shared + count(role::rows) == f[0].names.size() && shared + count(role::columns) == f[1].names.size();
+  }
 
   [[nodiscard]] factor temporary(const labels& names, dtype type) const {
     dims shape;
@@ -145,10 +167,8 @@ class contraction {
       if (to.data.type == dtype_of<T>) return map<T, T, T>(*space_, multiply_op{}, to.data, a, b);
       map<A, T, T>(*space_, multiply_op{}, to.data, a, b);
     };
+    if (is_gemm(f)) return multiply_by_gemm<T>(*space_, f, sizes_->local);
     if (labels_in_role(f, role::depth).empty()) return multiply_elements(f[2]);
-    if (!labels_in_role(f, role::rows).empty() || !labels_in_role(f, role::columns).empty()) {
-      return multiply_by_gemm<T>(*space_, f, sizes_->local);
-    }
     const factor products = temporary(f[0].names, dtype_of<A>);
     multiply_elements(products);
     copy_into(f[2], summed_to<A>(products, f[2].names));

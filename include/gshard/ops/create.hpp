@@ -63,6 +63,7 @@ struct position_as {
 template <class T, class Spec, class Mesh>
 [[nodiscard]] sharded_tensor<T, Mesh, Spec> zeros(const Mesh& mesh, const detail::shape_for<Spec>& shape) {
   using namespace detail;
+  const operation_span span(*access::context_of(mesh), "zeros");
   return access::make<sharded_tensor<T, Mesh, Spec>>(
       zero_filled("zeros", access::context_of(mesh), dtype_of<T>, spec_layout<Mesh, Spec>, dims::from(shape)));
 }
@@ -71,6 +72,7 @@ template <class T, class Spec, class Mesh, detail::scalar Value>
 [[nodiscard]] sharded_tensor<T, Mesh, Spec> full(const Mesh& mesh, const detail::shape_for<Spec>& shape, Value value) {
   using namespace detail;
   array result = begin_value<T, Spec>("full", mesh, shape);
+  const operation_span span(result, "full");
   fill(result.space(), result.data(), scalar_as<T>("full", value));
   return finish_value<T, Spec, Mesh>("full", std::move(result));
 }
@@ -80,6 +82,7 @@ template <class T, class Spec, class Mesh>
 [[nodiscard]] sharded_tensor<T, Mesh, Spec> iota(const Mesh& mesh, const detail::shape_for<Spec>& shape) {
   using namespace detail;
   array result = begin_value<T, Spec>("iota", mesh, shape);
+  const operation_span span(result, "iota");
   generate<T>(result, row_major_strides(result.shape), position_as<T>{});
   return finish_value<T, Spec, Mesh>("iota", std::move(result));
 }
@@ -89,6 +92,7 @@ template <class T, class Spec, int Dim, class Mesh>
 [[nodiscard]] sharded_tensor<T, Mesh, Spec> iota(const Mesh& mesh, const detail::shape_for<Spec>& shape) {
   using namespace detail;
   array result = begin_value<T, Spec>("iota", mesh, shape);
+  const operation_span span(result, "iota");
   constexpr int dim = dim_index<sharded_tensor<T, Mesh, Spec>, Dim>;
   generate<T>(result, with_size(dims::filled(result.shape.size(), 0), dim, 1), position_as<T>{});
   return finish_value<T, Spec, Mesh>("iota", std::move(result));

@@ -66,6 +66,7 @@ array cumulative_sum(const array& x, int dim, bool reversed) {
 
 template <class T>
 variable cumsum_variable(const variable& x, int dim) {
+  const operation_span span(x, "cumsum");
   return recorded(cumulative_sum<T>(x, dim, false), {source_of(x)},
                   [dim](pullback& back) { back.give(0, cumulative_sum<T>(back.take(), dim, true)); });
 }

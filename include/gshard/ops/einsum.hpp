@@ -27,6 +27,12 @@ struct einsum_call {
   explicit einsum_call(const einsum_program<Terms, Steps>& program)
       : terms(program.terms), output(&program.output), where(&program.where), steps(program.steps) {}
 
+  /// Null if there is none.
+  [[nodiscard]] const step* ring() const {
+    const auto found = std::ranges::find_if(steps, &step::is_ring);
+    return found == steps.end() ? nullptr : &*found;
+  }
+
   [[nodiscard]] std::span<const step> steps_of(int operand) const {
     const auto first = std::ranges::find(steps, operand, &step::operand);
     return {first, std::find_if(first, steps.end(), [&](const step& move) { return move.operand != operand; })};
@@ -68,6 +74,15 @@ struct typed_einsum {
 };
 
 template <class Einsum>
+struct typed_ring_einsum : Einsum {
+  static constexpr auto program = [] {
+    auto looped = Einsum::program;
+    make_ring(looped);
+    return looped;
+  }();
+};
+
+template <class Einsum>
 constexpr auto check_einsum() {
   constexpr bool one_mesh = Einsum::one_mesh;
   constexpr bool one_element = Einsum::one_element;
@@ -103,41 +118,69 @@ constexpr auto check_einsum() {
   return Einsum::valid;
 }
 
-template <fixed_string Equation, class Out, class... Operands>
+template <class Einsum>
+constexpr auto check_ring() {
+  constexpr bool loops = std::ranges::any_of(Einsum::program.steps, &step::is_ring);
+  static_assert(
+      loops || !Einsum::valid,
+      "ring_einsum: its plan neither gathers an operand nor starts on the result with a reduce-scatter; use einsum");
+  return loops;
+}
+
+template <fixed_string Equation, class Out, bool Ring, class... Operands>
 constexpr auto make_einsum_plan() {
-  using typed = typed_einsum<Equation, Out, std::remove_cvref_t<Operands>...>;
-  check_einsum<typed>();
+  using unlooped = typed_einsum<Equation, Out, std::remove_cvref_t<Operands>...>;
+  using typed = std::conditional_t<Ring, typed_ring_einsum<unlooped>, unlooped>;
+  check_einsum<unlooped>();
+  if constexpr (Ring) check_ring<typed>();
   return plan<count_collectives(typed::program.steps)>(typed::program.steps,
                                                        names_of<mesh_of<nth_type<0, Operands...>>>);
+}
+
+template <class Einsum, class First, class... More>
+auto apply_einsum(const char* operation, const First& first, const More&... more) {
+  using T = element_of<First>;
+  if constexpr (check_einsum<Einsum>()) {
+    const std::array<array, 1 + sizeof...(More)> operands{access::get(operation, first),
+                                                          access::get(operation, more)...};
+    const operation_span span(operands.front(), operation);
+    const einsum_call program(Einsum::program);
+    variable result = run_einsum<T>(program, operands);
+    if constexpr (floating_element<T>) {
+      const std::array sources{source_of(access::get(operation, first)), source_of(access::get(operation, more))...};
+      if (any_traced(sources)) result = record_einsum<T>(std::move(result), program, operands, sources);
+    }
+    return access::make<tensor_for<T, mesh_of<First>, Einsum::program.result>>(std::move(result));
+  } else {
+    return tensor_for<T, mesh_of<First>, layout::replicated(Einsum::program.output.size())>{};
+  }
 }
 
 }  // namespace detail
 
 /// The collectives of `einsum<Equation, Out>` on operands of these types.
 template <detail::fixed_string Equation, class Out, tensor... Operands>
-inline constexpr auto einsum_plan = detail::make_einsum_plan<Equation, Out, Operands...>();
+inline constexpr auto einsum_plan = detail::make_einsum_plan<Equation, Out, false, Operands...>();
+
+/// Those of `ring_einsum`, whose loop is one collective_permute.
+template <detail::fixed_string Equation, class Out, tensor... Operands>
+inline constexpr auto ring_einsum_plan = detail::make_einsum_plan<Equation, Out, true, Operands...>();
 
 /// With no `Out` it never communicates: the result's spec is inferred, and contracting a split label gives a partial.
 /// With `Out` it takes any layouts, and runs the collectives that `einsum_plan` lists. Throws if a label's sizes
 /// differ.
 template <detail::fixed_string Equation, class Out = detail::inferred, tensor First, tensor... More>
 [[nodiscard]] auto einsum(const First& first, const More&... more) {
-  using namespace detail;
-  using typed = typed_einsum<Equation, Out, First, More...>;
-  using T = element_of<First>;
-  if constexpr (check_einsum<typed>()) {
-    constexpr std::size_t count = 1 + sizeof...(More);
-    const std::array<array, count> operands{access::get("einsum", first), access::get("einsum", more)...};
-    const einsum_call program(typed::program);
-    variable result = run_einsum<T>(program, operands);
-    if constexpr (floating_element<T>) {
-      const std::array sources{source_of(access::get("einsum", first)), source_of(access::get("einsum", more))...};
-      if (any_traced(sources)) result = record_einsum<T>(std::move(result), program, operands, sources);
-    }
-    return access::make<tensor_for<T, mesh_of<First>, typed::program.result>>(std::move(result));
-  } else {
-    return tensor_for<T, mesh_of<First>, layout::replicated(typed::program.output.size())>{};
-  }
+  return detail::apply_einsum<detail::typed_einsum<Equation, Out, First, More...>>("einsum", first, more...);
+}
+
+/// `einsum<Equation, Out>`, with one collective as a loop of permutes that overlaps the products: the all-gather of the
+/// rightmost operand that has one, or else the result's reduce-scatter. That tensor never exists whole.
+template <detail::fixed_string Equation, class Out, tensor First, tensor... More>
+[[nodiscard]] auto ring_einsum(const First& first, const More&... more) {
+  using typed = detail::typed_ring_einsum<detail::typed_einsum<Equation, Out, First, More...>>;
+  detail::check_ring<typed>();
+  return detail::apply_einsum<typed>("ring_einsum", first, more...);
 }
 
 }  // namespace gshard

@@ -145,6 +145,7 @@ auto apply_elementwise(const char* operation, type_list<In...> /*types*/, Xs&...
     // Not Rule.result, because Clang 19 miscompiles a reference to a template argument's member.
     const layout& placed = layout_of<result>;
     const context_ptr ranks = access::get(operation, std::get<leader_position<Xs...>()>(std::tie(operands...))).ranks;
+    const operation_span span(*ranks, operation);
     const std::array sources{operand_source(operation, operands)...};
     return access::make<result>(
         map_variables<Op, Out, In...>(operation, placed, {operand_array<In>(operation, ranks, operands)...}, sources));

@@ -39,6 +39,7 @@ void upload_shard(const array& to, const void* whole, index_t count) {
     fail(error_kind::shape, "from_global: the shape ", to.shape, " has ", product(to.shape), " elements, but ", count,
          " were given");
   }
+  if (to.space().is_dry()) return;
   const dims strides = row_major_strides(to.shape);
   const index_t first = first_position(to, strides);
   strided_loops<2> rows(to.local.shape, {strides, to.data().strides});
@@ -69,12 +70,22 @@ inline std::vector<index_t> gather_from_all(const char* operation, const context
   array mine = outline(operation, ranks, dtype::i64, {{in_mesh_order(mesh.all_axes())}, 0},
                        {index_t{mesh.size()} * numbers.size()});
   mine.storage = ranks->space().upload<index_t>(operation, numbers);
-  return host_copy<index_t>(operation, std::move(mine));
+  const std::vector<index_t> by_position = host_copy<index_t>(operation, std::move(mine));
+  std::vector<index_t> all;
+  for (int rank = 0; rank < mesh.size(); ++rank) {
+    // A dry run has no other ranks, and takes them to be like this one.
+    const index_t* theirs = ranks->space().is_dry()
+                                ? numbers.begin()
+                                : by_position.data() + index_t{mesh.position_of(rank)} * numbers.size();
+    all.insert(all.end(), theirs, theirs + numbers.size());
+  }
+  return all;
 }
 
 /// A collective, so that ranks whose own piece is right throw too.
 template <class = void>
 void check_pieces(const array& x, index_t count) {
+  const operation_span span(x, "from_local");
   if (all_reduce_host<index_t>(*x.ranks, "from_local", count != x.local.size() ? 1 : 0, reduce_op::max) == 0) return;
   std::vector<index_t> expected(static_cast<std::size_t>(x.ranks->mesh().size()));
   for (std::size_t rank = 0; rank < expected.size(); ++rank) expected[rank] = x.box_of(static_cast<int>(rank)).size();
@@ -117,6 +128,7 @@ inline std::vector<index_t> piece_starts(const context_ptr& ranks, axis_list spl
 template <class = void>
 array rebalance(const context_ptr& ranks, dtype type, const layout& placed, int dim, const dims& piece,
                 const void* values, index_t count) {
+  const operation_span span(*ranks, "from_uneven");
   const std::vector<index_t> starts = piece_starts(ranks, placed[dim], dim, piece, count);
   const auto piece_of = [&](int rank) {
     const auto shard = static_cast<std::size_t>(ranks->mesh().shard_index(rank, placed[dim]));
@@ -147,6 +159,7 @@ template <class Spec, class Mesh, std::ranges::contiguous_range Range>
   using namespace detail;
   using T = std::ranges::range_value_t<Range>;
   array result = begin_value<T, Spec>("from_global", mesh, shape);
+  const operation_span span(result, "from_global");
   upload_shard(result, std::ranges::data(values), std::ranges::ssize(values));
   return finish_value<T, Spec, Mesh>("from_global", std::move(result));
 }
@@ -183,7 +196,8 @@ template <class Spec, class Mesh, class T, class Space>
   array result =
       outline("from_local", access::context_of(mesh), dtype_of<T>, spec_layout<Mesh, Spec>, dims::from(shape));
   check_pieces(result, std::ssize(memory.values));
-  result.adopted = std::same_as<Space, memory_space> && result.space().owns(memory.values.data());
+  result.adopted =
+      std::same_as<Space, memory_space> && !result.space().is_dry() && result.space().owns(memory.values.data());
   result.storage =
       result.adopted ? detail::buffer(memory.owner, reinterpret_cast<std::byte*>(const_cast<T*>(memory.values.data())))
                      : result.space().upload("from_local", memory.values);

@@ -76,7 +76,7 @@ class gemm_lowering {
   }
 
   template <class T>
-  void run(executor& space, const gemm_factors& f) const {
+  void run(executor& space, const gemm_factors& f, bool accumulate = false) const {
     strided_loops<3, max_dims> batch;
     strided_loops<2> depth;
     for (const loop& part : batch_) batch.nest(part);
@@ -89,8 +89,8 @@ class gemm_lowering {
       }
     }
     const std::array data{f[0].data.data, f[1].data.data, f[2].data.data};
-    if (rounds_result_) return batched_gemm(space, task<T, T>(chosen_, data), batch, depth);
-    batched_gemm(space, task<T, accumulator_t<T>>(chosen_, data), batch, depth);
+    if (rounds_result_) return batched_gemm(space, task<T, T>(chosen_, data), batch, depth, accumulate);
+    batched_gemm(space, task<T, accumulator_t<T>>(chosen_, data), batch, depth, accumulate);
   }
 
  private:

@@ -133,6 +133,7 @@ struct put_back_kernel {
 /// With `drops_dim`, k is 1.
 template <class T>
 ranked<variable, array> largest_variable(const char* operation, const variable& x, int dim, index_t k, bool drops_dim) {
+  const operation_span span(x, operation);
   ranked<array, array> best = find_largest<T>(operation, x, dim, k);
   if (drops_dim) best = {squeezed(std::move(best.values), dim), squeezed(std::move(best.indices), dim)};
   const auto rule = [=, operand = form_of(x), indices = best.indices](pullback& back) {

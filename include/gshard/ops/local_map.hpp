@@ -40,6 +40,7 @@ std::tuple<Outputs...> map_locally(const std::tuple<shape<Outputs::ndim>...>& sh
                 "local_map: the tensors are on different meshes; make them on one");
   const array& model = access::get("local_map", first);
   (check_same_mesh("local_map", model, access::get("local_map", more)), ...);
+  const operation_span span(model, "local_map");
   const auto make_outputs = [&](const auto&... sizes) {
     return std::tuple<Outputs...>(access::make<Outputs>(zero_filled(
         "local_map", model.ranks, dtype_of<element_of<Outputs>>, layout_of<Outputs>, dims::from(sizes)))...);
@@ -48,7 +49,7 @@ std::tuple<Outputs...> map_locally(const std::tuple<shape<Outputs::ndim>...>& sh
   const auto call = [&](const auto&... out) {
     fn(execution_space(model.space()), writable_view(out)..., first.local(), more.local()...);
   };
-  std::apply(call, outputs);
+  if (!model.space().is_dry()) std::apply(call, outputs);
   const std::array sources{source_of(access::get("local_map", first)), source_of(access::get("local_map", more))...};
   std::apply([&](auto&... out) { (record_without_gradient(access::held_by("local_map", out), sources), ...); },
              outputs);

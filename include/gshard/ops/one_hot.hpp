@@ -24,6 +24,7 @@ struct one_hot_kernel {
 
 template <class T>
 array mark_classes(const array& indices, const layout& placed, index_t depth) {
+  const operation_span span(indices, "one_hot");
   dims shape = indices.shape;
   shape.push_back(depth);
   array result = zero_filled("one_hot", indices.ranks, dtype_of<T>, placed, shape);

@@ -29,8 +29,8 @@ inline void check_permute(const array& x, int axis, permute_pairs pairs) {
     }
     taken[static_cast<std::size_t>(destination)] = true;
     for (const int first : lines) {
-      const index_t sent = x.box_of(first + source * mesh.stride(axis)).shape[dim];
-      const index_t room = x.box_of(first + destination * mesh.stride(axis)).shape[dim];
+      const index_t sent = x.box_of(mesh.moved(first, axis, source)).shape[dim];
+      const index_t room = x.box_of(mesh.moved(first, axis, destination)).shape[dim];
       if (sent == room) continue;
       fail(error_kind::shape, "collective_permute: in dimension ", dim, " of ", x.shape, ", shard ", source,
            " has size ", sent, " but shard ", destination, " has size ", room);
@@ -62,6 +62,7 @@ inline array permute(const array& x, int axis, permute_pairs pairs) {
 /// The gradient goes the other way. A source with several destinations gets theirs back in several rounds.
 template <class = void>
 variable permute_variable(const variable& x, int axis, const std::vector<std::pair<int, int>>& pairs) {
+  const operation_span span(x, "collective_permute");
   return recorded(permute(x, axis, pairs), {source_of(x)}, [axis, pairs](pullback& back) {
     const array dy = back.take();
     std::vector<std::vector<std::pair<int, int>>> rounds;

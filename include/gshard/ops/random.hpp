@@ -63,6 +63,7 @@ template <class T, class Spec, class Mesh>
   using namespace detail;
   static_assert(floating_element<T>, "random::uniform: the element type is not floating-point; draw floats and cast");
   array result = begin_value<T, Spec>("random::uniform", mesh, shape);
+  const operation_span span(result, "random::uniform");
   if constexpr (floating_element<T>) fill_uniform<T>(result, seed);
   return finish_value<T, Spec, Mesh>("random::uniform", std::move(result));
 }
@@ -73,6 +74,7 @@ template <class T, class Spec, class Mesh>
   using namespace detail;
   static_assert(floating_element<T>, "random::normal: the element type is not floating-point; draw floats and cast");
   array result = begin_value<T, Spec>("random::normal", mesh, shape);
+  const operation_span span(result, "random::normal");
   if constexpr (floating_element<T>) fill_normal<T>(result, seed);
   return finish_value<T, Spec, Mesh>("random::normal", std::move(result));
 }

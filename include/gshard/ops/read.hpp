@@ -25,6 +25,7 @@ std::vector<T> download(const array& x, index_t count) {
 
 template <class T>
 std::vector<T> host_copy(const char* operation, array x) {
+  const operation_span span(x, operation);
   x.ranks->check();
   const layout everywhere = layout::replicated(x.shape.size());
   const array all = reshard(operation, std::move(x), everywhere);

@@ -3,81 +3,56 @@
 // Runs a planned einsum: moves the operands, multiplies this rank's parts, and moves the result. Its
 // gradients are einsums too, whose work is divided in the same way.
 
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "gshard/core/reshard.hpp"
-#include "gshard/ops/contraction.hpp"
-#include "gshard/ops/einsum.hpp"
+#include "gshard/ops/ring.hpp"
 
 namespace gshard::detail {
 
-inline by_label<index_t> global_sizes(std::span<const labels> terms, std::span<const array> operands) {
-  by_label<index_t> sizes;
-  by_label<std::size_t> sources;  // 1 + the first operand with the label
-  for (std::size_t i = 0; i < terms.size(); ++i) {
-    check_same_mesh("einsum", operands.front(), operands[i]);
-    for (int d = 0; d < terms[i].size(); ++d) {
-      const char label = terms[i][d];
-      if (sources[label] == 0) {
-        sources[label] = i + 1;
-        sizes[label] = operands[i].shape[d];
-      }
-      if (sizes[label] == operands[i].shape[d]) continue;
-      fail(error_kind::shape, "einsum: '", label, "' is ", sizes[label], " in operand ", sources[label] - 1, " but ",
-           operands[i].shape[d], " in operand ", i);
-    }
-  }
-  return sizes;
-}
-
-/// The part of an operand that this rank multiplies. A repeated label steps along the diagonal.
-inline factor local_factor(const array& x, const labels& term, const placement& where) {
-  box part;
-  for (int d = 0; d < term.size(); ++d) {
-    part.push_back(x.ranks->mesh().interval_of(x.ranks->rank(), where.splits[term[d]], x.shape[d]));
-  }
-  const view data = x.data(part);
-  factor result{{}, {data.data, data.type, {}, {}}, x.storage};
-  for (int d = 0; d < term.size(); ++d) {
-    if (!result.names.contains(term[d])) {
-      result.names.push_back(term[d]);
-      result.data.shape.push_back(data.shape[d]);
-      result.data.strides.push_back(0);
-    }
-    result.data.strides[result.names.find(term[d])] += data.strides[d];
-  }
-  return result;
-}
-
-/// An operand after its collectives. A view does the last slice.
+/// An operand after its collectives. A view does the last slice, and the product's loop does a ring.
 inline array moved_operand(const einsum_call& program, std::size_t position, const array& x) {
   std::span<const step> steps = program.steps_of(static_cast<int>(position));
-  if (!steps.empty() && steps.back().local) steps = steps.first(steps.size() - 1);
+  if (!steps.empty() && (steps.back().local || steps.back().is_ring())) steps = steps.first(steps.size() - 1);
   return run_steps("einsum", x, steps, x.type);
 }
 
 template <class T>
 array run_einsum(const einsum_call& program, std::span<const array> operands) {
-  label_sizes sizes{global_sizes(program.terms, operands), {}};
-  dims shape;
-  for (const char label : *program.output) shape.push_back(sizes.global[label]);
-  const context_ptr& ranks = operands.front().ranks;
-  const bool summed_across_ranks = std::ranges::any_of(
-      program.steps_of(the_result), [&](const step& move) { return move.reduces() && ranks->spans_ranks(move.axes); });
-  array product = uninitialized("einsum", ranks, summed_across_ranks ? dtype_of<accumulator_t<T>> : dtype_of<T>,
-                                program.where->result(*program.output), shape);
-
-  std::vector<factor> factors;
-  factors.reserve(operands.size());
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    const factor& f =
-        factors.emplace_back(local_factor(moved_operand(program, i, operands[i]), program.terms[i], *program.where));
-    for (int d = 0; d < f.names.size(); ++d) sizes.local[f.names[d]] = f.data.shape[d];
+  const local_product<T> local(program, operands);
+  const context& ranks = *operands.front().ranks;
+  const auto moved_operands = [&] {
+    std::vector<array> moved;
+    moved.reserve(operands.size());
+    for (std::size_t i = 0; i < operands.size(); ++i) moved.push_back(moved_operand(program, i, operands[i]));
+    return moved;
+  };
+  const std::span<const step> ending = program.steps_of(the_result);
+  const step* loop = program.ring();
+  if (loop != nullptr && !ranks.spans_ranks(loop->axes)) loop = nullptr;
+  if (loop != nullptr && loop->operand == the_result) {
+    array sum = sum_round_ring(local, moved_operands(), *loop);
+    return run_steps("einsum", std::move(sum), ending.subspan(static_cast<std::size_t>(loop + 1 - ending.data())),
+                     dtype_of<T>);
   }
-  contraction<T>(product.space(), sizes).run(std::move(factors), {*program.output, product.data(), nullptr});
-  return run_steps("einsum", std::move(product), program.steps_of(the_result), dtype_of<T>);
+
+  const bool is_summed_later =
+      (loop != nullptr && adds_blocks(program, *loop)) ||
+      std::ranges::any_of(ending, [&](const step& move) { return move.reduces() && ranks.spans_ranks(move.axes); });
+  array product =
+      local.form(program.where->result(*program.output), is_summed_later ? dtype_of<accumulator_t<T>> : dtype_of<T>);
+  allocate("einsum", product);
+  if (program.steps.size() == ending.size()) {
+    local.multiply(operands, product);
+  } else if (std::vector<array> moved = moved_operands(); loop != nullptr) {
+    multiply_round_ring(local, moved, *loop, product);
+  } else {
+    local.multiply(moved, product);
+  }
+  return run_steps("einsum", std::move(product), ending, dtype_of<T>);
 }
 GSHARD_COMPILED_NUMBERS(run_einsum)
 
@@ -91,6 +66,20 @@ inline array spread_to_term(const array& product, const labels& names, const lab
   for (int d = 0; d < to.names.size(); ++d) sizes[to.names[d]] = to.data.shape[d];
   copy(result.space(), to.data, arranged({names, product.data(), nullptr}, to.names, sizes));
   return result;
+}
+
+/// The loop of a gradient's einsum, whose operands are the result's gradient and then the others. What was summed round
+/// the ring is passed round it, and the other way about.
+inline std::optional<step> gradient_ring(const step& loop, int wanted, const layout& product) {
+  if (loop.operand != wanted) {
+    step passed = loop;
+    if (loop.operand < wanted) ++passed.operand;
+    if (loop.operand == the_result) std::swap(passed.from, passed.to);
+    return passed;
+  }
+  const axis_set axes = loop.axes & product.partial;
+  if (axes == 0 || product.ndim() != loop.from.ndim()) return std::nullopt;
+  return step{false, loop.kind, axes, product, {loop.from.splits, product.partial & ~axes}, the_result};
 }
 
 /// The gradient of one operand. The others move again, so a weight that was gathered is not kept whole.
@@ -114,7 +103,12 @@ array einsum_gradient(const einsum_call& program, std::span<const array> operand
     const bool elsewhere = std::ranges::any_of(terms, [&](const labels& other) { return other.contains(label); });
     if (elsewhere && !shared.contains(label)) shared.push_back(label);
   }
-  const array product = run_einsum<T>({terms, shared, where}, factors);
+  einsum_call backward(terms, shared, where);
+  const std::optional<step> loop = program.ring() == nullptr
+                                       ? std::nullopt
+                                       : gradient_ring(*program.ring(), static_cast<int>(wanted), where.result(shared));
+  if (loop) backward.steps = {&*loop, 1};
+  const array product = run_einsum<T>(backward, factors);
   return shared == term ? product : spread_to_term(product, shared, term, operands[wanted], *program.where);
 }
 
@@ -127,9 +121,11 @@ variable record_einsum(array result, const einsum_call& program, std::span<const
     const bool is_read = any_traced(sources.first(i)) || any_traced(sources.subspan(i + 1));
     kept.push_back(is_read ? operands[i] : form_of(operands[i]));
   }
-  // The gradient is asked for as the product lay, before the result's collectives.
-  const array product =
-      outline("einsum", result.ranks, result.type, program.where->result(*program.output), result.shape);
+  // The gradient is asked for as the product lay, before the result's collectives but after its ring.
+  const step* loop = program.ring();
+  const layout placed =
+      loop != nullptr && loop->operand == the_result ? loop->to : program.where->result(*program.output);
+  const array product = outline("einsum", result.ranks, result.type, placed, result.shape);
   const variable entry = recorded(product, sources, [program, kept = std::move(kept)](pullback& back) {
     const array dy = back.take();
     for (std::size_t i = 0; i < kept.size(); ++i) {

@@ -50,6 +50,7 @@ inline void check_alike_but_along(const char* operation, const array& a, const a
 
 template <class = void>
 variable slice_variable(const variable& x, int dim, index_t start, index_t stop) {
+  const operation_span span(x, "slice");
   if (start < 0 || start > stop || stop > x.shape[dim]) {
     fail(error_kind::shape, "slice: ", start, " to ", stop, " is not a range of dimension ", dim, " of ", x.shape);
   }
@@ -65,6 +66,7 @@ GSHARD_COMPILED(slice_variable<>)
 template <class = void>
 variable concat_variables(std::span<const variable> parts, int dim, const layout& placed) {
   if (parts.empty()) fail(error_kind::shape, "concat: there are no tensors");
+  const operation_span span(parts.front(), "concat");
   std::vector<interval> ranges;
   std::vector<value_id> sources;
   index_t length = 0;

@@ -110,6 +110,7 @@ array exponentials_gradient(const char* operation, array dy, const array& kept, 
 
 template <class T>
 variable normalize_variable(const char* operation, variable x, int dim, softmax_output output) {
+  const operation_span span(x, operation);
   const value_id source = source_of(x);
   array kept = source && output == softmax_output::log_total ? array(x) : array{};
   array result = normalize_exponentials<T>(operation, std::move(x), dim, output);

@@ -58,6 +58,7 @@ array spread_over(const char* operation, array gradient, const array& operand, d
 
 template <class T>
 variable reduce_variable(const char* operation, const variable& x, dim_set summed, bool average, const layout& to) {
+  const operation_span span(x, operation);
   array result = reduce_dims<T>(operation, x, summed, average, to);
   if constexpr (floating_element<T>) {
     return recorded(std::move(result), {source_of(x)}, [=, operand = form_of(x)](pullback& back) {

@@ -117,6 +117,7 @@ void scatter_into(const array& totals, int dim, const array& indices, const arra
 
 template <class = void>
 variable take_variable(const char* operation, const variable& x, int dim, const array& indices) {
+  const operation_span span(x, operation);
   check_same_mesh(operation, x, indices);
   return recorded(taken(operation, x, dim, indices), {source_of(x)}, [=, form = form_of(x)](pullback& back) {
     const array dx = zero_filled(operation, form.ranks, accumulator_of(form.type),
@@ -130,6 +131,7 @@ GSHARD_COMPILED(take_variable<>)
 template <class T>
 variable scatter_variable(variable& x, int dim, const array& indices, const variable& updates) {
   static constexpr const char* operation = "scatter_add";
+  const operation_span span(x, operation);
   check_same_mesh(operation, x, indices);
   check_same_mesh(operation, x, updates);
   if (updates.shape != spliced(x.shape, dim, indices.shape)) {

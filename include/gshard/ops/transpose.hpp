@@ -23,6 +23,7 @@ inline array transposed(const array& x, const dims& order) {
 
 template <class = void>
 variable transpose_variable(const variable& x, const dims& order) {
+  const operation_span span(x, "transpose");
   dims inverse = order;
   for (int d = 0; d < order.size(); ++d) inverse[d] = order.find(d);
   return recorded(transposed(x, order), {source_of(x)},

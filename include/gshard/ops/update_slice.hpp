@@ -11,12 +11,12 @@
 namespace gshard {
 namespace detail {
 
-/// Moves rows between an update [outer, length, inner] and its windows in a target [outer, target_length, inner].
+/// Moves rows between an update [outer, length, inner] and its windows in a target [outer, held, inner].
 template <class Word>
 struct window_kernel {
   row_runs runs;  // of the update
   around_dim sizes;
-  index_t target_length;
+  interval held;  // of the target
   index_t rows_per_start;
   const index_t* starts;
   bool reads_target;
@@ -27,8 +27,8 @@ struct window_kernel {
     const auto [row, column, count] = runs.at(item);
     const index_t step = row % sizes.length;
     const index_t start = starts[row / rows_per_start];
-    if (start < -step || start >= target_length - step) return;
-    Word* in_target = target + (row / sizes.length * target_length + start + step) * sizes.inner + column;
+    if (start < held.offset - step || start >= held.offset + held.size - step) return;
+    Word* in_target = target + (row / sizes.length * held.size + start + step - held.offset) * sizes.inner + column;
     Word* in_update = update + row * sizes.inner + column;
     memcpy(reads_target ? in_update : in_target, reads_target ? in_target : in_update,
            static_cast<std::size_t>(count) * sizeof(Word));
@@ -36,10 +36,15 @@ struct window_kernel {
 };
 
 /// Where an update goes: at one start, or at those in an array over the leading dimensions.
-struct window {
+struct update_place {
   int dim;
   index_t start;
   array starts;
+
+  /// With a start for each row, every shard along `dim` may need any part of the update.
+  [[nodiscard]] layout update_layout(const layout& target) const {
+    return starts.ranks ? target.with_whole_dim(dim) : target;
+  }
 
   void move(const array& target, const array& update, bool reads_target) const {
     constexpr const char* operation = "update_slice";
@@ -52,15 +57,14 @@ struct window {
     with_word(target.type, [&]<class Word>(Word /*type*/) {
       target.space().for_each(
           runs.size(), runs.cost(),
-          window_kernel<Word>{runs, sizes, target.local.shape[dim],
-                              product(update.local.shape, starts.shape.size(), dim + 1), starts.values<index_t>(),
-                              reads_target, target.values<Word>(), update.values<Word>()});
+          window_kernel<Word>{runs, sizes, target.local[dim], product(update.local.shape, starts.shape.size(), dim + 1),
+                              starts.values<index_t>(), reads_target, target.values<Word>(), update.values<Word>()});
     });
   }
 };
 
 /// Checks the shapes, and slices the starts to match the target.
-inline window checked_window(const array& target, const array& update, window at) {
+inline update_place checked_place(const array& target, const array& update, update_place at) {
   constexpr const char* operation = "update_slice";
   check_alike_but_along(operation, target, update, at.dim);
   if (at.start < 0 || at.start > target.shape[at.dim] - update.shape[at.dim]) {
@@ -81,16 +85,19 @@ inline window checked_window(const array& target, const array& update, window at
 }
 
 template <class = void>
-variable update_variable(variable& target, const variable& update, const window& place) {
+variable update_variable(variable& target, const variable& update, const update_place& place) {
   static constexpr const char* operation = "update_slice";
-  const window at = checked_window(target, update, place);
+  const operation_span span(target, operation);
+  const update_place at = checked_place(target, update, place);
   const std::array sources{source_of(target), source_of(update)};
-  const array patch = reshard(operation, update, target.placed);
+  const array patch = reshard(operation, update, at.update_layout(target.placed));
   array result = writable(operation, std::move(target));
   at.move(result, patch, false);
   return recorded(std::move(result), sources, [at, shape = update.shape](pullback& back) {
     array dy = back.take();
-    const auto zeros = [&] { return zero_filled(operation, dy.ranks, dy.type, dy.placed, shape); };
+    layout placed = at.update_layout(dy.placed);
+    placed.partial = dy.placed.split_axes() & ~placed.split_axes();
+    const auto zeros = [&] { return zero_filled(operation, dy.ranks, dy.type, placed, shape); };
     if (back.wants(1)) {
       const array gradient = zeros();
       at.move(dy, gradient, true);
@@ -135,14 +142,14 @@ template <int Dim, tensor X, tensor Update>
 }
 
 /// The same with a start for each row: `positions` has some or none of the dimensions before `Dim`, such as the batch
-/// of a cache [B, T, H, D]. `Dim` must be whole. Elements that fall outside the tensor are left out.
+/// of a cache [B, T, H, D]. The update's `Dim` must be whole. Elements that fall outside the tensor are left out.
 template <int Dim, tensor X, tensor Update, tensor Positions>
 [[nodiscard]] X update_slice(X x, const Update& update, const Positions& positions) {
   using namespace detail;
   constexpr int dim = dim_index<X, Dim>;
   check_update<X, Update>();
-  static_assert(layout_of<X>[dim].empty(),
-                "update_slice: positions in a tensor need Dim whole; all_gather it, or pass one start");
+  static_assert(layout_of<Update>[dim].empty(),
+                "update_slice: positions in a tensor need the update's Dim whole; all_gather it, or pass one start");
   constexpr bool fits = same_mesh<X, Positions> && std::signed_integral<element_of<Positions>> &&
                         layout_of<Positions>.ndim() <= dim && leads(layout_of<Positions>, layout_of<X>);
   static_assert(fits,

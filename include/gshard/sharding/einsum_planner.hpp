@@ -155,4 +155,27 @@ constexpr einsum_program<Terms, Steps> plan_einsum(std::string_view equation, st
   return program;
 }
 
+/// Turns one collective into a loop of permutes: the gather of the rightmost operand that ends with one, or else a
+/// reduce-scatter that is the result's first. False if there is neither.
+template <class Terms, class Steps>
+constexpr bool make_ring(einsum_program<Terms, Steps>& program) {
+  const auto steps = std::span<step>(program.steps);
+  // A gather is always an operand's last step.
+  for (std::size_t i = steps.size(); i-- > 0;) {
+    step& move = steps[i];
+    if (move.operand == the_result || move.local || move.kind != collective::all_gather) continue;
+    move.kind = collective::collective_permute;
+    return true;
+  }
+  for (step& move : steps) {
+    if (move.operand != the_result || move.local) continue;
+    if (move.kind != collective::reduce_scatter) break;
+    move.kind = collective::collective_permute;
+    // What would be sliced off the product is not worked out at all.
+    for (int d = 0; d < program.output.size(); ++d) program.where.splits[program.output[d]] = move.from[d];
+    return true;
+  }
+  return false;
+}
+
 }  // namespace gshard::detail

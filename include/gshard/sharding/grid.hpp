@@ -1,8 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <climits>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "gshard/sharding/layout.hpp"
@@ -36,77 +39,124 @@ struct box {
     offset[dim] = range.offset;
     shape[dim] = range.size;
   }
+  constexpr interval operator[](int dim) const { return {offset[dim], shape[dim]}; }
   [[nodiscard]] constexpr index_t size() const { return product(shape); }
 
   friend constexpr bool operator==(const box&, const box&) = default;
 };
 
+constexpr interval overlap(interval a, interval b) {
+  const index_t start = std::max(a.offset, b.offset);
+  return {start, std::max<index_t>(std::min(a.offset + a.size, b.offset + b.size) - start, 0)};
+}
+
 constexpr box overlap(const box& a, const box& b) {
   box both;
-  for (int d = 0; d < a.shape.size(); ++d) {
-    const index_t start = std::max(a.offset[d], b.offset[d]);
-    const index_t stop = std::min(a.offset[d] + a.shape[d], b.offset[d] + b.shape[d]);
-    both.push_back({start, std::max<index_t>(stop - start, 0)});
-  }
+  for (int d = 0; d < a.shape.size(); ++d) both.push_back(overlap(a[d], b[d]));
   return both;
 }
 
-/// A mesh's run-time sizes, which ranks fill in row-major order. The names must outlive it.
+/// A device assignment. A position is a place in the mesh, counted in row-major order.
+struct rank_table {
+  std::vector<int> ranks;      // by position
+  std::vector<int> positions;  // by rank
+  axis_list inner;             // were laid on neighbours, the minor one closest
+};
+
+/// A mesh's run-time sizes. The names must outlive it.
 struct grid {
   fixed_vector<int, max_axes> sizes;
   fixed_vector<std::string_view, max_axes> names;
+  std::shared_ptr<const rank_table> order = nullptr;  // with none, a rank is its position
 
-  [[nodiscard]] constexpr axis_set all_axes() const { return only(sizes.size()) - 1; }
+  [[nodiscard]] int rank_at(int position) const {
+    return order ? order->ranks[static_cast<std::size_t>(position)] : position;
+  }
+  [[nodiscard]] int position_of(int rank) const {
+    return order ? order->positions[static_cast<std::size_t>(rank)] : rank;
+  }
+
+  void assign(std::vector<int> ranks, axis_list inner) {
+    if (std::ssize(ranks) != size()) {
+      fail(error_kind::mesh, "mesh: the device assignment lists ", ranks.size(), " ranks, but there are ", size());
+    }
+    std::vector<int> positions(ranks.size(), -1);
+    for (int position = 0; const int rank : ranks) {
+      if (rank < 0 || rank >= size() || std::exchange(positions[static_cast<std::size_t>(rank)], position++) >= 0) {
+        fail(error_kind::mesh, "mesh: in the device assignment, rank ", rank, " is repeated or not from 0 to ",
+             size() - 1);
+      }
+    }
+    order = std::make_shared<const rank_table>(rank_table{std::move(ranks), std::move(positions), inner});
+  }
+
+  [[nodiscard]] axis_set all_axes() const { return only(sizes.size()) - 1; }
 
   /// The axes of size 1, along which nothing ever moves.
-  [[nodiscard]] constexpr axis_set unit_axes() const {
+  [[nodiscard]] axis_set unit_axes() const {
     axis_set axes = 0;
     for (int axis = 0; axis < sizes.size(); ++axis) axes |= sizes[axis] == 1 ? only(axis) : 0;
     return axes;
   }
 
-  [[nodiscard]] constexpr int size(axis_set axes = ~axis_set{0}) const {
+  [[nodiscard]] int size(axis_set axes = ~axis_set{0}) const {
     int ranks = 1;
     for (int axis = 0; axis < sizes.size(); ++axis) ranks *= has(axes, axis) ? sizes[axis] : 1;
     return ranks;
   }
 
-  [[nodiscard]] constexpr int stride(int axis) const { return size(~(only(axis + 1) - 1)); }
-  [[nodiscard]] constexpr int coordinate(int rank, int axis) const { return rank / stride(axis) % sizes[axis]; }
+  [[nodiscard]] int stride(int axis) const { return size(~(only(axis + 1) - 1)); }
+  [[nodiscard]] int coordinate(int rank, int axis) const { return position_of(rank) / stride(axis) % sizes[axis]; }
 
-  /// The ranks that differ from `rank` only along `axes`, in ascending order.
+  /// The rank that differs from `rank` only in having this coordinate along `axis`.
+  [[nodiscard]] int moved(int rank, int axis, int to) const {
+    return rank_at(position_of(rank) + (to - coordinate(rank, axis)) * stride(axis));
+  }
+
+  /// The ranks that differ from `rank` only along `axes`, in the order of their positions.
   [[nodiscard]] std::vector<int> ranks_along(int rank, axis_set axes) const {
-    std::vector<int> ranks(static_cast<std::size_t>(size(axes)), rank);
-    for (std::size_t member = 0; member < ranks.size(); ++member) {
-      auto rest = static_cast<int>(member);
-      for (int axis = sizes.size() - 1; axis >= 0; --axis) {
-        if (!has(axes, axis)) continue;
-        ranks[member] += (rest % sizes[axis] - coordinate(rank, axis)) * stride(axis);
-        rest /= sizes[axis];
+    std::vector<int> ranks{rank};
+    for (int axis = 0; axis < sizes.size(); ++axis) {
+      if (!has(axes, axis)) continue;
+      for (const int start : std::exchange(ranks, {})) {
+        for (int to = 0; to < sizes[axis]; ++to) ranks.push_back(moved(start, axis, to));
       }
     }
     return ranks;
   }
 
-  [[nodiscard]] constexpr bool is_first_along(int rank, axis_set axes) const {
+  /// Of these axes, the one whose ranks are closest: the one laid on neighbours, or else the closest in number.
+  [[nodiscard]] int innermost(axis_set axes) const {
+    if (!order) return static_cast<int>(std::bit_width(axes)) - 1;
+    if (const axis_list laid = order->inner.without(~axes); !laid.empty()) return laid.back();
+    std::pair best{INT_MAX, 0};
+    for (int axis = 0; axis < sizes.size(); ++axis) {
+      if (!has(axes, axis)) continue;
+      const auto [least, most] = std::ranges::minmax(ranks_along(rank_at(0), only(axis)));
+      if (most - least <= best.first) best = {most - least, axis};
+    }
+    return best.second;
+  }
+
+  [[nodiscard]] bool is_first_along(int rank, axis_set axes) const {
     for (int axis = 0; axis < sizes.size(); ++axis) {
       if (has(axes, axis) && coordinate(rank, axis) != 0) return false;
     }
     return true;
   }
 
-  [[nodiscard]] constexpr interval interval_of(int rank, axis_list split, index_t length) const {
+  [[nodiscard]] interval interval_of(int rank, axis_list split, index_t length) const {
     interval range{0, length};
     for (int i = 0; i < split.size(); ++i) range = block_of(range, sizes[split[i]], coordinate(rank, split[i]));
     return range;
   }
 
   /// Which of the shards that `split` makes is this rank's.
-  [[nodiscard]] constexpr index_t shard_index(int rank, axis_list split) const {
+  [[nodiscard]] index_t shard_index(int rank, axis_list split) const {
     return interval_of(rank, split, size(split.set())).offset;
   }
 
-  [[nodiscard]] constexpr box box_of(int rank, const layout& placed, const dims& shape) const {
+  [[nodiscard]] box box_of(int rank, const layout& placed, const dims& shape) const {
     box part;
     for (int d = 0; d < shape.size(); ++d) part.push_back(interval_of(rank, placed[d], shape[d]));
     return part;

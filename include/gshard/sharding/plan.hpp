@@ -38,6 +38,9 @@ struct step {
   layout to;
   int operand = the_result;
 
+  /// In an einsum, a permute stands for a loop that does a gather's or a reduce-scatter's work.
+  [[nodiscard]] constexpr bool is_ring() const { return !local && kind == collective::collective_permute; }
+
   [[nodiscard]] constexpr bool reduces() const {
     return !local && (kind == collective::all_reduce || kind == collective::reduce_scatter);
   }

@@ -71,6 +71,7 @@ void record_custom_step(const leaves& results, std::span<const value_id> sources
     outputs.push_back(result.value);
   }
   if (!any_traced(sources)) return;
+  const operation_span span(*outputs.front(), "custom_vjp");
   record_step(outputs, sources, std::move(rule));
   for (variable* output : outputs) {
     if (!is_floating(output->type)) output->id = {};

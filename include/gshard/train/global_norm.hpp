@@ -75,6 +75,7 @@ struct norm_gradient {
 template <class = void>
 variable norm_of_leaves(const leaves& tree, dtype type) {
   static constexpr const char* operation = "global_norm";
+  const operation_span span(*ranks_of(operation, tree), operation);
   std::vector<array> weights;
   std::vector<value_id> sources;
   for (const leaf& part : tree) {

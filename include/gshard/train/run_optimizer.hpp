@@ -32,6 +32,7 @@ void start_optimizer(optimizer_core& self, const leaves& params) {
       if (!self.forms.emplace(param.path, form_of(*param.value)).second) {
         fail(error_kind::invalid_argument, optimizer_name, ": two weights have the path '", param.path, '\'');
       }
+      const operation_span span(*param.value, optimizer_name);
       weight_state& state = self.saved.state.value[param.path] = start_state(rule, *param.value);
       if (self.options.accumulate > 1) state["gradient"] = zero_state(*param.value);
     }
@@ -96,7 +97,11 @@ step_report step_optimizer(optimizer_core& self, const leaves& params, const lea
   report.learning_rate =
       std::visit([&](const auto& rule) { return rule.learning_rate(self.saved.updates); }, self.rule);
   check_option("the learning rate", report.learning_rate);
-  if (!accumulate_gradients(self, weights, gradients)) return report;
+  const operation_span span(gradients.front(), optimizer_name);
+  if (!accumulate_gradients(self, weights, gradients)) {
+    weights.front().value->space().report(step_event::accumulated);
+    return report;
+  }
 
   const auto count = static_cast<double>(std::max<index_t>(std::exchange(self.saved.accumulated, 0), 1));
   const array squares = total_of_squares(optimizer_name, gradients.front().ranks, gradients);
@@ -124,6 +129,7 @@ step_report step_optimizer(optimizer_core& self, const leaves& params, const lea
   };
   std::visit(update_all, self.rule);
   ++self.saved.updates;
+  squares.space().report(step_event::updated);
   return report;
 }
 GSHARD_COMPILED(step_optimizer<>)

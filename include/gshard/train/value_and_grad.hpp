@@ -35,6 +35,7 @@ void differentiate(const leaves& params, function_ref<variable()> forward) {
   if (ranks->recording != nullptr) {
     fail(error_kind::invalid_argument, operation, ": it was called inside another; there are no second derivatives");
   }
+  ranks->space().report(step_event::differentiated);
   tape record{++ranks->tapes_started, {}, {}};
   for (const leaf& param : params) {
     if (!param.is_weight()) continue;
@@ -47,12 +48,14 @@ void differentiate(const leaves& params, function_ref<variable()> forward) {
     const variable loss = forward();
     check_same_mesh(operation, *params.front().value, loss);
     if (source_of(loss)) {
+      const operation_span span(*ranks, operation);
       const array one = uninitialized(operation, ranks, dtype::f32, {}, {});
       fill(one.space(), one.data(), 1.0F);
       backward.add(loss.id, one);
     }
   }
   backward.run();
+  const operation_span span(*ranks, operation);
   for (const leaf& param : params) {
     *param.value = param.is_weight() ? reshard(operation, backward.settled(param.value->id.index), param.value->placed)
                                      : zeros_like(operation, *param.value);
