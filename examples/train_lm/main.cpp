@@ -65,7 +65,6 @@ int run_program(int argc, char** argv, options flags) {
                  flags.resume_from && r.text_hash != text_before,
                  &caught_signal};
 
-  if (trains && !flags.checkpoints.empty()) prepare_folder(flags.checkpoints);
   for (const int number : stop_signals) static_cast<void>(std::signal(number, note_signal));
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));  // Ctrl-C also ends a `tee`, and the save must outlive it
   const auto body = r.dtype == "double"     ? train_and_sample<double>
@@ -74,7 +73,10 @@ int run_program(int argc, char** argv, options flags) {
   const int status = gs::launch<Mesh>(
       argc, argv,
       {flags.split_weights ? 1 : flags.data, flags.split_weights ? flags.data : 1, flags.expert, flags.model},
-      [&](const Mesh& mesh) { body(mesh, work); });
+      [&](const Mesh& mesh) {
+        if (trains && !flags.checkpoints.empty() && !mesh.is_dry_run()) prepare_folder(flags.checkpoints);
+        body(mesh, work);
+      });
   return status == 0 && (caught_signal == SIGINT || caught_signal == SIGTERM) ? 128 + caught_signal : status;
 }
 

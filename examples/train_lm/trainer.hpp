@@ -57,13 +57,13 @@ class trainer {
     state_.run = flags_->run;
   }
 
-  /// False if a signal stopped it.
+  /// False if a signal stopped it, or it was a dry run.
   bool train() {
     const std::int64_t last = std::min(state_.run.steps, flags_->stop_at.value_or(state_.run.steps));
     announce();
     if (state_.step >= last) return true;
     std::optional<progress> display;
-    if (mesh_.rank() == 0) display.emplace(flags_->log, state_.step, last);
+    if (mesh_.rank() == 0 && !mesh_.is_dry_run()) display.emplace(flags_->log, state_.step, last);
     bool interrupted = false;
     int skips_in_a_row = 0;
     while (state_.step < last && !interrupted) {
@@ -78,16 +78,8 @@ class trainer {
       if (!flags_->checkpoints.empty() && (is_due || interrupted)) series_.save_in_background(state_.step, state_);
     }
     if (display) display->finish();
-    if (interrupted && flags_->checkpoints.empty()) {
-      series_ = gs::checkpoint_series(unused_folder());
-      series_.save(state_.step, state_);
-    }
-    series_.wait();
-    say("at most ", mesh_.all_reduce(mesh_.memory().peak_bytes, gs::reduce_op::max), " bytes of tensors on a rank");
-    if (interrupted || !flags_->checkpoints.empty()) {
-      say("saved step ", state_.step, "; go on with --checkpoints ",
-          series_.path_of(state_.step).parent_path().string());
-    }
+    if (mesh_.is_dry_run()) return false;
+    finish(interrupted);
     return !interrupted;
   }
 
@@ -157,8 +149,21 @@ class trainer {
         " bytes of weights and optimizer state on a rank");
     if (flags_->resume_from) say("resumed from ", series_.path_of(*flags_->resume_from).string());
     if (work_->text_changed) say("warning: the text is not the one that the checkpoint was trained on");
-    if (mesh_.transport() != "threads" && mesh_.size() > 1)
+    if (mesh_.transport() != "threads" && !mesh_.is_dry_run() && mesh_.size() > 1)
       say("Ctrl-C may not leave time to save under mpirun; send it SIGUSR1 instead");
+  }
+
+  void finish(bool interrupted) {
+    if (interrupted && flags_->checkpoints.empty()) {
+      series_ = gs::checkpoint_series(unused_folder());
+      series_.save(state_.step, state_);
+    }
+    series_.wait();
+    say("at most ", mesh_.all_reduce(mesh_.memory().peak_bytes, gs::reduce_op::max), " bytes of tensors on a rank");
+    if (interrupted || !flags_->checkpoints.empty()) {
+      say("saved step ", state_.step, "; go on with --checkpoints ",
+          series_.path_of(state_.step).parent_path().string());
+    }
   }
 
   [[noreturn]] void give_up() {
