@@ -102,4 +102,16 @@ layout parse_sharding(std::string_view source, const gs::detail::labels& term, c
   return placed;
 }
 
+std::string write_sharding(const layout& placed, const gs::detail::labels& term, const grid& mesh) {
+  std::vector<std::string> parts;
+  for (int d = 0; d < term.size(); ++d) {
+    for (int i = 0; i < placed[d].size(); ++i) {
+      (i == 0 ? parts.emplace_back(1, term[d]) : parts.back())
+          .append(i == 0 ? ":" : "+")
+          .append(mesh.names[placed[d][i]]);
+    }
+  }
+  return parts.empty() ? "whole" : joined(parts, ",");
+}
+
 }  // namespace bench

@@ -23,4 +23,7 @@ grid parse_mesh(std::string_view source);
 layout parse_sharding(std::string_view source, const gs::detail::labels& term, const grid& mesh,
                       const std::string& what);
 
+/// The reverse, for a layout that is not partial.
+std::string write_sharding(const layout& placed, const gs::detail::labels& term, const grid& mesh);
+
 }  // namespace bench

@@ -61,17 +61,7 @@ by_label<index_t> checked_sizes(const size_table& given, const std::vector<label
 }
 
 planned_einsum plan_request(const einsum_request& request, const grid& mesh) {
-  constexpr std::size_t max_operands = 64;
-  if (count_operands(request.equation) > max_operands) refuse("the equation has more than ", max_operands, " operands");
-  std::vector<labels> terms;
-  labels output;
-  if (const auto fault = parse_equation(request.equation, terms, output); fault != equation_fault::none) {
-    refuse("the equation '", request.equation, "' is malformed: ", explain(fault));
-  }
-  if (!request.inputs.empty() && request.inputs.size() != terms.size()) {
-    refuse("the equation has ", terms.size(), " operands, but there are shardings for ", request.inputs.size(),
-           "; give --in once for each, with 'whole' for a replicated one");
-  }
+  const auto [terms, output] = parse_terms(request);
   planned_einsum result{{}, {}, checked_sizes(request.sizes, terms), request.type};
   for (std::size_t i = 0; i < terms.size(); ++i) {
     result.inputs.push_back(
@@ -81,6 +71,9 @@ planned_einsum plan_request(const einsum_request& request, const grid& mesh) {
   if (request.output) wanted = parse_sharding(*request.output, output, mesh, "the result");
   result.planned = plan_einsum<std::vector<labels>, std::vector<step>>(request.equation, result.inputs, wanted);
   if (!result.planned.valid()) refuse(explain(result.planned.where.clash), "; give --out to plan the communication");
+  if (request.ring && !make_ring(result.planned)) {
+    refuse("--ring: the plan neither gathers an operand nor starts on the result with a reduce-scatter");
+  }
   return result;
 }
 
@@ -128,12 +121,14 @@ double bytes_per_rank(const planned_einsum& e, const grid& mesh) {
   const auto product_shard = [&](const labels& term) {
     return shard(term, p.where.result(term), accumulator_of(e.type));
   };
-  double bytes = product_shard(p.output);
+  const step* ring = einsum_call(p).ring();
+  double bytes = ring != nullptr && ring->operand == the_result ? 0 : product_shard(p.output);
   for (const labels& term : cost_of(e).intermediates) bytes += product_shard(term);
   for (std::size_t i = 0; i < e.inputs.size(); ++i) bytes += shard(p.terms[i], e.inputs[i], e.type);
   for (const step& move : p.steps) {
     const bool of_result = move.operand == the_result;
-    const bool in_place = move.local || (of_result && move.kind == collective::all_reduce) || mesh.size(move.axes) == 1;
+    const bool in_place = move.local || (move.is_ring() && !of_result) ||
+                          (of_result && move.kind == collective::all_reduce) || mesh.size(move.axes) == 1;
     if (!in_place)
       bytes += shard(of_result ? p.output : p.terms[static_cast<std::size_t>(move.operand)], move.to, e.type);
   }
@@ -146,6 +141,7 @@ ready_job prepare(const std::shared_ptr<const planned_einsum>& e, const context_
   std::vector<array> operands;
   for (std::size_t i = 0; i < e->inputs.size(); ++i) {
     const array values = uninitialized("gshard-bench", ranks, e->type, e->inputs[i].summed(), e->shape_of(p.terms[i]));
+    const operation_span span(values, "random::normal");
     with_floating(e->type, [&]<class T>(T /*type*/) { fill_normal<T>(values, gs::random::key(i)); });
     operands.push_back(reshard("gshard-bench", values, e->inputs[i]));
     ready.shardings.push_back(describe_sharding(joined(p.terms[i], ""), operands.back()));
@@ -153,6 +149,7 @@ ready_job prepare(const std::shared_ptr<const planned_einsum>& e, const context_
   ready.shardings.push_back(describe_sharding("-> " + joined(p.output, ""),
                                               outline("einsum", ranks, e->type, p.result, e->shape_of(p.output))));
   ready.step = [e, operands] {
+    const operation_span span(operands.front(), "einsum");
     return with_floating(e->type,
                          [&]<class T>(T /*type*/) { return run_einsum<T>(einsum_call(e->planned), operands); });
   };
@@ -160,6 +157,27 @@ ready_job prepare(const std::shared_ptr<const planned_einsum>& e, const context_
 }
 
 }  // namespace
+
+equation_terms parse_terms(const einsum_request& request) {
+  constexpr std::size_t max_operands = 64;
+  if (count_operands(request.equation) > max_operands) refuse("the equation has more than ", max_operands, " operands");
+  std::vector<labels> terms;
+  labels output;
+  if (const auto fault = parse_equation(request.equation, terms, output); fault != equation_fault::none) {
+    refuse("the equation '", request.equation, "' is malformed: ", explain(fault));
+  }
+  if (!request.inputs.empty() && request.inputs.size() != terms.size()) {
+    refuse("the equation has ", terms.size(), " operands, but there are shardings for ", request.inputs.size(),
+           "; give --in once for each, with 'whole' for a replicated one");
+  }
+  return {terms, output};
+}
+
+bool has_ring_form(einsum_request request, const grid& mesh) {
+  request.ring = false;
+  program planned = plan_request(request, mesh).planned;
+  return make_ring(planned);
+}
 
 job make_einsum_job(const einsum_request& request, const grid& mesh) {
   const auto e = std::make_shared<const planned_einsum>(plan_request(request, mesh));

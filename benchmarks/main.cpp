@@ -2,13 +2,17 @@
 #include <iostream>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "einsum_job.hpp"
-#include "measure.hpp"
+#include "calibrate.hpp"
+#include "convolution_job.hpp"
+#include "machine.hpp"
 #include "moe_job.hpp"
-#include "report.hpp"
+#include "predict.hpp"
+#include "search_report.hpp"
+#include "shared_options.hpp"
 #include "workload_runner.hpp"
 
 namespace bench {
@@ -28,7 +32,9 @@ partial over x; whole replicates it.
 Examples:
   gshard-bench einsum "gsec,gsm->egcm" --size g=8,s=256,e=16,c=32,m=512 --mesh x=2 --in g:x --in g:x --out e:x
   gshard-bench einsum "ab,bc->ac" --size a=512,b=512,c=512 --mesh x=2,y=2 --in a:x,b:y --in b:y --out a:x+y --check
-  mpirun -n 2 gshard-bench einsum "ab,bc->ac" --size a=64,b=64,c=64 --in a:x --in whole --json)";
+  mpirun -n 2 gshard-bench einsum "ab,bc->ac" --size a=64,b=64,c=64 --in a:x --in whole --json
+  gshard-bench einsum "ab,bc->ac" --size a=512,b=512,c=2048 --mesh x=2 --search --in a:x --in any --memory-limit 6MB
+  gshard-bench einsum "ab,bc->ac" --size a=65536,b=8192,c=8192 --mesh x=64 --in a:x --in c:x --out a:x --ring --dry-run)";
 
 constexpr const char* moe_examples =
     R"(In the mesh, an axis named data splits the groups and one named model the hidden width. One more,
@@ -39,57 +45,115 @@ Examples:
   gshard-bench moe --router top_k --k 8 --expert swiglu --experts 64 --hidden 256 --dtype bfloat16 --train
   gshard-bench moe --mesh data=2,expert=2 --tokens 1024 --experts 8 --capacity-factor 1.25 --dense --csv)";
 
-struct shared_options {
-  std::string mesh = "x=rest";
-  std::string type = "float";
-  int repeats = 10;
-  bool check = false;
-  bool json = false;
-  bool csv = false;
+constexpr const char* convolution_examples =
+    R"(The mesh's first axis splits the images' rows, and its second their columns.
 
-  void add_to(CLI::App& command) {
-    command.add_option("--mesh", mesh, "Axes and their sizes; rest is what mpirun leaves, or 1")->capture_default_str();
-    command.add_option("--dtype", type, "The element type")->check(CLI::IsMember(dtype_names))->capture_default_str();
-    command.add_option("--repeat", repeats, "Timed steps, after two to warm up")
-        ->check(CLI::Range(1, 1000000))
-        ->capture_default_str();
-    command.add_flag("--check", check, "Compare the result with one rank's, and fail if they differ");
-    CLI::Option* as_json = command.add_flag("--json", json, "Print one JSON object");
-    command.add_flag("--csv", csv, "Print a header and one row")->excludes(as_json);
-  }
+Example:
+  gshard-bench convolution --height 1024 --width 1024 --inputs 3 --outputs 16 --kernel 5 --mesh x=2,y=2 --check)";
 
-  [[nodiscard]] dtype element() const { return dtype_named(type); }
+constexpr const char* calibrate_examples = R"(Examples:
+  gshard-bench calibrate > machine.json
+  mpirun -n 2 gshard-bench calibrate > cluster.json
+  GSHARD_TOPOLOGY=machine.json GSHARD_DRY_RUN=2 your_program)";
 
-  void run(const std::string& name, const job& work, const grid& ranks) const {
-    const measurement result = measure(work, ranks, repeats, check);
-    if (!gs::detail::speaks_for_the_job()) return;
-    const report_format table = csv ? report_format::csv : report_format::text;
-    write_report(std::cout, json ? report_format::json : table, name, element(), result);
-    if (result.check && !result.check->passed()) refuse("the result differs from one rank's by ", result.check->error);
-  }
-};
+const std::map<std::string, double> byte_units{{"b", 1},        {"kb", 1e3},     {"mb", 1e6},
+                                               {"gb", 1e9},     {"tb", 1e12},    {"kib", 0x1p10},
+                                               {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
 
 struct einsum_command {
   shared_options shared;
   einsum_request request;
   std::string sizes;
   std::string output;
+  bool searches = false;
+  std::optional<double> memory_limit;
+  std::size_t timed = 3;
 
   void add_to(CLI::App& app) {
-    CLI::App* command = app.add_subcommand("einsum", "Time one sharded einsum");
+    CLI::App* command = app.add_subcommand("einsum", "Time one sharded einsum, or find its best sharding");
     command->add_option("equation", request.equation, "Such as \"ab,bc->ac\"")->required();
     command->add_option("--size", sizes, "Each label's size, such as a=64,b=32");
     command->add_option("--in", request.inputs, "A sharding, once per operand; with none, all are whole")
         ->allow_extra_args(false);
     const CLI::Option* out =
         command->add_option("--out", output, "The result's sharding; with none it is inferred, and nothing moves");
+    command->add_flag("--ring", request.ring, "Use ring_einsum");
+    CLI::Option* search =
+        command->add_flag("--search", searches, "Rank every sharding that --in and --out leave out, or give as any");
+    command
+        ->add_option("--memory-limit", memory_limit,
+                     "For a rank in the search, such as 64MB or 2GiB; by default, the device's")
+        ->transform(CLI::AsNumberWithUnit(byte_units))
+        ->type_name("SIZE")
+        ->needs(search);
+    command->add_option("--top", timed, "How many of the best to time, if the mesh is real")
+        ->check(CLI::Range(0, 1000))
+        ->capture_default_str()
+        ->needs(search);
     shared.add_to(*command);
     command->callback([this, out] {
       request.sizes = parse_sizes(sizes);
       request.type = shared.element();
       if (out->count() > 0) request.output = output;
-      const grid mesh = parse_mesh(shared.mesh);
-      shared.run(request.equation, make_einsum_job(request, mesh), mesh);
+      const grid mesh = shared.parsed_mesh();
+      searches ? run_search(sized(mesh)) : shared.run(request.equation, make_einsum_job(request, mesh), mesh);
+    });
+  }
+
+  void run_search(const grid& mesh) const {
+    const std::vector<einsum_request> requests = every_sharding(request, mesh);
+    const bool real = !shared.is_dry() && is_real(mesh);
+    if (!(memory_limit.value_or(1) > 0)) refuse("--memory-limit must be positive");
+    if (shared.check && !real)
+      refuse("--check: nothing is run, because there are more ranks than processes, cores or GPUs");
+    const std::optional<gs::topology> named = shared.named_topology();
+    const gs::topology machine = named ? *named : real ? calibrate(mesh.size()) : gs::topology::named("h100");
+    search_result result = rank_shardings(requests, mesh, machine, memory_limit.value_or(machine.memory_bytes));
+    for (candidate& best : std::span(result.ranking).first(real ? std::min(timed, result.ranking.size()) : 0)) {
+      const measurement m = measure(make_einsum_job(best.request, mesh), mesh, shared.repeats, shared.check);
+      if (m.check && !m.check->passed()) refuse("a result differs from one rank's by ", m.check->error);
+      best.measured_seconds = m.seconds.wall;
+    }
+    if (gs::detail::speaks_for_the_job()) write_search(std::cout, shared.format(), result, mesh, machine);
+  }
+};
+
+struct convolution_command {
+  shared_options shared;
+  convolution_request request;
+
+  void add_to(CLI::App& app) {
+    CLI::App* command =
+        app.add_subcommand("convolution", "Time one convolution of images that are split between ranks");
+    command->add_option("--images", request.images, "Images in the batch")->capture_default_str();
+    command->add_option("--height", request.height, "An image's rows")->capture_default_str();
+    command->add_option("--width", request.width, "Its columns")->capture_default_str();
+    command->add_option("--inputs", request.inputs, "Its channels")->capture_default_str();
+    command->add_option("--outputs", request.outputs, "The result's channels")->capture_default_str();
+    command->add_option("--kernel", request.kernel, "A filter's side")->capture_default_str();
+    command->add_flag("--train", request.train, "Take the gradients of the output's mean square too");
+    shared.add_to(*command);
+    command->callback([this] {
+      request.type = shared.element();
+      shared.run(request.train ? "convolution/train" : "convolution", make_convolution_job(request),
+                 shared.parsed_mesh());
+    });
+  }
+};
+
+struct calibrate_command {
+  std::optional<int> ranks;
+
+  void add_to(CLI::App& app) {
+    CLI::App* command =
+        app.add_subcommand("calibrate", "Measure this machine, and print it as a topology for dry runs");
+    command->add_option("--ranks", ranks, "By default, mpirun's processes, or one for each core or GPU")
+        ->check(CLI::Range(1, gs::detail::max_ranks));
+    command->callback([this] {
+      if (gs::detail::run_settings().dry_run_sizes != nullptr)
+        refuse("calibrate needs a real run; unset GSHARD_DRY_RUN");
+      const gs::topology found = calibrate(ranks.value_or(this_machine().processes.value_or(this_machine().devices)));
+      if (gs::detail::speaks_for_the_job()) std::cout << found.json() << '\n';
     });
   }
 };
@@ -124,17 +188,22 @@ struct moe_command {
       request.type = shared.element();
       shared.run(
           gs::detail::text("moe/", request.router, request.dense ? "/dense" : "/sparse", request.train ? "/train" : ""),
-          make_moe_job(request), moe_mesh(parse_mesh(shared.mesh)));
+          make_moe_job(request), moe_mesh(shared.parsed_mesh()));
     });
   }
 };
 
 void run_command_line(int argc, char** argv) {
-  CLI::App app("Benchmarks sharded einsums and mixture-of-experts layers.", "gshard-bench");
+  CLI::App app("Times sharded einsums, mixture-of-experts layers and convolutions, or predicts their costs.",
+               "gshard-bench");
   einsum_command einsum;
   moe_command moe;
+  convolution_command convolution;
+  calibrate_command calibration;
   einsum.add_to(app);
   moe.add_to(app);
+  convolution.add_to(app);
+  calibration.add_to(app);
   std::string workloads;
   CLI::Option* file = app.add_option("--workloads", workloads,
                                      "Run a file's cases, by default on two ranks; takes Google Benchmark's flags");
@@ -143,7 +212,8 @@ void run_command_line(int argc, char** argv) {
   app.parse_complete_callback([&] {
     if (file->count() > 0) return;
     if (!app.remaining().empty()) refuse("'", app.remaining().front(), "' is not a command or a flag; see --help");
-    if (app.get_subcommands().empty()) refuse("give einsum, moe or --workloads FILE; see --help");
+    if (app.get_subcommands().empty())
+      refuse("give einsum, moe, convolution, calibrate or --workloads FILE; see --help");
   });
   try {
     app.parse(argc, argv);
@@ -151,9 +221,11 @@ void run_command_line(int argc, char** argv) {
     if (!gs::detail::speaks_for_the_job()) return;
     app.exit(request);
     // Not as CLI11's footers, which newer versions wrap in the middle of a command.
-    std::cout << (app.got_subcommand("einsum") ? einsum_examples
-                  : app.got_subcommand("moe")  ? moe_examples
-                                               : main_examples)
+    std::cout << (app.got_subcommand("einsum")        ? einsum_examples
+                  : app.got_subcommand("moe")         ? moe_examples
+                  : app.got_subcommand("convolution") ? convolution_examples
+                  : app.got_subcommand("calibrate")   ? calibrate_examples
+                                                      : main_examples)
               << '\n';
     return;
   }

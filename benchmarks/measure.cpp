@@ -42,6 +42,7 @@ double tolerance_of(dtype type) {
 void time_steps(measurement& result, const ready_job& ready, context& ranks) {
   const std::int64_t allocations = ranks.space().memory().system_allocations;
   const gs::traffic before = ranks.traffic();
+  const double flops = ranks.space().flops();
   std::vector<step_time> times(static_cast<std::size_t>(result.repeats));
   for (step_time& time : times) time = time_step(ready, ranks);
   const gs::traffic moved = ranks.traffic() - before;
@@ -57,6 +58,7 @@ void time_steps(measurement& result, const ready_job& ready, context& ranks) {
     result.traffic[kind] = {moved[kind].calls / result.repeats, over_ranks(ranks, moved[kind].bytes) / result.repeats,
                             0};
   }
+  result.executed_flops = over_ranks(ranks, ranks.space().flops() - flops) / result.repeats;
   result.warm_allocations = over_ranks(ranks, memory.system_allocations - allocations);
   result.peak_bytes = over_ranks(ranks, memory.peak_bytes, gs::reduce_op::max);
 }
@@ -66,6 +68,7 @@ void time_steps(measurement& result, const ready_job& ready, context& ranks) {
 step_time time_step(const ready_job& ready, context& ranks) {
   using clock = std::chrono::steady_clock;
   const double before = ranks.traffic().total().seconds;
+  ranks.space().report(step_event::marked);
   const auto start = clock::now();
   ready.step();
   ranks.space().fence();
@@ -99,7 +102,8 @@ measurement measure(const job& work, const grid& mesh, int repeats, bool check) 
   std::optional<std::string> refusal;
   run_ranks(mesh, {}, [&](const context_ptr& ranks) {
     const auto shortfall = memory_shortfall(work, ranks, check);
-    if (ranks->rank() == 0) refusal = shortfall;
+    const bool leads_process = ranks->rank() == 0 || under_mpi_launcher();
+    if (leads_process) refusal = shortfall;
     if (shortfall) return;
     const ready_job ready = work.prepare(ranks);
     measurement result{ranks->mesh(),
@@ -109,6 +113,7 @@ measurement measure(const job& work, const grid& mesh, int repeats, bool check) 
                        ready.shardings,
                        ready.plan,
                        ready.flops,
+                       0,
                        {},
                        {},
                        0,
@@ -118,7 +123,7 @@ measurement measure(const job& work, const grid& mesh, int repeats, bool check) 
     for (int i = 0; i < warm_ups; ++i) time_step(ready, *ranks);
     time_steps(result, ready, *ranks);
     if (check) result.check = check_against_one_rank(work, ready, ranks);
-    if (ranks->rank() == 0) reported = result;
+    if (leads_process) reported = result;
   });
   if (refusal) refuse(*refusal);
   return reported;

@@ -39,6 +39,7 @@ struct measurement {
   std::vector<std::string> shardings;
   std::vector<std::string> plan;
   double flops = 0;
+  double executed_flops = 0;  // in all the products, padding included
   step_time seconds;
   gs::traffic traffic;
   std::int64_t peak_bytes = 0;        // on the busiest rank
@@ -46,6 +47,7 @@ struct measurement {
   std::optional<check_result> check;
 };
 
+/// Under a launcher, every process gets it.
 measurement measure(const job& work, const grid& mesh, int repeats, bool check);
 
 }  // namespace bench

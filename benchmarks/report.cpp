@@ -1,5 +1,6 @@
 #include "report.hpp"
 
+#include <algorithm>
 #include <gshard/backend/gemm.hpp>
 #include <iomanip>
 #include <nlohmann/json.hpp>
@@ -32,6 +33,7 @@ json to_record(const std::string& name, dtype type, const measurement& m) {
               {"communication_ms", 1e3 * m.seconds.communication},
               {"flops", m.flops},
               {"gflops", gflops(m)},
+              {"executed_flops", m.executed_flops},
               {"bytes_moved", m.traffic.total().bytes},
               {"peak_bytes_per_rank", m.peak_bytes},
               {"warm_allocations", m.warm_allocations},
@@ -51,14 +53,35 @@ std::string csv_cell(const json& value) {
   return out.str();
 }
 
-void write_csv(std::ostream& out, const json& record) {
-  std::vector<std::string> names;
-  std::vector<std::string> cells;
-  for (const auto& field : record.items()) {
-    names.push_back(field.key());
-    cells.push_back(csv_cell(field.value()));
+void write_csv(std::ostream& out, const json& rows) {
+  for (const json& record : rows) {
+    std::vector<std::string> names;
+    std::vector<std::string> cells;
+    for (const auto& field : record.items()) {
+      names.push_back(field.key());
+      cells.push_back(csv_cell(field.value()));
+    }
+    if (&record == &rows.front()) out << joined(names, ",") << '\n';
+    out << joined(cells, ",") << '\n';
   }
-  out << joined(names, ",") << '\n' << joined(cells, ",") << '\n';
+}
+
+/// The ranks' dry runs, put together as a measurement's figures are.
+json predicted_fields(std::span<const gs::cost_report> predictions) {
+  double seconds = 0;
+  double flops = 0;
+  std::int64_t moved = 0;
+  std::int64_t peak = 0;
+  for (const gs::cost_report& rank : predictions) {
+    seconds = std::max(seconds, rank.step.seconds);
+    flops += rank.step.flops;
+    moved += rank.step.traffic.total().bytes;
+    peak = std::max(peak, rank.peak_bytes);
+  }
+  return {{"predicted_time_ms", 1e3 * seconds},
+          {"predicted_executed_flops", flops},
+          {"predicted_bytes_moved", moved},
+          {"predicted_peak_bytes_per_rank", peak}};
 }
 
 void write_text(std::ostream& out, const std::string& name, dtype type, const measurement& m) {
@@ -86,10 +109,42 @@ void write_text(std::ostream& out, const std::string& name, dtype type, const me
 
 }  // namespace
 
-void write_report(std::ostream& out, report_format format, const std::string& name, dtype type, const measurement& m) {
-  if (format == report_format::text) write_text(out, name, type, m);
-  if (format == report_format::json) out << to_record(name, type, m).dump(2) << '\n';
-  if (format == report_format::csv) write_csv(out, to_record(name, type, m));
+void write_report(std::ostream& out, report_format format, const std::string& name, dtype type, const measurement& m,
+                  std::span<const gs::cost_report> predictions) {
+  const json predicted = predicted_fields(predictions);
+  if (format != report_format::text) {
+    json record = to_record(name, type, m);
+    if (!predictions.empty()) record.update(predicted);
+    return write_records(out, format, record);
+  }
+  write_text(out, name, type, m);
+  if (predictions.empty()) return;
+  out << "predicted      " << predicted["predicted_time_ms"].get<double>() << " ms, "
+      << predicted["predicted_bytes_moved"].dump() << " bytes moved, and "
+      << predicted["predicted_peak_bytes_per_rank"].dump() << " bytes per rank, on "
+      << predictions.front().topology.name << '\n';
+}
+
+void write_dry_run(std::ostream& out, report_format format, const gs::cost_report& report) {
+  if (format == report_format::text) out << report << '\n';
+  if (format == report_format::json) write_records(out, format, json::parse(report.json()));
+  if (format != report_format::csv) return;
+  json record{{"mesh", report.mesh},
+              {"topology", report.topology.name},
+              {"peak_bytes", report.peak_bytes},
+              {"seconds", report.step.seconds},
+              {"flops", report.step.flops},
+              {"utilisation", report.step.utilisation()}};
+  for (std::size_t i = 0; i < gs::detail::collective_names.size(); ++i) {
+    record[gs::detail::collective_names[i] + std::string("_bytes")] =
+        report.step.traffic[static_cast<gs::collective>(i)].bytes;
+  }
+  write_records(out, format, record);
+}
+
+void write_records(std::ostream& out, report_format format, const json& records) {
+  if (format == report_format::csv) return write_csv(out, records.is_array() ? records : json::array({records}));
+  out << records.dump(2, ' ', false, json::error_handler_t::replace) << '\n';
 }
 
 }  // namespace bench

@@ -8,6 +8,7 @@
 #include <set>
 #include <system_error>
 
+#include "convolution_job.hpp"
 #include "einsum_job.hpp"
 #include "moe_job.hpp"
 
@@ -113,6 +114,16 @@ void read_einsum(const std::string& name, const json& entry, workload_file& file
   file.cases.push_back({name, make_einsum_job(request, file.mesh)});
 }
 
+template <class Request>
+void add_forward_and_train(const std::string& name, const json& entry, Request request, job (*make)(const Request&),
+                           workload_file& file) {
+  const json train = entry.value("train", json(true));
+  if (!train.is_boolean()) refuse("'train' is ", train, ", but must be true or false");
+  file.cases.push_back({name + "/forward", make(request)});
+  request.train = true;
+  if (train.get<bool>()) file.cases.push_back({name + "/train", make(request)});
+}
+
 void read_moe(const std::string& name, const json& entry, workload_file& file) {
   check_fields(entry, {"router", "expert", "tokens", "groups", "model", "hidden", "experts", "k", "capacity"},
                {"dtype", "train"});
@@ -127,11 +138,15 @@ void read_moe(const std::string& name, const json& entry, workload_file& file) {
   } else if (request.router != "expert_choice") {
     request.capacity_factor = gs::moe::dropless;
   }
-  const json train = entry.value("train", json(true));
-  if (!train.is_boolean()) refuse("'train' is ", train, ", but must be true or false");
-  file.cases.push_back({name + "/forward", make_moe_job(request)});
-  request.train = true;
-  if (train.get<bool>()) file.cases.push_back({name + "/train", make_moe_job(request)});
+  add_forward_and_train(name, entry, request, make_moe_job, file);
+}
+
+void read_convolution(const std::string& name, const json& entry, workload_file& file) {
+  check_fields(entry, {"images", "height", "width", "inputs", "outputs", "kernel"}, {"dtype", "train"});
+  const auto count = [&](const char* field) { return as_count(entry[field], field); };
+  const convolution_request request{count("images"),  count("height"), count("width"), count("inputs"),
+                                    count("outputs"), count("kernel"), dtype_in(entry)};
+  add_forward_and_train(name, entry, request, make_convolution_job, file);
 }
 
 grid mesh_in(const json& root) {
@@ -149,7 +164,7 @@ workload_file read_workloads(const std::string& path) {
   try {
     const json root = parse_file(path);
     check_object(root, "the top level");
-    check_known(root, {"moe", "einsum", "ranks"});
+    check_known(root, {"moe", "einsum", "convolution", "ranks"});
     file.mesh = mesh_in(root);
     for (const auto& kind : root.items()) {
       if (kind.key() == "ranks") continue;
@@ -157,7 +172,9 @@ workload_file read_workloads(const std::string& path) {
       check_object(kind.value(), kind.key());
       for (const auto& entry : kind.value().items()) {
         name = kind.key() + '/' + entry.key();
-        (kind.key() == "moe" ? read_moe : read_einsum)(name, entry.value(), file);
+        (kind.key() == "moe"      ? read_moe
+         : kind.key() == "einsum" ? read_einsum
+                                  : read_convolution)(name, entry.value(), file);
       }
     }
     if (file.cases.empty()) refuse("has no cases");

@@ -13,7 +13,7 @@ struct workload {
 };
 
 struct workload_file {
-  grid mesh;  // with one axis above size 1, which splits einsum labels, or a layer's groups and experts
+  grid mesh;  // with one axis above size 1, which splits einsum labels, an image's rows, or groups and experts
   std::vector<workload> cases;
 };
 

@@ -101,6 +101,8 @@ void run_workloads(const std::string& path, std::vector<std::string> flags) {
   benchmark::Initialize(&unrecognised, arguments.data());
   if (unrecognised > 1) refuse("'", arguments[1], "' is not a flag of gshard-bench or of Google Benchmark");
 
+  if (gs::detail::run_settings().dry_run_sizes != nullptr)
+    refuse("--workloads only times its cases; unset GSHARD_DRY_RUN");
   const workload_file file = read_workloads(path);
   std::set<std::string> failures;
   gs::detail::run_ranks(file.mesh, {}, [&](const context_ptr& ranks) {

@@ -99,4 +99,5 @@ endif()
 
 if(GSHARD_BUILD_BENCHMARKS AND GSHARD_BUILD_EXAMPLES)
   add_python_test(bench)
+  add_python_test(predict)
 endif()

@@ -91,7 +91,7 @@ class Commands(ProgramTest):
 
     def test_mistakes_are_named(self):
         for line, cause in {
-            "": "give einsum, moe or --workloads",
+            "": "give einsum, moe, convolution",
             "einsom": "'einsom' is not a command",
             "einsum ab-bc": "is malformed",
             "einsum ab->c --size a=1,b=1": "an output label is in no operand",
@@ -147,7 +147,7 @@ class Workloads(ProgramTest):
         self.assertEqual(self.names(self.run_file(SMALL, ranks=2)), SMALL_CASES)
 
     def test_the_shipped_files_are_read(self):
-        for name, cases in (("workloads", 14), ("h100", 2)):
+        for name, cases in (("workloads", 18), ("h100", 2)):
             listed = self.output(bench(f"--workloads '{SOURCE}/benchmarks/peers/{name}.json' --benchmark_list_tests"))
             self.assertEqual(len(listed.split()), cases)
 

@@ -1,4 +1,4 @@
-"""PyTorch: a sorted-token MoE on two threads, which pays for no communication, and DTensor einsums on two processes."""
+"""PyTorch: a sorted-token MoE and convolutions on two threads, with no communication, and DTensor on two processes."""
 
 import os
 import sys
@@ -96,6 +96,28 @@ def time_moe(name: str, w: dict[str, Any]) -> None:
         time_layer(name, w, "torch grouped", grouped_layer, inputs_of(w, stacked=True))
 
 
+def time_convolution(name: str, w: dict[str, Any]) -> None:
+    """In whichever of PyTorch's two memory formats is faster."""
+    shapes = [
+        (w["images"], w["inputs"], w["height"], w["width"]),
+        (w["outputs"], w["inputs"], w["kernel"], w["kernel"]),
+    ]
+
+    def convolve(w: dict[str, Any], x: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
+        return F.conv2d(x, filters, padding=w["kernel"] // 2)
+
+    def time_in(order: torch.memory_format, train: bool) -> float:
+        inputs = [torch.randn(shape).contiguous(memory_format=order) for shape in shapes]
+        with torch.inference_mode(not train):
+            return median_ms(lambda: train_step(w, convolve, inputs) if train else convolve(w, *inputs), 5)
+
+    for case, train in ((f"convolution/{name}/forward", False), (f"convolution/{name}/train", True)):
+        if wanted(case):
+            report(
+                case, "torch", min(time_in(order, train) for order in (torch.contiguous_format, torch.channels_last))
+            )
+
+
 def time_einsums(rank: int, store: str) -> None:
     torch.set_num_threads(1)
     if DEVICE == "cuda":
@@ -152,6 +174,8 @@ if __name__ == "__main__":
     time_memory()
     for name, w in (workloads("moe") | (workloads("moe", file="h100.json") if DEVICE == "cuda" else {})).items():
         time_moe(name, w)
+    for name, w in workloads("convolution").items():
+        time_convolution(name, w)
     if workloads("einsum") and DEVICE == "cuda" and torch.cuda.device_count() < RANKS:
         print(f"The einsums are left out, because DTensor needs {RANKS} GPUs.", file=sys.stderr)
     elif workloads("einsum"):
