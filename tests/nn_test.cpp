@@ -99,8 +99,8 @@ TEST_CASE("an embedding split by vocabulary and over the data") {
 TEST_CASE("dropout follows its key on every mesh") {
   on_planes([](const plane& mesh) {
     const gs::random::key key(5);
-    const auto t = gs::full<float, spec<a, b>>(mesh, {7, 33}, 3);
-    const auto draws = gs::random::uniform<float, spec<whole, whole>>(mesh, {7, 33}, key);
+    const auto t = gs::full<float, spec<a, b>>(mesh, {7, 301}, 3);
+    const auto draws = gs::random::uniform<float, spec<whole, whole>>(mesh, {7, 301}, key);
     CHECK(distance(values_of(nn::dropout(t, 0.25, key)), values_of(gs::cast<float>(draws >= 0.25) * 4)) < 1e-7);
     CHECK(values_of(nn::dropout(t, 0.25, std::nullopt)) == values_of(t));
     CHECK(values_of(nn::dropout(t, 1, key)) == values_of(t * 0));

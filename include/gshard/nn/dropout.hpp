@@ -14,7 +14,7 @@ namespace detail {
 struct drop_op {
   template <class A>
   GSHARD_FUNCTION A operator()(A x, bool kept, A scale) const {
-    return kept ? x * scale : 0;
+    return choose(kept, x * scale, A{0});
   }
 };
 

@@ -12,6 +12,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <numbers>
 
@@ -40,14 +41,19 @@ struct unit_numbers {
 
   random_words words;
 
+  GSHARD_FUNCTION explicit unit_numbers(const random_words& drawn) : words(drawn) {}
   GSHARD_FUNCTION unit_numbers(std::uint64_t key, random_stream stream, index_t position)
       : words(philox(key, stream, static_cast<std::uint64_t>(position / count))) {}
 
   GSHARD_FUNCTION A operator[](index_t position) const {
     constexpr unsigned digits = std::numeric_limits<T>::digits;
     const auto i = static_cast<std::size_t>(position % count);
-    const std::uint64_t bits = count == 2 ? word_pair(words, i) : std::uint64_t{words[i]} << 32U;
-    return static_cast<A>(bits >> (64 - digits)) / static_cast<A>(std::uint64_t{1} << digits);
+    constexpr auto range = static_cast<A>(std::uint64_t{1} << digits);
+    if constexpr (count == 2) {
+      return static_cast<A>(word_pair(words, i) >> (64 - digits)) / range;
+    } else {
+      return static_cast<A>(static_cast<std::int32_t>(words[i] >> (32 - digits))) / range;
+    }
   }
 };
 
@@ -96,11 +102,31 @@ struct at_least_kernel {
   index_t first;
   bool* out;
 
+  using block = unit_numbers<float>;
+  static constexpr index_t pack_of_blocks = pack_length * block::count;
+
+  /// A block for each lane, in a loop that compilers turn into vector code.
+  [[gnu::flatten]] GSHARD_FUNCTION void draw_pack(index_t first_block, bool* to) const {
+    std::array<bool, pack_of_blocks> kept;
+    for (index_t lane = 0; lane < pack_length; ++lane) {
+      const block drawn(philox(key, random_stream::uniform, static_cast<std::uint64_t>(first_block + lane)));
+      GSHARD_UNROLL_LANES
+      for (index_t i = 0; i < block::count; ++i)
+        kept[static_cast<std::size_t>(lane * block::count + i)] = drawn[i] >= threshold;
+    }
+    std::memcpy(to, kept.data(), kept.size());
+  }
+
   GSHARD_FUNCTION void operator()(index_t item) const {
-    using block = unit_numbers<float>;
     const auto [offsets, length] = runs.at(item);
     index_t position = first + offsets[0];
     for (index_t i = 0; i < length;) {
+      if (position % block::count == 0 && runs.stride(0) == 1 && length - i >= pack_of_blocks) {
+        draw_pack(position / block::count, out + offsets[1] + i);
+        position += pack_of_blocks;
+        i += pack_of_blocks;
+        continue;
+      }
       const block drawn(key, random_stream::uniform, position);
       const index_t stop = (position / block::count + 1) * block::count;
       for (; position < stop && i < length; position += std::max<index_t>(runs.stride(0), 1)) {
