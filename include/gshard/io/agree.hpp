@@ -1,9 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <exception>
 #include <string>
-#include <vector>
 
 #include "gshard/ops/read.hpp"
 
@@ -24,15 +22,7 @@ void succeed_together(const char* operation, const context_ptr& ranks, function_
     const auto first =
         all_reduce_host<index_t>(*ranks, operation, message.empty() ? nobody : ranks->rank(), reduce_op::min);
     if (first == nobody) return;
-    constexpr index_t longest = 2048;
-    std::vector<index_t> characters(longest);
-    if (first == ranks->rank())
-      std::copy_n(message.begin(), std::min(std::ssize(message), longest - 1), characters.begin());
-    array addend = outline(operation, ranks, dtype::i64, {{axis_list{}}, ranks->mesh().all_axes()}, {longest});
-    addend.storage = ranks->space().upload<index_t>(operation, characters);
-    characters = host_copy<index_t>(operation, std::move(addend));
-    message.clear();
-    for (std::size_t i = 0; characters[i] != 0; ++i) message += static_cast<char>(characters[i]);
+    message = text_of_rank(operation, ranks, static_cast<int>(first), message);
   }
   if (!message.empty()) throw error(error_kind::file, message);
 }

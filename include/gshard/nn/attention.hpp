@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <type_traits>
 
@@ -12,6 +13,8 @@ struct attention_call {
   bool causal;
   array padding;  // optional
   std::optional<double> scale;
+  array mask;  // optional
+  std::optional<index_t> key_count;
 };
 
 // Defined in nn/run_attention.hpp.
@@ -42,14 +45,20 @@ namespace nn {
 
 template <tensor Queries>
 struct attention_options {
+  template <class... Rest>
+  using flags = optional_input<sharded_tensor<
+      bool, mesh_of<Queries>, spec<detail::split_for<mesh_of<Queries>, detail::layout_of<Queries>[0].code>, Rest...>>>;
+
   /// Each query sees the keys up to its own position. The queries are the last positions, if there are fewer of them.
   bool causal = false;
   /// [B, keys], true on keys that no query sees. A query that sees none gives zeros.
-  optional_input<sharded_tensor<bool, mesh_of<Queries>,
-                                spec<detail::split_for<mesh_of<Queries>, detail::layout_of<Queries>[0].code>, whole>>>
-      padding = std::nullopt;
+  flags<whole> padding = std::nullopt;
   /// Multiplies the scores. The default is 1/√D.
   std::optional<double> scale = std::nullopt;
+  /// [B, queries, keys], true where that query does not see that key.
+  flags<whole, whole> mask = std::nullopt;
+  /// Only the first so many keys exist, as in a cache that has room for more.
+  std::optional<std::int64_t> key_count = std::nullopt;
 };
 
 /// softmax(q·k)·v for q [B, queries, H, D], and k and v [B, keys, H or 1, D], with no communication. Scores exist for a
@@ -60,8 +69,9 @@ template <tensor Q, tensor K, tensor V>
   using namespace detail;
   constexpr const char* operation = "nn::attention";
   check_attention<Q, K, V>();
-  const attention_call call{options.causal, options.padding ? array(access::get(operation, *options.padding)) : array{},
-                            options.scale};
+  const auto if_given = [](const auto& input) { return input ? array(access::get("nn::attention", *input)) : array{}; };
+  const attention_call call{options.causal, if_given(options.padding), options.scale, if_given(options.mask),
+                            options.key_count};
   return access::make<Q>(run_attention<floating_or_float<Q>>(access::get(operation, q), access::get(operation, k),
                                                              access::get(operation, v), call));
 }

@@ -24,6 +24,8 @@ struct masked_score_rows {
   index_t seen_by_first;  // keys, by the block's first query; each later one sees one more
   const bool* padding;
   index_t keys;
+  const bool* mask;  // from the block's first query
+  index_t all_queries;
 
   GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
     constexpr A unseen = -std::numeric_limits<A>::infinity();
@@ -33,9 +35,12 @@ struct masked_score_rows {
       const A scaled = values[static_cast<std::size_t>(i)] * scale;
       values[static_cast<std::size_t>(i)] = choose(i < seen, scaled, unseen);
     }
-    if (padding == nullptr) return values;
-    return apply_to_packs([](A v, bool hidden) { return hidden ? unseen : v; }, values,
-                          load(padding + row / rows_per_batch * keys + column, count));
+    const auto hide = [](A v, bool hidden) { return hidden ? unseen : v; };
+    if (padding != nullptr)
+      values = apply_to_packs(hide, values, load(padding + row / rows_per_batch * keys + column, count));
+    if (mask == nullptr) return values;
+    return apply_to_packs(hide, values,
+                          load(mask + (row / rows_per_batch * all_queries + row % queries) * keys + column, count));
   }
 };
 
@@ -114,7 +119,8 @@ class blocked_attention {
   };
 
   [[nodiscard]] bool shares_head(const array& keys) const { return keys.shape[2] != q_.shape[2]; }
-  [[nodiscard]] bool is_empty() const { return k_.shape[1] == 0 || product(q_.local.shape, 0, 3) == 0; }
+  [[nodiscard]] index_t key_count() const { return options_.key_count.value_or(k_.shape[1]); }
+  [[nodiscard]] bool is_empty() const { return key_count() == 0 || product(q_.local.shape, 0, 3) == 0; }
   [[nodiscard]] A scale() const {
     return static_cast<A>(
         options_.scale.value_or(1 / std::sqrt(static_cast<double>(std::max<index_t>(q_.shape[3], 1)))));
@@ -124,10 +130,11 @@ class blocked_attention {
     return reshard(operation, keys, shares_head(keys) ? q_.placed.with_whole_dim(2) : q_.placed);
   }
 
-  /// The last block overwrites all of it.
+  /// The last block overwrites all the keys that exist.
   [[nodiscard]] array key_gradient_like(const array& keys) const {
     const layout placed{keys.placed.splits, q_.placed.split_axes() & ~keys.placed.split_axes()};
-    return (is_empty() ? zero_filled : uninitialized)(operation, keys.ranks, dtype_of<A>, placed, keys.shape);
+    return (is_empty() || key_count() < keys.shape[1] ? zero_filled : uninitialized)(operation, keys.ranks, dtype_of<A>,
+                                                                                     placed, keys.shape);
   }
 
   /// From the last to the first.
@@ -135,7 +142,7 @@ class blocked_attention {
     const index_t queries = q_.shape[1];
     for (index_t stop = queries; stop > 0 && !is_empty(); stop -= queries_per_block) {
       const index_t count = std::min(stop, queries_per_block);
-      visit({{stop - count, count}, k_.shape[1] - (options_.causal ? queries - stop : 0), stop == queries});
+      visit({{stop - count, count}, key_count() - (options_.causal ? queries - stop : 0), stop == queries});
     }
   }
 
@@ -190,9 +197,11 @@ class blocked_attention {
     multiply(queries_of(q_, at, 'd'), keys_of(k_, at, 'd'), scores);
     const stored_rows<A> values = rows<A>(scores);
     write(scores,
-          masked_score_rows<A>{values, scale(), at.queries.size, q_.local.shape[2] * at.queries.size,
-                               options_.causal ? at.keys - at.queries.size + 1 : at.keys,
-                               options_.padding.values<bool>(), k_.shape[1]},
+          masked_score_rows<A>{
+              values, scale(), at.queries.size, q_.local.shape[2] * at.queries.size,
+              options_.causal ? at.keys - at.queries.size + 1 : at.keys, options_.padding.values<bool>(), key_count(),
+              options_.mask.ranks ? options_.mask.values<bool>() + at.queries.offset * key_count() : nullptr,
+              q_.shape[1]},
           A{});
     const scratch peaks = per_row<maximum_op>(at, values);
     write(scores, exponential_rows<A>{values, as<A>(peaks.data.data)}, A{});
@@ -218,15 +227,22 @@ inline void check_attention_shapes(const array& q, const array& k, const array& 
     fail(error_kind::shape, operation, ": queries of ", q.shape, " do not fit keys of ", k.shape, " and values of ",
          v.shape, "; each is [B, T, H, D], and keys and values may have one whole head");
   }
-  if (options.causal && q.shape[1] > k.shape[1]) {
+  const index_t keys = options.key_count.value_or(k.shape[1]);
+  if (keys < 0 || keys > k.shape[1])
+    fail(error_kind::shape, operation, ": key_count is ", keys, ", but the keys are ", k.shape);
+  if (options.causal && q.shape[1] > keys) {
     fail(error_kind::shape, operation, ": a causal mask needs a key for each of the ", q.shape[1],
-         " queries, but there are ", k.shape[1]);
+         " queries, but there are ", keys);
   }
-  if (!options.padding.ranks) return;
-  check_same_mesh(operation, q, options.padding);
-  if (options.padding.shape != dims{k.shape[0], k.shape[1]}) {
-    fail(error_kind::shape, operation, ": the keys are ", k.shape, ", but the padding is ", options.padding.shape);
-  }
+  const auto check_flags = [&](const char* name, const array& flags, const dims& shape) {
+    if (!flags.ranks) return;
+    check_same_mesh(operation, q, flags);
+    if (flags.shape == shape) return;
+    fail(error_kind::shape, operation, ": the keys are ", with_size(k.shape, 1, keys), ", but the ", name, " is ",
+         flags.shape, " and not ", shape);
+  };
+  check_flags("padding", options.padding, {k.shape[0], keys});
+  check_flags("mask", options.mask, {k.shape[0], q.shape[1], keys});
 }
 
 template <class T>

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <utility>
+
+#include "gshard/base/tree.hpp"
+#include "gshard/nn/attention.hpp"
+#include "gshard/nn/kv_cache.hpp"
+#include "gshard/ops/einsum.hpp"
+#include "gshard/ops/random.hpp"
+
+namespace gshard::nn {
+
+struct attention_sizes {
+  std::int64_t model = 0;
+  std::int64_t heads = 1;
+  std::int64_t head_width = 0;
+};
+
+/// Multi-head attention with its four projections, for x [B, T, M] with only B split. `Heads` splits the heads, for one
+/// all-reduce. `Width` splits M, and is gathered for use. The weights are cast to the input's type.
+template <class T, class Mesh, class Heads = whole, class Width = whole>
+struct attention_layer {
+  sharded_tensor<T, Mesh, spec<Width, Heads, whole>> wq, wk, wv;  // M H D
+  sharded_tensor<T, Mesh, spec<Heads, whole, Width>> wo;          // H D M
+
+  GSHARD_FIELDS(wq, wk, wv, wo)
+
+  /// The [B, T, H, D] projections of an X.
+  template <tensor X>
+  using heads_for = sharded_tensor<element_of<X>, Mesh,
+                                   spec<detail::split_for<Mesh, detail::layout_of<X>[0].code>, whole, Heads, whole>>;
+  template <tensor X>
+  using cache_for = kv_cache<heads_for<X>>;
+
+  /// Normal, with a variance of one over the number of inputs.
+  [[nodiscard]] static attention_layer random(const Mesh& mesh, const attention_sizes& sizes, random::key key) {
+    const auto keys = random::split<4>(key);
+    const auto inward = [&](random::key own) {
+      return random::normal<T, spec_of<decltype(wq)>>(mesh, {sizes.model, sizes.heads, sizes.head_width}, own) /
+             std::sqrt(sizes.model);
+    };
+    return {inward(keys[0]), inward(keys[1]), inward(keys[2]),
+            random::normal<T, spec_of<decltype(wo)>>(mesh, {sizes.heads, sizes.head_width, sizes.model}, keys[3]) /
+                std::sqrt(sizes.heads * sizes.head_width)};
+  }
+
+  /// Appends the keys and values of x.
+  template <tensor X>
+  void remember(const X& x, cache_for<X>& cache) const {
+    auto keys = projected(x, wk);
+    cache.append(std::move(keys), projected(x, wv));
+  }
+
+  /// x attends to what the cache holds: an encoder's output, or its own positions so far.
+  template <tensor X>
+  [[nodiscard]] X operator()(const X& x, const cache_for<X>& cache,
+                             attention_options<heads_for<X>> options = {}) const {
+    options.key_count = cache.length();
+    return einsum<"BTHD,HDM->BTM", spec_of<X>>(attention(projected(x, wq), cache.keys(), cache.values(), options),
+                                               cast<element_of<X>>(wo));
+  }
+
+  /// x attends to itself.
+  template <tensor X>
+  [[nodiscard]] X self(const X& x, const attention_options<heads_for<X>>& options = {}) const {
+    cache_for<X> own;
+    remember(x, own);
+    return (*this)(x, own, options);
+  }
+
+ private:
+  template <tensor X>
+  static heads_for<X> projected(const X& x, const decltype(wq)& weight) {
+    return einsum<"BTM,MHD->BTHD", spec_of<heads_for<X>>>(x, cast<element_of<X>>(weight));
+  }
+};
+
+}  // namespace gshard::nn
