@@ -1,9 +1,9 @@
 find_package(doctest REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-set(suites assignment checkpoint device dispatch dry_run einsum elementwise experts gradient layout mesh moe_gradient
-           moe_layer movement nn operator_table optimizer planner random reduction reshard ring routing scale stream tape
-           tensor trace transformer window)
+set(suites assignment checkpoint decoding device dispatch dry_run einsum elementwise experts gradient layout mesh
+           moe_gradient moe_layer movement nn operator_table optimizer planner random reduction reshard ring routing scale
+           stream tape tensor trace transformer window)
 if(NOT gshard_uses_gpu)
   list(APPEND suites nccl)
 endif()
@@ -95,6 +95,9 @@ endif()
 
 if(GSHARD_BUILD_EXAMPLES)
   add_python_test(train_lm)
+endif()
+if(TARGET translate)
+  add_python_test(translate)
 endif()
 
 if(GSHARD_BUILD_BENCHMARKS AND GSHARD_BUILD_EXAMPLES)

@@ -4,29 +4,15 @@
 
 #include <cmath>
 #include <cstdint>
-#include <gshard/gshard.hpp>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "common/training_loop.hpp"
+
 namespace lm {
 
-namespace gs = gshard;
-using gs::whole;
-
-// The first three split the batch. `fsdp` also splits every matrix, which is gathered for use, and `expert` the
-// experts. `model` splits the heads, the hidden width and the vocabulary.
-struct data : gs::axis<"data"> {};
-struct fsdp : gs::axis<"fsdp"> {};
-struct expert : gs::axis<"expert"> {};
-struct model : gs::axis<"model"> {};
-using Mesh = gs::mesh<data, fsdp, expert, model>;
-using batch = gs::axes<data, fsdp, expert>;
-
-template <class T, class... Splits>
-using tensor = gs::sharded_tensor<T, Mesh, gs::spec<Splits...>>;
-using token_ids = tensor<std::int32_t, batch, whole>;
-using optional_key = std::optional<gs::random::key>;
+using namespace common;
 
 struct architecture {
   std::int64_t vocabulary = 0;
@@ -38,14 +24,6 @@ struct architecture {
   double capacity_factor = 1.25;
 
   GSHARD_FIELDS(vocabulary, context, layers, heads, width, experts, capacity_factor)
-};
-
-template <class W>
-struct attention_weights {
-  tensor<W, fsdp, model, whole> wq, wk, wv;  // M H D
-  tensor<W, model, whole, fsdp> wo;          // H D M
-
-  GSHARD_FIELDS(wq, wk, wv, wo)
 };
 
 template <class W>
@@ -69,7 +47,7 @@ struct expert_weights {
 template <class W>
 struct block {
   tensor<W, whole> norm1;
-  attention_weights<W> attention;
+  gs::nn::attention_layer<W, Mesh, model, fsdp> attention;
   tensor<W, whole> norm2;
   std::optional<dense_weights<W>> dense;
   std::optional<expert_weights<W>> moe;
@@ -119,18 +97,6 @@ transformer<W> initial_weights(const Mesh& mesh, const architecture& a, gs::rand
   return w;
 }
 
-/// How one forward pass runs. Without a key there is no dropout, and routing is deterministic.
-struct pass {
-  optional_key key;
-  double dropout = 0;
-  double capacity_factor = 1;
-  bool remat = false;
-
-  [[nodiscard]] optional_key key_for(std::uint64_t use) const {
-    return key ? optional_key(gs::random::fold_in(*key, use)) : std::nullopt;
-  }
-};
-
 /// What flows from block to block. T is the type of the activations, and the weights are float or double.
 template <class T>
 struct stream {
@@ -140,18 +106,6 @@ struct stream {
 
   GSHARD_FIELDS(x, balance_loss, loads)
 };
-
-template <class X, class W>
-X attend(const X& x, const attention_weights<W>& w) {
-  using T = gs::element_of<X>;
-  const auto project = [&](const auto& weight) {
-    return gs::einsum<"BTM,MHD->BTHD", gs::spec<batch, whole, model, whole>>(x, gs::cast<T>(weight));
-  };
-  const auto q = project(w.wq);
-  const auto k = project(w.wk);
-  const auto v = project(w.wv);
-  return gs::einsum<"BTHD,HDM->BTM", gs::spec_of<X>>(gs::nn::attention(q, k, v, {.causal = true}), gs::cast<T>(w.wo));
-}
 
 /// Each sequence is a group, so routing does not depend on the mesh. The router works in the weights' type.
 template <class X, class W, class T = gs::element_of<X>>
@@ -166,7 +120,8 @@ X mix_experts(const X& x, const expert_weights<W>& w, const pass& how, stream<T>
 
 template <class T>
 stream<T> run_block(stream<T> s, const block<gs::accumulator_t<T>>& w, const pass& how) {
-  s.x += gs::nn::dropout(attend(gs::nn::layer_norm(s.x, w.norm1), w.attention), how.dropout, how.key_for(0));
+  s.x += gs::nn::dropout(w.attention.self(gs::nn::layer_norm(s.x, w.norm1), {.causal = true}), how.dropout,
+                         how.key_for(0));
   const auto x = gs::nn::layer_norm(s.x, w.norm2);
   if (w.moe) s.x += gs::nn::dropout(mix_experts(x, *w.moe, how, s), how.dropout, how.key_for(1));
   if (w.dense) s.x += gs::nn::dropout(gs::nn::gelu_block(x, w.dense->wi, w.dense->wo), how.dropout, how.key_for(1));
@@ -180,8 +135,7 @@ stream<T> run_blocks(const transformer<gs::accumulator_t<T>>& w, const token_ids
               gs::zeros<gs::accumulator_t<T>, gs::spec<>>(ids.mesh(), {}),
               {}};
   for (std::size_t layer = 0; layer < w.blocks.size(); ++layer) {
-    pass own = how;
-    own.key = how.key_for(layer);
+    const pass own = how.part(layer);
     s = how.remat ? gs::remat(&run_block<T>, s, w.blocks[layer], own) : run_block(std::move(s), w.blocks[layer], own);
   }
   s.x = gs::nn::layer_norm(s.x, w.norm);
@@ -192,12 +146,6 @@ template <class X, class W>
 auto logits_of(const X& x, const transformer<W>& w) {
   return gs::einsum<"BTM,VM->BTV", gs::spec<batch, whole, model>>(x, gs::cast<gs::element_of<X>>(w.tokens));
 }
-
-template <class W>
-struct measures {
-  tensor<W> cross_entropy;
-  std::vector<tensor<std::int64_t, whole>> loads;
-};
 
 /// The loss of predicting each token from those before it. A negative token is padding.
 template <class T, class W = gs::accumulator_t<T>>

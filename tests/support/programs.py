@@ -11,11 +11,12 @@ MPIEXEC = os.environ.get("GSHARD_TEST_MPIEXEC")
 needs_mpi = unittest.skipUnless(MPIEXEC, "built without MPI")
 
 
-def run(program, *arguments, ranks=None, **environment):
+def run(program, *arguments, ranks=None, stdin="", **environment):
     launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
     return subprocess.run(
         [*launcher, BUILD / "bin" / program, *arguments],
         env=os.environ | environment,
+        input=stdin,
         capture_output=True,
         text=True,
         errors="replace",

@@ -1,17 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace lm {
-
-/// A text file as UTF-8, with no byte-order mark, and with \n for each line end. Errors name the file and the line.
-std::string read_text(const std::filesystem::path& path);
-
-std::uint64_t hash_of(std::string_view text);
 
 /// Gives each character an id, in the order of their code points.
 class alphabet {

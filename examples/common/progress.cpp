@@ -1,4 +1,4 @@
-#include "train_lm/progress.hpp"
+#include "common/progress.hpp"
 
 #include <unistd.h>
 
@@ -14,7 +14,7 @@
 #include <stdexcept>
 #include <system_error>
 
-namespace lm {
+namespace common {
 namespace {
 
 constexpr std::string_view header =
@@ -26,7 +26,7 @@ std::uintmax_t length_to_keep(const std::string& path, std::int64_t step) {
   std::uintmax_t length = 0;
   for (std::string line; std::getline(log, line); length += line.size() + 1) {
     if (length == 0 && !line.starts_with(header))
-      throw std::runtime_error(path + ": it is not a log of train_lm; choose another file");
+      throw std::runtime_error(path + ": it is not a log of a training run; choose another file");
     if (log.eof() || std::strtoll(line.c_str(), nullptr, 10) > step) break;
   }
   return length;
@@ -108,4 +108,4 @@ void progress::finish() {
   if (std::exchange(line_is_open_, false)) std::cerr << '\n';
 }
 
-}  // namespace lm
+}  // namespace common

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-namespace lm {
+namespace common {
 
 struct step_record {
   std::int64_t step = 0;
@@ -47,4 +47,4 @@ class progress {
   std::int64_t steps_since_shown_ = 0;
 };
 
-}  // namespace lm
+}  // namespace common

@@ -1,0 +1,49 @@
+#include "common/command_line.hpp"
+
+#include <cstdlib>
+
+namespace common {
+
+CLI::Validator within(double least, double most) {
+  std::ostringstream range;
+  range << " is not from " << least << " to " << most;
+  return {[least, most, cause = range.str()](const std::string& given) {
+            const double value = std::strtod(given.c_str(), nullptr);
+            return value >= least && value <= most ? "" : given + cause;
+          },
+          ""};
+}
+
+void add_common_flags(CLI::App& app, training_recipe& r, run_flags& flags) {
+  flag_group flag{&app, "Training"};
+  flag("--dtype", r.dtype, "bfloat16 keeps float weights and routing")
+      ->check(CLI::IsMember({"float", "bfloat16", "double"}));
+  flag("--steps", r.steps, "The schedule's length")->check(within(0, many));
+  flag("--accumulate", r.accumulate, "Batches in a step")->check(within(1, 1000000));
+  flag("--optimizer", r.optimizer, "Gradients are clipped at norm 1")
+      ->check(CLI::IsMember({"adamw", "adafactor", "sgd"}));
+  flag("--learning-rate", r.learning_rate, "The peak, from which it falls to a tenth")->check(within(0, many));
+  flag("--warmup", r.warmup, "Steps to the peak")->check(within(0, many));
+  flag("--weight-decay", r.weight_decay, "Of matrices, times the learning rate")->check(within(0, many));
+  flag("--dropout", r.dropout, "After each sublayer")->check(within(0, 0.99));
+  flag("--seed", r.seed, "Of the weights, data order and samples; on resuming, of the samples")->check(within(0, 1e18));
+  flag.toggle("--remat", flags.remat, "Save memory by computing each block again in the backward pass");
+
+  flag.heading = "Mesh";
+  flag("--data", flags.data, "Ranks that split the batch")
+      ->default_str("what mpirun leaves, or 1")
+      ->check(within(1, many));
+  flag("--expert", flags.expert, "Ranks that split the batch and the experts")->check(within(1, many));
+  flag("--model", flags.model, "Ranks that split heads, hidden width and vocabulary")->check(within(1, many));
+  flag.toggle("--split-weights", flags.split_weights, "Split weights and optimizer state over the data ranks too");
+
+  flag.heading = "Output";
+  flag("--checkpoints", flags.checkpoints, "A folder to save in, and to resume from");
+  flag("--save-every", flags.save_every, "Steps between checkpoints")->check(within(1, many));
+  flag("--keep", flags.keep, "Checkpoints to keep")->check(within(1, many));
+  flag("--stop-at", flags.stop_at, "Stop after this step, before the schedule ends")->check(within(0, many));
+  flag("--eval-every", flags.eval_every, "Steps between held-out losses; 0 for the end only")->check(within(0, many));
+  flag("--log", flags.log, "A CSV file, with a row for each step");
+}
+
+}  // namespace common

@@ -1,0 +1,56 @@
+#include "translate/input_lines.hpp"
+
+#include <cstdint>
+#include <exception>
+#include <iostream>
+#include <sstream>
+#include <stdexcept>
+
+#include "common/text_file.hpp"
+
+namespace translate {
+namespace {
+
+/// Waits for one line, and then takes those that are ready, so that a person who types gets an answer at once.
+void read_ready_lines(std::string& lines, std::int64_t& lines_read) {
+  constexpr std::size_t longest_line = 4096;
+  constexpr int most_lines = 2000;
+  std::string line(longest_line + 1, '\0');
+  for (int count = 0; count == 0 || (count < most_lines && std::cin.rdbuf()->in_avail() > 0); ++count) {
+    std::cin.getline(line.data(), std::ssize(line));
+    if (std::cin.gcount() == 0) return;
+    ++lines_read;
+    if (std::cin.fail()) {
+      throw std::runtime_error("standard input: line " + std::to_string(lines_read) +
+                               " is longer than the limit of 4,096 bytes; give one sentence a line");
+    }
+    const auto length = static_cast<std::size_t>(std::cin.gcount() - (std::cin.eof() ? 0 : 1));
+    lines += common::as_text(line.substr(0, length) + '\n', "standard input", lines_read);
+  }
+}
+
+}  // namespace
+
+void translate_lines(const common::Mesh& mesh, const line_translator& translated) {
+  std::int64_t lines_read = 0;
+  for (bool more = !mesh.is_dry_run(); more;) {
+    std::string ready;
+    std::exception_ptr fault;
+    try {
+      if (mesh.rank() == 0) read_ready_lines(ready, lines_read);
+    } catch (const std::runtime_error&) {
+      fault = std::current_exception();
+    }
+    std::istringstream shared(gshard::broadcast(mesh, ready));
+    std::vector<std::string> lines;
+    for (std::string line; std::getline(shared, line);) lines.push_back(line);
+    for (const std::string& line : translated(lines)) {
+      if (mesh.rank() == 0) std::cout << line << '\n';
+    }
+    if (mesh.rank() == 0 && !std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+    if (fault) std::rethrow_exception(fault);
+    more = !lines.empty();
+  }
+}
+
+}  // namespace translate

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <iomanip>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "translate/corpus.hpp"
+#include "translate/decode.hpp"
+#include "translate/initial_weights.hpp"
+#include "translate/input_lines.hpp"
+#include "translate/options.hpp"
+
+namespace translate {
+
+/// What the ranks of one process share.
+struct job : options {
+  vocabulary source_pieces;
+  vocabulary target_pieces;
+  std::vector<example_list> training;
+  std::vector<corpus> held_out;
+  std::vector<std::string> notes;
+};
+
+template <class T, class W>
+batch_result learn_from(const sentence_batch& given, double tokens, transformer<W>& weights, gs::optimizer& optimizer,
+                        const options& o, gs::random::key key) {
+  const pass how{key, o.recipe.training.dropout, o.recipe.capacity_factor, o.flags.remat};
+  return descend(weights, optimizer, tokens,
+                 [&](const transformer<W>& w) { return loss_of<T>(w, given, o.recipe.label_smoothing, how); });
+}
+
+/// One rank's run, with activations of type T.
+template <class T>
+class trainer {
+ public:
+  trainer(const Mesh& mesh, const job& work) : mesh_(mesh), work_(&work), state_(fresh_state(mesh, work)) {
+    if (work.flags.resume_from) work.flags.load_last(state_);
+    state_.recipe = work.recipe;
+  }
+
+  void run() {
+    if (work_->evaluates) report(false);
+    if (work_->translates)
+      translate_lines(mesh_, [this](const std::vector<std::string>& lines) { return translated(lines); });
+    if (work_->evaluates || work_->translates) return;
+    announce(mesh_, work_->flags, count_of(state_.weights));
+    for (const std::string& note : work_->notes) say(mesh_, note);
+    const training_task task{
+        [this](gs::random::key key) { return learn(key); }, [this] { return held_out_loss(work_->held_out); },
+        [this](gs::checkpoint_series& series) { series.save_in_background(state_.loop.step, state_); }};
+    if (train(mesh_, work_->flags, state_.recipe.training, state_.loop, task)) report(true);
+  }
+
+ private:
+  using W = gs::accumulator_t<T>;
+
+  struct state {
+    translate::recipe recipe;
+    loop_state loop;
+    transformer<W> weights;
+    gs::optimizer optimizer;
+    batch_sampler data;
+
+    GSHARD_FIELDS(recipe, loop, weights, optimizer, data)
+  };
+
+  static state fresh_state(const Mesh& mesh, const job& work) {
+    const recipe& r = work.recipe;
+    auto weights = initial_weights<W>(mesh, r.shape, r.training.key_for(purpose::weights));
+    gs::optimizer optimizer = optimizer_for(weights, r.training);
+    return {r,
+            {0, r.training.key_for(purpose::steps)},
+            std::move(weights),
+            std::move(optimizer),
+            {work.training, r.batches, r.training.key_for(purpose::order)}};
+  }
+
+  batch_result learn(gs::random::key key) {
+    const batch_rows rows = state_.data.next();
+    return learn_from<T>(place_batch(mesh_, rows, state_.recipe.batches.groups), target_tokens(rows), state_.weights,
+                         state_.optimizer, *work_, key);
+  }
+
+  /// For each target token, with no smoothing and no token dropped.
+  [[nodiscard]] double held_out_loss(const std::vector<corpus>& corpora) const {
+    example_list examples;
+    for (const corpus& each : corpora) {
+      for (std::size_t i = 0; i < each.sources.size(); ++i) {
+        examples.push_back(
+            {work_->source_pieces.encode(each.sources[i]), work_->target_pieces.encode(each.targets[i])});
+      }
+    }
+    double total = 0;
+    double tokens = 0;
+    for (const batch_rows& rows : cut_into_batches(examples, state_.recipe.batches.batch_tokens)) {
+      const auto loss =
+          loss_of<T>(state_.weights, place_batch(mesh_, rows, std::ssize(rows)), 0, {}).second.cross_entropy;
+      total += target_tokens(rows) * static_cast<double>(gs::item(loss));
+      tokens += target_tokens(rows);
+    }
+    return total / tokens;
+  }
+
+  /// A translation has at most twice its source's tokens, and ten more. A blank line stays blank.
+  [[nodiscard]] std::vector<std::string> translated(const std::vector<std::string>& lines) const {
+    example_list examples;
+    examples.reserve(lines.size());
+    for (const std::string& line : lines) examples.push_back({work_->source_pieces.encode(line), {}});
+    std::vector<std::string> found(lines.size());
+    for (const batch_rows& rows : cut_into_batches(examples, state_.recipe.batches.batch_tokens)) {
+      std::vector<std::int64_t> limits(rows.size());
+      std::ranges::transform(rows, limits.begin(), [](const example* e) {
+        return e->source.size() == 1 ? 0 : 2 * std::ssize(e->source) + 10;
+      });
+      const auto best = best_translations<T>(state_.weights, place_batch(mesh_, rows, 1).source, limits, work_->search);
+      for (std::size_t i = 0; i < rows.size(); ++i)
+        found[static_cast<std::size_t>(rows[i] - examples.data())] = work_->target_pieces.decode(best[i]);
+    }
+    return found;
+  }
+
+  void report(bool with_samples) const {
+    constexpr std::size_t samples = 3;
+    for (const corpus& each : work_->held_out) {
+      const double loss = held_out_loss({each});
+      std::vector<std::string> sources;
+      for (std::size_t i = 0; with_samples && i < std::min(samples, each.sources.size()); ++i) {
+        sources.push_back(each.sources[i * each.sources.size() / std::min(samples, each.sources.size())]);
+      }
+      const std::vector<std::string> targets = translated(sources);
+      if (mesh_.rank() != 0) continue;
+      std::cout << each.name << ": held-out loss " << std::fixed << std::setprecision(4) << loss << '\n';
+      for (std::size_t i = 0; i < sources.size(); ++i)
+        std::cout << "  " << sources[i] << "\n  -> " << targets[i] << '\n';
+    }
+  }
+
+  Mesh mesh_;
+  const job* work_;
+  state state_;
+};
+
+}  // namespace translate

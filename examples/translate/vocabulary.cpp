@@ -1,0 +1,72 @@
+#include "translate/vocabulary.hpp"
+
+#include <sentencepiece_processor.h>
+#include <sentencepiece_trainer.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <unordered_map>
+
+namespace translate {
+namespace {
+
+/// At most about a million of the sentences, evenly spread, so that every process learns the same pieces.
+class sentence_sample final : public sentencepiece::SentenceIterator {
+ public:
+  explicit sentence_sample(const std::vector<const std::string*>& all) : all_(&all) {}
+
+  [[nodiscard]] bool done() const override { return at_ >= all_->size(); }
+  void Next() override { at_ += 1 + all_->size() / 1'000'000; }
+  [[nodiscard]] const std::string& value() const override { return *(*all_)[at_]; }
+  [[nodiscard]] sentencepiece::util::Status status() const override { return {}; }
+
+ private:
+  const std::vector<const std::string*>* all_;
+  std::size_t at_ = 0;
+};
+
+void check(const sentencepiece::util::Status& status, const std::string& what) {
+  if (!status.ok()) throw std::runtime_error(what + ": " + status.ToString());
+}
+
+}  // namespace
+
+std::string vocabulary::learn(const std::vector<const std::string*>& sentences, std::int64_t size, bool normalizes,
+                              const std::string& flag) {
+  const std::unordered_map<std::string, std::string> settings{
+      {"model_type", "bpe"},
+      {"vocab_size", std::to_string(size)},
+      {"hard_vocab_limit", "false"},
+      {"byte_fallback", "true"},
+      {"character_coverage", "0.9999"},
+      {"normalization_rule_name", normalizes ? "nmt_nfkc" : "identity"},
+      {"num_threads", "1"},
+      {"minloglevel", "2"}};
+  sentence_sample sample(sentences);
+  std::string model;
+  check(sentencepiece::SentencePieceTrainer::Train(settings, &sample, &model),
+        flag + " may be too small for the text's characters");
+  return model;
+}
+
+vocabulary::vocabulary(const std::string& model) : pieces_(std::make_shared<sentencepiece::SentencePieceProcessor>()) {
+  check(pieces_->LoadFromSerializedProto(model), "the vocabulary");
+}
+
+std::int64_t vocabulary::size() const { return pieces_->GetPieceSize(); }
+
+token_list vocabulary::encode(const std::string& sentence) const {
+  token_list tokens;
+  check(pieces_->Encode(sentence, &tokens), "the vocabulary");
+  tokens.push_back(end);
+  return tokens;
+}
+
+std::string vocabulary::decode(const token_list& tokens) const {
+  std::string sentence;
+  check(pieces_->Decode(tokens, &sentence), "the vocabulary");
+  std::ranges::replace_if(sentence, [](char c) { return c >= 0 && c < ' '; }, ' ');
+  return sentence;
+}
+
+}  // namespace translate
