@@ -1,10 +1,11 @@
 """Trains German, French and Czech into English, with experts and with a dense model of equal FLOPs per token.
 
-A run that was stopped goes on from its last checkpoint. Other flags are passed to translate.
+A run that was stopped goes on from its last checkpoint. Other flags go to translate, and make a run of their own.
 """
 
 import argparse
 import gzip
+import statistics
 import subprocess
 from pathlib import Path
 
@@ -52,16 +53,16 @@ def main() -> None:
     except OSError as fault:
         parser.error(str(fault))
     logs = {}
-    table = [f"| Model | Minutes | Held-out loss | {' | '.join(LANGUAGES.values())} |", "|---|--:|--:|--:|--:|--:|"]
+    table = [f"| Model | Step, ms | Held-out loss | {' | '.join(LANGUAGES.values())} |", "|---|--:|--:|--:|--:|--:|"]
     for experts in given.experts:
         name = f"{experts} experts" if experts else "Dense"
-        run = given.folder / f"experts-{experts}"
+        run = given.folder / "-".join(["experts", str(experts), *(word.strip("-") for word in flags)])
         train(given.program, given.folder, run, ["--experts", str(experts), *flags])
-        logs[name] = run.with_suffix(".csv")
-        minutes = sum(training_logs.column(logs[name], "seconds").values()) / 60
+        logs[name] = Path(f"{run}.csv")
+        ms = 1e3 * statistics.median(training_logs.column(logs[name], "seconds").values())
         *_, loss = training_logs.column(logs[name], "held_out_loss").values()
         scores = [bleu(given.program, run, given.folder / f"{given.score}.{language}") for language in LANGUAGES]
-        table.append(f"| {name} | {minutes:.1f} | {loss:.3f} | {' | '.join(f'{s:.1f}' for s in scores)} |")
+        table.append(f"| {name} | {ms:.0f} | {loss:.3f} | {' | '.join(f'{s:.1f}' for s in scores)} |")
     training_logs.draw(logs, given.folder / "translation.svg")
     print(f"BLEU on {given.score}, by sacreBLEU {sacrebleu.__version__}\n", *table, sep="\n")
 

@@ -99,21 +99,21 @@ class Translate(ProgramTest):
         self.assertEqual(self.output(self.start("--checkpoints @/run --evaluate")).splitlines(), losses)
         self.refused(self.start("--checkpoints @/run --hidden 9"), "trained with --hidden 16")
         self.write("b.tsv", ["猫\tcat", "犬\tdog"])
-        self.assertIn("warning: the data", self.start("--checkpoints @/run --steps 9").stderr)
+        for flags in ("--evaluate", "--steps 9"):
+            self.assertIn("warning: the data", self.start(f"--checkpoints @/run {flags}").stderr)
+        self.assertIn("nothing is trained", self.start("--checkpoints @/run --beams 1").stderr)
 
     def test_the_temperature_evens_out_the_languages(self):
         self.write("a.de", ["rot"] * 900)
         self.write("a.en", ["red"] * 900)
         self.write("b.tsv", ["猫\tcat cat cat cat cat cat cat"] * 100)
         for temperature, share in ((1, 0.1), (2, 0.25), (1e6, 0.5)):
-            flags = f"--steps 300 --groups 1 --batch-tokens 16 --valid @/b.tsv --sampling-temperature {temperature}"
-            self.output(self.train(f"{TINY} --experts 0 {flags} --learning-rate 0 --dropout 0 --beams 1"))
-            # Nothing is learnt, so a batch of the long pair has its own loss. It holds 2 of those, or 8 of the short.
-            losses = [round(loss, 3) for loss in self.log("loss")]
-            counts = sorted(map(losses.count, set(losses)))[-2:]
-            self.assertAlmostEqual(
-                min(abs(2 * n / (2 * n + 8 * m) - share) for n, m in (counts, counts[::-1])), 0, delta=0.02
-            )
+            flags = "--steps 300 --groups 1 --batch-tokens 16 --valid @/b.tsv --experts 0"
+            flags += f" --sampling-temperature {temperature}"
+            self.output(self.train(f"{TINY} {flags} --learning-rate 0 --dropout 0 --label-smoothing 0 --beams 1"))
+            # Nothing is learnt, so a batch of the long pair has the held-out loss. It holds 2 of those, or 8 short ones.
+            long = sum(abs(loss - self.log("held_out_loss")[-1]) < 1e-4 for loss in self.log("loss"))
+            self.assertAlmostEqual(2 * long / (2 * long + 8 * (300 - long)), share, delta=0.02)
 
     def test_files_as_people_save_them_read_like_clean_ones(self):
         expected = self.results(EXACT)
@@ -124,6 +124,21 @@ class Translate(ProgramTest):
         self.write("a.en", [*targets[:5], "", "", *targets[5:]])
         self.write("b.tsv", ["", *("\t".join(pair) for pair in sentences("ja", 200, 2)), "\t"], newline="\r\n")
         self.assert_same(self.results(EXACT), expected)
+        self.write("a.de", [source.replace(" ", "\r", 1) for source in sources], newline="\r\n")
+        self.write("a.en", targets, newline="\r")
+        self.write("b.tsv", ['"{}"\t"{}"\t'.format(*pair) for pair in sentences("ja", 200, 2)])
+        self.assert_same(self.results(EXACT), expected)
+
+    def test_quotes_are_text_unless_a_spreadsheet_wrote_them(self):
+        for line, source in (('"ja"\tyes', '"ja"'), ('"sag ""ja"""\tsay yes', 'sag "ja"')):
+            self.write("c.tsv", [line])
+            self.assertIn(f"  {source}\n", self.output(self.train(f"{TINY} --steps 1 --valid @/c.tsv --beams 1")))
+
+    def test_a_script_with_more_characters_than_pieces_is_learnt(self):
+        self.write("b.tsv", [*(f"rot\t{chr(0x4E00 + i)}{chr(0x5E00 + i)}" for i in range(400)), "rot\t"])
+        done = self.train(f"{TINY} --steps 1 --target-vocabulary 300 --beams 1")
+        self.output(done)
+        self.assertIn("without 1 that have a blank side", done.stderr)
 
     def test_bad_input_names_the_file_and_the_line(self):
         self.output(self.train(f"{TINY} --steps 1 --checkpoints @/run --beams 1"))
@@ -134,10 +149,11 @@ class Translate(ProgramTest):
             self.assertIn(cause, done.stderr)
         self.refused(self.start("--checkpoints @/none --translate"), "no checkpoint")
         self.refused(self.start("--train @/a.de @/a.en @/b.tsv"), "one TSV or two")
+        self.refused(self.start("--train @/b.tsv @/b.tsv"), "both TSV")
         self.refused(self.train("--layers 3"), "--layers must be even")
         self.refused(self.train("--train @/none"), "none", "cannot read")
         self.write("b.tsv", ["a\tb", "c\td\te"])
-        self.refused(self.train(""), "b.tsv: line 2 has 2 tabs")
+        self.refused(self.train(""), "b.tsv: line 2 has more than two columns")
         self.write("a.en", ["red", "cat"])
         self.refused(self.train(""), "a.de: line 3 has no partner", "a.en has only 2 lines")
         (self.folder / "a.en").write_bytes(b"red\ncaf\xe9\n")

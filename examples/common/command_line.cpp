@@ -26,7 +26,8 @@ void add_common_flags(CLI::App& app, training_recipe& r, run_flags& flags) {
   flag("--warmup", r.warmup, "Steps to the peak")->check(within(0, many));
   flag("--weight-decay", r.weight_decay, "Of matrices, times the learning rate")->check(within(0, many));
   flag("--dropout", r.dropout, "After each sublayer")->check(within(0, 0.99));
-  flag("--seed", r.seed, "Of the weights, data order and samples; on resuming, of the samples")->check(within(0, 1e18));
+  flag("--seed", r.seed, "Of all that is random; a resumed run keeps its data order and dropout")
+      ->check(within(0, 1e18));
   flag.toggle("--remat", flags.remat, "Save memory by computing each block again in the backward pass");
 
   flag.heading = "Mesh";

@@ -13,13 +13,21 @@
 namespace common {
 namespace {
 
+/// Beside any LF, a stray CR is a space, so that it cannot shift the lines of one file against another's.
 std::string with_plain_line_ends(std::string_view text) {
+  const char lone_return = text.find('\n') == std::string_view::npos ? '\n' : ' ';
   std::string plain;
   plain.reserve(text.size());
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text.substr(i, 2) != "\r\n") plain += text[i] == '\r' ? '\n' : text[i];
+  std::size_t returns = 0;
+  for (const char c : text) {
+    if (c == '\r') {
+      ++returns;
+      continue;
+    }
+    plain.append(c == '\n' ? 0 : returns, lone_return) += c;
+    returns = 0;
   }
-  return plain;
+  return plain.append(returns, '\n');
 }
 
 }  // namespace

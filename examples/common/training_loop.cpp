@@ -93,6 +93,9 @@ bool is_interrupted(const Mesh& mesh) { return mesh.all_reduce(caught_signal.loa
 
 bool train(const Mesh& mesh, const run_flags& flags, const training_recipe& r, loop_state& state,
            const training_task& task) {
+  if (flags.resume_from && state.step >= r.steps && !flags.stop_at)
+    say(mesh, "nothing is trained, since it is at step ", state.step,
+        " already; raise --steps, or choose another folder");
   if (state.step >= flags.last_step(r)) return true;
   if (!flags.checkpoints.empty() && !mesh.is_dry_run()) prepare_folder(flags.checkpoints);
   if (mesh.transport() != "threads" && !mesh.is_dry_run() && mesh.size() > 1) {

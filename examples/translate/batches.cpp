@@ -66,12 +66,18 @@ batch_sampler::batch_sampler(const std::vector<example_list>& languages, const s
     : order(key), languages_(&languages), how_(how) {
   constexpr double batches_in_pool = 100;
   double tokens = 0;
+  double in_one_pass = 0;
   for (const example_list& examples : languages) {
     const auto count = static_cast<double>(examples.size());
     shares_.push_back(std::pow(count, 1 / how.temperature));
-    for (const example& e : examples) tokens += shares_.back() / count * static_cast<double>(longer_side(e));
+    for (const example& e : examples) {
+      tokens += shares_.back() / count * static_cast<double>(longer_side(e));
+      in_one_pass += static_cast<double>(longer_side(e));
+    }
   }
-  for (double& share : shares_) share *= batches_in_pool * static_cast<double>(how.batch_tokens) / tokens;
+  // In a pool of several passes, sorting would put a sentence's copies into one batch.
+  const double in_pool = std::min(batches_in_pool * static_cast<double>(how.batch_tokens), in_one_pass);
+  for (double& share : shares_) share *= in_pool / tokens;
 }
 
 batch_rows batch_sampler::next() {

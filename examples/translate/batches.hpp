@@ -36,7 +36,7 @@ struct sampling {
   GSHARD_FIELDS(batch_tokens, groups, temperature)
 };
 
-/// An endless stream that is the same on every mesh. It goes through pools of about a hundred batches, in which each
+/// An endless stream that is the same on every mesh. It goes through pools of up to a hundred batches, in which each
 /// language pair has its share. It is a tree: a checkpoint holds its place.
 class batch_sampler {
  public:

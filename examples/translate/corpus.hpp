@@ -11,6 +11,7 @@ struct corpus {
   std::string name;
   std::vector<std::string> sources;
   std::vector<std::string> targets;
+  std::int64_t half_blank = 0;  // pairs that were left out
 };
 
 /// Two line-aligned files, or one with a tab between each source and its target. A pair with a blank side is left out.

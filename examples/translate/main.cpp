@@ -37,36 +37,33 @@ void add_examples(job& work, const corpus& text) {
       examples.push_back(std::move(next));
   }
   if (examples.empty()) throw std::runtime_error(text.name + ": every pair is longer than --max-length");
-  const std::size_t left_out = text.sources.size() - examples.size();
-  work.notes.push_back(
-      text.name + ": " + std::to_string(examples.size()) + " pairs" +
-      (left_out == 0 ? "" : ", without " + std::to_string(left_out) + " that are longer than --max-length"));
+  std::string& note = work.notes.emplace_back(text.name + ": " + std::to_string(examples.size()) + " pairs");
+  if (const std::size_t long_ones = text.sources.size() - examples.size(); long_ones > 0)
+    note += ", without " + std::to_string(long_ones) + " that are longer than --max-length";
+  if (text.half_blank > 0) note += ", without " + std::to_string(text.half_blank) + " that have a blank side";
 }
 
 /// Reads only the files that this start needs.
 job prepare(options o) {
   recipe& r = o.recipe;
   const bool is_new = !o.flags.resume_from;
-  const bool holds_out = o.evaluates || !o.translates;
+  const bool holds_out = !o.translates;
   std::vector<corpus> training;
   if (is_new || o.trains() || (holds_out && o.valid.empty()))
     training = o.train.empty() ? numbers_in_words() : read_all(o.train);
   std::vector<corpus> held_out = holds_out ? read_all(o.valid) : std::vector<corpus>{};
   for (std::size_t i = 0; o.valid.empty() && i < training.size(); ++i) held_out.push_back(hold_out(training[i]));
   if (is_new) {
-    r.source_pieces = vocabulary::learn(sentences_of(training, &corpus::sources), r.shape.source_vocabulary, true,
-                                        "--source-vocabulary");
-    r.target_pieces = vocabulary::learn(sentences_of(training, &corpus::targets), r.shape.target_vocabulary, false,
-                                        "--target-vocabulary");
+    r.source_pieces = vocabulary::learn(sentences_of(training, &corpus::sources), r.shape.source_vocabulary, true);
+    r.target_pieces = vocabulary::learn(sentences_of(training, &corpus::targets), r.shape.target_vocabulary, false);
   }
   job work{o, vocabulary(r.source_pieces), vocabulary(r.target_pieces), {}, std::move(held_out), {}};
   work.recipe.shape.source_vocabulary = work.source_pieces.size();
   work.recipe.shape.target_vocabulary = work.target_pieces.size();
-  if (!o.trains()) return work;
-  for (const corpus& text : training) add_examples(work, text);
-  work.recipe.data_hash = hash_of(training);
+  if (!training.empty()) work.recipe.data_hash = hash_of(training);
   if (!is_new && work.recipe.data_hash != r.data_hash)
     work.notes.emplace_back("warning: the data is not what the checkpoint was trained on");
+  for (std::size_t i = 0; o.trains() && i < training.size(); ++i) add_examples(work, training[i]);
   return work;
 }
 

@@ -23,10 +23,9 @@ using parser = command_line<options>;
 
 void add_model_flags(CLI::App& app, architecture& shape) {
   const flag_group flag{&app, "Model"};
-  flag("--source-vocabulary", shape.source_vocabulary, "The most pieces, for all source languages together")
+  flag("--source-vocabulary", shape.source_vocabulary, "Pieces for all source languages together")
       ->check(within(300, 1e6));
-  flag("--target-vocabulary", shape.target_vocabulary, "The most pieces for the target language")
-      ->check(within(300, 1e6));
+  flag("--target-vocabulary", shape.target_vocabulary, "Pieces for the target language")->check(within(300, 1e6));
   flag("--layers", shape.layers, "In the encoder and the decoder together")->check(within(2, 1000));
   flag("--width", shape.width, "Of the embeddings")->check(within(1, 100000));
   flag("--heads", shape.heads, "Attention heads")->check(within(1, 1000));
@@ -60,8 +59,8 @@ void add_flags(CLI::App& app, options& o) {
   add_common_flags(app, r.training, o.flags);
 
   flag.heading = "With a checkpoint, in place of training";
-  flag.toggle("--evaluate", o.evaluates, "Print each held-out set's loss");
-  flag.toggle("--translate", o.translates, "Translate standard input, line by line");
+  CLI::Option* evaluate = flag.toggle("--evaluate", o.evaluates, "Print each held-out set's loss");
+  flag.toggle("--translate", o.translates, "Translate standard input, line by line")->excludes(evaluate);
   flag("--beams", o.search.beams, "1 is greedy")->check(within(1, 64));
   flag("--length-penalty", o.search.length_penalty, "More favours longer translations")->check(within(0, 10));
 
@@ -84,7 +83,8 @@ void start_from_paper(options& o, const parser& line) {
   o.flags.data = 1;
   o.flags.expert = 0;
   line.parse_into(o);
-  if (o.flags.expert == 0) o.flags.expert = static_cast<int>(std::max<std::int64_t>(o.recipe.shape.experts, 1));
+  if (o.flags.expert == 0)
+    o.flags.expert = static_cast<int>(o.recipe.shape.experts > 0 ? o.recipe.shape.experts : paper.experts);
   if (o.recipe.batches.groups == 0) o.recipe.batches.groups = std::int64_t{o.flags.data} * o.flags.expert;
 }
 

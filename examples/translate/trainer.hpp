@@ -42,12 +42,12 @@ class trainer {
   }
 
   void run() {
+    for (const std::string& note : work_->notes) say(mesh_, note);
     if (work_->evaluates) report(false);
     if (work_->translates)
       translate_lines(mesh_, [this](const std::vector<std::string>& lines) { return translated(lines); });
     if (work_->evaluates || work_->translates) return;
     announce(mesh_, work_->flags, count_of(state_.weights));
-    for (const std::string& note : work_->notes) say(mesh_, note);
     const training_task task{
         [this](gs::random::key key) { return learn(key); }, [this] { return held_out_loss(work_->held_out); },
         [this](gs::checkpoint_series& series) { series.save_in_background(state_.loop.step, state_); }};

@@ -2,10 +2,13 @@
 
 #include <sentencepiece_processor.h>
 #include <sentencepiece_trainer.h>
+#include <utf8cpp/utf8.h>
 
 #include <algorithm>
+#include <iterator>
 #include <stdexcept>
 #include <unordered_map>
+#include <unordered_set>
 
 namespace translate {
 namespace {
@@ -25,17 +28,24 @@ class sentence_sample final : public sentencepiece::SentenceIterator {
   std::size_t at_ = 0;
 };
 
+/// Each character needs a piece, and so do the bytes and the marks.
+std::int64_t least_size(const std::vector<const std::string*>& sentences) {
+  std::unordered_set<std::uint32_t> characters;
+  for (sentence_sample sample(sentences); !sample.done(); sample.Next())
+    utf8::utf8to32(sample.value().begin(), sample.value().end(), std::inserter(characters, characters.end()));
+  return std::ssize(characters) + 300;
+}
+
 void check(const sentencepiece::util::Status& status, const std::string& what) {
   if (!status.ok()) throw std::runtime_error(what + ": " + status.ToString());
 }
 
 }  // namespace
 
-std::string vocabulary::learn(const std::vector<const std::string*>& sentences, std::int64_t size, bool normalizes,
-                              const std::string& flag) {
+std::string vocabulary::learn(const std::vector<const std::string*>& sentences, std::int64_t size, bool normalizes) {
   const std::unordered_map<std::string, std::string> settings{
       {"model_type", "bpe"},
-      {"vocab_size", std::to_string(size)},
+      {"vocab_size", std::to_string(std::max(size, least_size(sentences)))},
       {"hard_vocab_limit", "false"},
       {"byte_fallback", "true"},
       {"character_coverage", "0.9999"},
@@ -45,7 +55,7 @@ std::string vocabulary::learn(const std::vector<const std::string*>& sentences, 
   sentence_sample sample(sentences);
   std::string model;
   check(sentencepiece::SentencePieceTrainer::Train(settings, &sample, &model),
-        flag + " may be too small for the text's characters");
+        "cannot learn a vocabulary from the text");
   return model;
 }
 

@@ -19,9 +19,9 @@ class vocabulary {
   static constexpr std::int32_t start = 1;
   static constexpr std::int32_t end = 2;
 
-  /// Learns at most `size` pieces by byte-pair encoding, and gives the model's bytes. Errors name `flag`.
-  static std::string learn(const std::vector<const std::string*>& sentences, std::int64_t size, bool normalizes,
-                           const std::string& flag);
+  /// Learns about `size` pieces by byte-pair encoding, and gives the model's bytes. A short text gives fewer, and one
+  /// with more characters than that gives more.
+  static std::string learn(const std::vector<const std::string*>& sentences, std::int64_t size, bool normalizes);
 
   explicit vocabulary(const std::string& model);
 

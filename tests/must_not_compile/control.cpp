@@ -185,7 +185,7 @@ void experts(const inputs& t) {
   // wrong: use(gs::moe::top2{}(t.features).dispatch_mask());
   // error: moe router: a group is routed on one rank
   // wrong: use(gs::moe::top2{}(t.groups, {.padding = t.rows}));
-  // error: padding or bias: padding must be bool [batch, length]
+  // error: padding or bias: padding and masks must be bool [batch, ...]
   // wrong: use(gs::moe::top2{}(t.rows));
   // error: moe router: the logits must be [G, S, E]
   // wrong: use(gs::moe::assign_slots(t.groups, t.groups, t.groups));
