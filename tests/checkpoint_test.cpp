@@ -264,5 +264,17 @@ TEST_CASE("an index cannot name a file outside its folder") {
   });
 }
 
+TEST_CASE("stored_shapes lists the global shapes without a mesh") {
+  const scratch_folder folder;
+  on_lines([&](const line& mesh) {
+    gs::save(folder / "run", std::pair{gs::zeros<float, spec<x, whole>>(mesh, {5, 3}), 7});
+    CHECK((gs::stored_shapes(folder / "run") ==
+           std::map<std::string, std::vector<std::int64_t>>{{"0", {5, 3}}, {"1", {}}}));
+    mesh.fence();
+  });
+  CHECK(gs::stored_shapes(fixture("indexed")) == gs::stored_shapes(fixture("single")));
+  CHECK_ERROR(gs::stored_shapes(folder / "none"), file, "none");
+}
+
 }  // namespace
 }  // namespace test

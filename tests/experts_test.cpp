@@ -127,5 +127,30 @@ TEST_CASE("a block leaves tokens alone that another handle shares, and names wei
   });
 }
 
+template <class Groups, class Experts, class Features>
+void check_expert_dropout(const moe::top_k& router) {
+  const gs::random::key key(3);
+  const auto dropped = [&](const auto& tokens, const auto& logits) {
+    const auto route = router(logits);
+    return moe::combine(moe::dropout(moe::dispatch<Experts>(tokens, route), 0.4, key), route);
+  };
+  using token_spec = spec<Groups, whole, Features>;
+  using logit_spec = spec<Groups, whole, whole>;
+  on_planes([&](const plane& mesh) {
+    const auto tokens = tensor_of<double, token_spec>(mesh, smooth({3, 5, 150}, 1));
+    const auto logits = tensor_of<double, logit_spec>(mesh, smooth({3, 5, 4}, 2));
+    const auto mask =
+        gs::nn::dropout(gs::full<double, spec<whole, whole, whole, whole>>(mesh, {3, 5, 4, 150}, 1), 0.4, key);
+    const auto expected = gs::einsum<"GSEC,GSEM->GSM">(router(logits).combine_weights(), mask) * tokens;
+    CHECK(distance(values_of(dropped(tokens, logits)), values_of(expected)) < 1e-14);
+  });
+  check_gradients<token_spec, logit_spec>("dropout", {smooth({2, 2, 3}, 1), smooth({2, 2, 4}, 2)}, dropped);
+}
+
+TEST_CASE("dropout inside experts draws by token and expert, wherever the rows lie") {
+  check_expert_dropout<a, a, b>({.k = 3});
+  check_expert_dropout<axes<a, b>, b, whole>({.k = 1, .capacity = 2});
+}
+
 }  // namespace
 }  // namespace test

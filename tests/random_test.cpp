@@ -74,5 +74,29 @@ TEST_CASE("derived keys are all different") {
   CHECK(keys.size() == 1 + 8 + 64 + 8);
 }
 
+TEST_CASE("truncated normal values keep those within 2, and have the variance that is left") {
+  on_lines([](const line& mesh) {
+    const gs::random::key key(4);
+    const auto cut = gs::random::truncated_normal<double, spec<x>>(mesh, {40001}, key);
+    const auto uncut = gs::random::normal<double, spec<x>>(mesh, {40001}, key);
+    CHECK(values_of(cut) == values_of(gs::random::truncated_normal<double, spec<whole>>(mesh, {40001}, key)));
+    CHECK(gs::item(gs::max<0>(gs::abs(cut))) < 2);
+    CHECK(gs::item(gs::sum(gs::where(gs::abs(uncut) <= 2, gs::abs(cut - uncut), 0))) == 0);
+    CHECK(std::abs(gs::item(gs::mean(gs::square(cut))) - 0.7737) < 0.015);
+  });
+}
+
+TEST_CASE("samples follow the softmax of the logits over the temperature") {
+  on_lines([](const line& mesh) {
+    const auto logits = 2 * gs::log(gs::iota<float, spec<whole, x>, 1>(mesh, {6000, 4}));
+    const gs::random::key key(1);
+    const numbers shares = values_of(gs::mean<0>(gs::one_hot<double>(gs::nn::sample(logits, 2, key), 4)));
+    CHECK(shares[0] == 0);
+    CHECK(distance(shares, {0, 1.0 / 6, 2.0 / 6, 3.0 / 6}) < 0.02);
+    CHECK(values_of(gs::nn::sample(logits, 0, key)) == numbers(6000, 3));
+    CHECK_ERROR(gs::nn::sample(logits, -1, key), invalid_argument, "temperature");
+  });
+}
+
 }  // namespace
 }  // namespace test

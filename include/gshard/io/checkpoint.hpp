@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
 #include <tuple>
 #include <type_traits>
@@ -104,6 +105,8 @@ template <class = void>
 void remove_checkpoint(const std::filesystem::path& folder);
 template <class = void>
 void load_tree(const std::filesystem::path& path, const saved_tree& tree, const load_options& options);
+template <class = void>
+std::map<std::string, std::vector<std::int64_t>> read_shapes(const std::filesystem::path& path);
 
 }  // namespace detail
 
@@ -154,6 +157,11 @@ void load(const std::filesystem::path& path, Tree& tree, const load_options& opt
 template <class... Trees>
 void load(const std::filesystem::path& path, std::tuple<Trees&...>&& trees, const load_options& options = {}) {
   load(path, trees, options);
+}
+
+/// The global shape of all that `load` would find at `path`, by name. It reads only headers, and needs no mesh.
+[[nodiscard]] inline std::map<std::string, std::vector<std::int64_t>> stored_shapes(const std::filesystem::path& path) {
+  return detail::read_shapes(path);
 }
 
 }  // namespace gshard

@@ -117,4 +117,18 @@ void load_tree(const std::filesystem::path& path, const saved_tree& tree, const 
 }
 GSHARD_COMPILED(load_tree<>)
 
+template <class Unused>
+std::map<std::string, std::vector<std::int64_t>> read_shapes(const std::filesystem::path& path) {
+  std::map<std::string, std::vector<std::int64_t>> shapes;
+  succeed_together("stored_shapes", nullptr, [&] {
+    tensor_source<Unused> source(path);
+    for (const std::string& name : source.names()) {
+      const dims shape = source.describe(name).shape;
+      shapes[name].assign(shape.begin(), shape.end());
+    }
+  });
+  return shapes;
+}
+GSHARD_COMPILED(read_shapes<>)
+
 }  // namespace gshard::detail

@@ -15,6 +15,7 @@ struct attention_call {
   std::optional<double> scale;
   array mask;  // optional
   std::optional<index_t> key_count;
+  variable bias;  // optional
 };
 
 // Defined in nn/run_attention.hpp.
@@ -48,6 +49,7 @@ struct attention_options {
   template <class... Rest>
   using flags = optional_input<sharded_tensor<
       bool, mesh_of<Queries>, spec<detail::split_for<mesh_of<Queries>, detail::layout_of<Queries>[0].code>, Rest...>>>;
+  using heads = detail::split_for<mesh_of<Queries>, Queries::ndim == 4 ? detail::layout_of<Queries>[2].code : 0>;
 
   /// Each query sees the keys up to its own position. The queries are the last positions, if there are fewer of them.
   bool causal = false;
@@ -59,6 +61,9 @@ struct attention_options {
   flags<whole, whole> mask = std::nullopt;
   /// Only the first so many keys exist, as in a cache that has room for more.
   std::optional<std::int64_t> key_count = std::nullopt;
+  /// [H, queries, keys], at least float, added to the scaled scores. It has a gradient.
+  optional_input<sharded_tensor<accumulator_t<element_of<Queries>>, mesh_of<Queries>, spec<heads, whole, whole>>> bias =
+      std::nullopt;
 };
 
 /// softmax(q·k)·v for q [B, queries, H, D], and k and v [B, keys, H or 1, D], with no communication. Scores exist for a
@@ -69,9 +74,9 @@ template <tensor Q, tensor K, tensor V>
   using namespace detail;
   constexpr const char* operation = "nn::attention";
   check_attention<Q, K, V>();
-  const auto if_given = [](const auto& input) { return input ? array(access::get("nn::attention", *input)) : array{}; };
-  const attention_call call{options.causal, if_given(options.padding), options.scale, if_given(options.mask),
-                            options.key_count};
+  const auto if_given = [](const auto& input) { return input ? access::get("nn::attention", *input) : variable{}; };
+  const attention_call call{options.causal,         if_given(options.padding), options.scale,
+                            if_given(options.mask), options.key_count,         if_given(options.bias)};
   return access::make<Q>(run_attention<floating_or_float<Q>>(access::get(operation, q), access::get(operation, k),
                                                              access::get(operation, v), call));
 }

@@ -21,10 +21,12 @@ struct drop_op {
 template <>
 inline constexpr auto gradient_of<drop_op> = type_list<via<drop_op, 1, 2>, via<void>, via<void>>{};
 
+using mask_drawer = void (*)(const array& kept, random::key key, float threshold);
+
 template <class T>
-variable drop_variable(variable x, double rate, std::optional<random::key> key) {
+variable drop_variable(const char* operation, variable x, double rate, std::optional<random::key> key,
+                       mask_drawer draw) {
   using A = accumulator_t<T>;
-  constexpr const char* operation = "nn::dropout";
   const operation_span span(x, operation);
   if (rate < 0 || rate > 1 || std::isnan(rate)) {
     fail(error_kind::invalid_argument, operation, ": the rate is ", rate, ", but must be from 0 to 1");
@@ -33,7 +35,7 @@ variable drop_variable(variable x, double rate, std::optional<random::key> key) 
   const layout placed = x.placed;
   const std::array sources{source_of(x), value_id{}, value_id{}};
   const array kept = uninitialized_like(operation, x, dtype::boolean);
-  fill_at_least(kept, *key, static_cast<float>(rate));
+  draw(kept, *key, static_cast<float>(rate));
   const array scale = constant(operation, x.ranks, static_cast<A>(rate == 1 ? 0 : 1 / (1 - rate)));
   return map_variables<drop_op, T, T, bool, A>(operation, placed, {std::move(x), kept, scale}, sources);
 }
@@ -50,7 +52,8 @@ template <tensor X>
   using namespace detail;
   constexpr auto rule = uniform_rule<domain::floating, linearity::none, X>;
   GSHARD_CHECK_ELEMENTWISE("nn::dropout", rule);
-  return access::make<X>(drop_variable<floating_or_float<X>>(access::take("nn::dropout", x), rate, key));
+  return access::make<X>(
+      drop_variable<floating_or_float<X>>("nn::dropout", access::take("nn::dropout", x), rate, key, fill_at_least<>));
 }
 
 }  // namespace nn

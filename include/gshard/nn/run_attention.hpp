@@ -26,6 +26,7 @@ struct masked_score_rows {
   index_t keys;
   const bool* mask;  // from the block's first query
   index_t all_queries;
+  const A* bias;  // from the block's first query too
 
   GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
     constexpr A unseen = -std::numeric_limits<A>::infinity();
@@ -34,6 +35,11 @@ struct masked_score_rows {
     for (int i = 0; i < static_cast<int>(lanes); ++i) {
       const A scaled = values[static_cast<std::size_t>(i)] * scale;
       values[static_cast<std::size_t>(i)] = choose(i < seen, scaled, unseen);
+    }
+    if (bias != nullptr) {
+      const index_t head = row % rows_per_batch / queries;
+      values =
+          apply_to_packs(add_op{}, values, load(bias + (head * all_queries + row % queries) * keys + column, count));
     }
     const auto hide = [](A v, bool hidden) { return hidden ? unseen : v; };
     if (padding != nullptr)
@@ -91,6 +97,10 @@ class blocked_attention {
     const array dq = is_empty() ? zeros_like(operation, q_) : uninitialized_like(operation, q_, q_.type);
     const array dk = key_gradient_like(k_);
     const array dv = key_gradient_like(v_);
+    const array dbias = back.wants(3)
+                            ? zero_filled(operation, q_.ranks, dtype_of<A>,
+                                          {options_.bias.placed.splits, q_.placed[0].set()}, options_.bias.shape)
+                            : array{};
     each_block([&](const block& at) {
       const factor p = weights(at);
       multiply(p, queries_of(dy, at, 'e'), keys_of(dv, at, 'e'), !at.is_last);
@@ -98,13 +108,18 @@ class blocked_attention {
       multiply(queries_of(dy, at, 'e'), keys_of(v_, at, 'e'), dp);
       const scratch overlaps =
           per_row<add_op>(at, multiplied_rows<stored_rows<T>, stored_rows<A>>{rows<T>(p), rows<A>(dp)});
-      write(p, score_gradient_rows<T>{rows<T>(p), rows<A>(dp), as<A>(overlaps.data.data), scale()}, T{});
+      const auto score_gradient = [&](A by) {
+        return score_gradient_rows<T>{rows<T>(p), rows<A>(dp), as<A>(overlaps.data.data), by};
+      };
+      if (dbias.ranks) sum_over_batch(at, score_gradient(1), dbias);
+      write(p, score_gradient(scale()), T{});
       multiply(p, keys_of(k_, at, 'd'), queries_of(dq, at, 'd'));
       multiply(p, queries_of(q_, at, 'd'), keys_of(dk, at, 'd'), !at.is_last);
     });
     back.give(0, dq);
     back.give(1, dk);
     back.give(2, dv);
+    back.give(3, dbias);
   }
 
  private:
@@ -182,6 +197,13 @@ class blocked_attention {
     return result;
   }
 
+  void sum_over_batch(const block& at, const score_gradient_rows<T>& source, const array& dbias) const {
+    const factor each = square(at, dtype_of<A>);
+    write(each, source, A{});
+    const scratch total = sum_dims<A>(q_.space(), operation, each.data, 1);
+    copy(q_.space(), dbias.data().slice(1, at.queries.offset, at.queries.size).slice(2, 0, at.keys), total.data);
+  }
+
   void multiply(const factor& a, const factor& b, const factor& c, bool accumulate = false) const {
     if (c.data.size() == 0) return;
     label_sizes sizes;
@@ -201,7 +223,7 @@ class blocked_attention {
               values, scale(), at.queries.size, q_.local.shape[2] * at.queries.size,
               options_.causal ? at.keys - at.queries.size + 1 : at.keys, options_.padding.values<bool>(), key_count(),
               options_.mask.ranks ? options_.mask.values<bool>() + at.queries.offset * key_count() : nullptr,
-              q_.shape[1]},
+              q_.shape[1], options_.bias.ranks ? options_.bias.values<A>() + at.queries.offset * key_count() : nullptr},
           A{});
     const scratch peaks = per_row<maximum_op>(at, values);
     write(scores, exponential_rows<A>{values, as<A>(peaks.data.data)}, A{});
@@ -234,15 +256,16 @@ inline void check_attention_shapes(const array& q, const array& k, const array& 
     fail(error_kind::shape, operation, ": a causal mask needs a key for each of the ", q.shape[1],
          " queries, but there are ", keys);
   }
-  const auto check_flags = [&](const char* name, const array& flags, const dims& shape) {
-    if (!flags.ranks) return;
-    check_same_mesh(operation, q, flags);
-    if (flags.shape == shape) return;
+  const auto check_input = [&](const char* name, const array& given, const dims& shape) {
+    if (!given.ranks) return;
+    check_same_mesh(operation, q, given);
+    if (given.shape == shape) return;
     fail(error_kind::shape, operation, ": the keys are ", with_size(k.shape, 1, keys), ", but the ", name, " is ",
-         flags.shape, " and not ", shape);
+         given.shape, " and not ", shape);
   };
-  check_flags("padding", options.padding, {k.shape[0], keys});
-  check_flags("mask", options.mask, {k.shape[0], q.shape[1], keys});
+  check_input("padding", options.padding, {k.shape[0], keys});
+  check_input("mask", options.mask, {k.shape[0], q.shape[1], keys});
+  check_input("bias", options.bias, {q.shape[2], q.shape[1], keys});
 }
 
 template <class T>
@@ -250,7 +273,8 @@ variable run_attention(const variable& q, const variable& k, const variable& v, 
   const operation_span span(q, "nn::attention");
   check_attention_shapes(q, k, v, options);
   const blocked_attention<T> attention(q, k, v, options);
-  return recorded(attention.output(), {source_of(q), source_of(k), source_of(v)}, attention);
+  const value_id bias = options.bias.ranks ? source_of(options.bias) : value_id{};
+  return recorded(attention.output(), {source_of(q), source_of(k), source_of(v), bias}, attention);
 }
 GSHARD_COMPILED_FLOATS(run_attention)
 

@@ -26,8 +26,9 @@ struct optional_input : std::optional<Tensor> {
         detail::same_mesh<Tensor, X> && detail::same_element<Tensor, X> && detail::slices_to<X, Tensor>;
     static_assert(
         fits,
-        "padding or bias: padding and masks must be bool [batch, ...], split as the batch is or less, and a router's "
-        "bias a replicated [E] of the gates' type; cast or shard it");
+        "padding or bias: padding and masks must be bool [batch, ...], split as the batch is or less, a router's bias "
+        "a "
+        "replicated [E] of the gates' type, and attention's [H, queries, keys] of at least float; cast or shard it");
     if constexpr (fits) this->emplace(shard<spec_of<Tensor>>(x));
   }
 };

@@ -72,13 +72,21 @@ struct normal_at {
   using A = accumulator_t<T>;
 
   std::uint64_t key;
+  bool truncated;
 
-  GSHARD_FUNCTION T operator()(index_t position) const {
-    const unit_numbers<A> unit(key, random_stream::normal, position);
+  GSHARD_FUNCTION static A drawn(std::uint64_t own_key, index_t position) {
+    const unit_numbers<A> unit(own_key, random_stream::normal, position);
     const index_t even = position - position % 2;
     const A radius = std::sqrt(-2 * std::log(1 - unit[even]));
     const A angle = 2 * std::numbers::pi_v<A> * unit[even + 1];
-    return convert<T>(radius * (position == even ? std::cos(angle) : std::sin(angle)));
+    return radius * (position == even ? std::cos(angle) : std::sin(angle));
+  }
+
+  GSHARD_FUNCTION T operator()(index_t position) const {
+    A value = drawn(key, position);
+    for (std::uint64_t attempt = 0; truncated && std::abs(value) > 2; ++attempt)
+      value = drawn(word_pair(philox(key, random_stream::redraw, attempt), 0), position);
+    return convert<T>(value);
   }
 };
 
@@ -89,18 +97,15 @@ void fill_uniform(const array& out, random::key key) {
 GSHARD_COMPILED_FLOATS(fill_uniform)
 
 template <class T>
-void fill_normal(const array& out, random::key key) {
-  generate<T>(out, row_major_strides(out.shape), normal_at<T>{key.bits()});
+void fill_normal(const array& out, random::key key, bool truncated) {
+  generate<T>(out, row_major_strides(out.shape), normal_at<T>{key.bits(), truncated});
 }
 GSHARD_COMPILED_FLOATS(fill_normal)
 
 /// Draws each Philox block once for its four numbers.
-struct at_least_kernel {
+struct at_least_draws {
   std::uint64_t key;
   float threshold;
-  strided_runs<2> runs;
-  index_t first;
-  bool* out;
 
   using block = unit_numbers<float>;
   static constexpr index_t pack_of_blocks = pack_length * block::count;
@@ -117,22 +122,30 @@ struct at_least_kernel {
     std::memcpy(to, kept.data(), kept.size());
   }
 
-  GSHARD_FUNCTION void operator()(index_t item) const {
-    const auto [offsets, length] = runs.at(item);
-    index_t position = first + offsets[0];
+  GSHARD_FUNCTION void operator()(index_t position, index_t stride, index_t length, bool* to) const {
     for (index_t i = 0; i < length;) {
-      if (position % block::count == 0 && runs.stride(0) == 1 && length - i >= pack_of_blocks) {
-        draw_pack(position / block::count, out + offsets[1] + i);
+      if (position % block::count == 0 && stride == 1 && length - i >= pack_of_blocks) {
+        draw_pack(position / block::count, to + i);
         position += pack_of_blocks;
         i += pack_of_blocks;
         continue;
       }
       const block drawn(key, random_stream::uniform, position);
       const index_t stop = (position / block::count + 1) * block::count;
-      for (; position < stop && i < length; position += std::max<index_t>(runs.stride(0), 1)) {
-        out[offsets[1] + i++] = drawn[position] >= threshold;
-      }
+      for (; position < stop && i < length; position += stride) to[i++] = drawn[position] >= threshold;
     }
+  }
+};
+
+struct at_least_kernel {
+  at_least_draws draw;
+  strided_runs<2> runs;
+  index_t first;
+  bool* out;
+
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    const auto [offsets, length] = runs.at(item);
+    draw(first + offsets[0], std::max<index_t>(runs.stride(0), 1), length, out + offsets[1]);
   }
 };
 
@@ -140,10 +153,36 @@ template <class>
 void fill_at_least(const array& out, random::key key, float threshold) {
   const dims strides = row_major_strides(out.shape);
   const strided_runs<2> runs(out.local.shape, {strides, out.data().strides});
-  out.space().for_each(runs.size(), runs.cost(),
-                       at_least_kernel{key.bits(), threshold, runs, first_position(out, strides), out.values<bool>()});
+  out.space().for_each(
+      runs.size(), runs.cost(),
+      at_least_kernel{{key.bits(), threshold}, runs, first_position(out, strides), out.values<bool>()});
 }
 GSHARD_COMPILED(fill_at_least<>)
+
+struct at_least_rows_kernel {
+  at_least_draws draw;
+  row_runs runs;
+  const double* numbers;
+  index_t width;
+  interval columns;  // this rank's
+  bool* out;
+
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    const auto [row, start, length] = runs.at(item);
+    draw(static_cast<index_t>(numbers[row]) * width + columns.offset + start, 1, length,
+         out + row * columns.size + start);
+  }
+};
+
+template <class>
+void fill_rows_at_least(const array& out, const double* numbers, random::key key, float threshold) {
+  const interval columns{out.local.offset[1], out.local.shape[1]};
+  const row_runs runs(out.local.shape[0], columns.size);
+  out.space().for_each(
+      runs.size(), runs.cost(),
+      at_least_rows_kernel{{key.bits(), threshold}, runs, numbers, out.shape[1], columns, out.values<bool>()});
+}
+GSHARD_COMPILED(fill_rows_at_least<>)
 
 template <class>
 random::key derived_key(random::key key, random_stream stream, std::uint64_t number) {

@@ -28,16 +28,19 @@ class key {
 namespace detail {
 
 /// Keeps the uses of one key apart.
-enum class random_stream : std::uint8_t { uniform, normal, split, fold_in };
+enum class random_stream : std::uint8_t { uniform, normal, split, fold_in, redraw };
 
 // These are defined in ops/philox.hpp.
 template <class T>
 void fill_uniform(const array& out, random::key key);
 template <class T>
-void fill_normal(const array& out, random::key key);
+void fill_normal(const array& out, random::key key, bool truncated = false);
 /// True where the float that `fill_uniform` draws is at least `threshold`.
 template <class = void>
 void fill_at_least(const array& out, random::key key, float threshold);
+/// The same for some rows of a taller matrix, whose `numbers` are in tensor memory.
+template <class = void>
+void fill_rows_at_least(const array& out, const double* numbers, random::key key, float threshold);
 template <class = void>
 random::key derived_key(random::key key, random_stream stream, std::uint64_t number);
 
@@ -77,6 +80,20 @@ template <class T, class Spec, class Mesh>
   const operation_span span(result, "random::normal");
   if constexpr (floating_element<T>) fill_normal<T>(result, seed);
   return finish_value<T, Spec, Mesh>("random::normal", std::move(result));
+}
+
+/// The values of `normal`, with those beyond ±2 drawn again. That leaves a standard deviation of 0.88.
+template <class T, class Spec, class Mesh>
+[[nodiscard]] sharded_tensor<T, Mesh, Spec> truncated_normal(const Mesh& mesh, const detail::shape_for<Spec>& shape,
+                                                             key seed) {
+  using namespace detail;
+  constexpr const char* operation = "random::truncated_normal";
+  static_assert(floating_element<T>,
+                "random::truncated_normal: the element type is not floating-point; draw floats and cast");
+  array result = begin_value<T, Spec>(operation, mesh, shape);
+  const operation_span span(result, operation);
+  if constexpr (floating_element<T>) fill_normal<T>(result, seed, true);
+  return finish_value<T, Spec, Mesh>(operation, std::move(result));
 }
 
 }  // namespace random
