@@ -19,24 +19,31 @@ find_package(CLI11 REQUIRED)
 find_path(GSHARD_UTFCPP_DIR utf8cpp/utf8.h REQUIRED)
 add_library(training_common STATIC
   common/command_line.cpp common/progress.cpp common/text_file.cpp common/training_loop.cpp)
+target_compile_definitions(training_common PRIVATE STORY_PATH="${CMAKE_CURRENT_SOURCE_DIR}/common/story.txt")
 target_include_directories(training_common PUBLIC .)
 target_include_directories(training_common SYSTEM PUBLIC "${GSHARD_UTFCPP_DIR}")
 target_link_libraries(training_common PUBLIC gshard::compiled CLI11::CLI11)
 
 add_executable(train_lm train_lm/alphabet.cpp train_lm/main.cpp train_lm/options.cpp)
-target_compile_definitions(train_lm PRIVATE TRAIN_LM_STORY="${CMAKE_CURRENT_SOURCE_DIR}/train_lm/story.txt")
 target_link_libraries(train_lm PRIVATE training_common)
 
 find_library(GSHARD_SENTENCEPIECE_LIBRARY sentencepiece)
 find_library(GSHARD_SENTENCEPIECE_TRAIN_LIBRARY sentencepiece_train)
 if(GSHARD_SENTENCEPIECE_LIBRARY AND GSHARD_SENTENCEPIECE_TRAIN_LIBRARY)
+  add_library(tokenizing STATIC common/input_lines.cpp common/tokenized_text.cpp common/vocabulary.cpp)
+  target_link_libraries(tokenizing
+    PUBLIC training_common "${GSHARD_SENTENCEPIECE_TRAIN_LIBRARY}" "${GSHARD_SENTENCEPIECE_LIBRARY}")
   add_executable(translate
-    translate/batches.cpp translate/corpus.cpp translate/input_lines.cpp translate/main.cpp translate/numbers.cpp
-    translate/options.cpp translate/vocabulary.cpp)
-  target_link_libraries(translate
-    PRIVATE training_common "${GSHARD_SENTENCEPIECE_TRAIN_LIBRARY}" "${GSHARD_SENTENCEPIECE_LIBRARY}")
+    translate/main.cpp translate/batches.cpp translate/corpus.cpp translate/numbers.cpp translate/options.cpp)
+  add_executable(switch_transformer
+    switch_transformer/main.cpp switch_transformer/config.cpp switch_transformer/options.cpp
+    switch_transformer/sentinels.cpp switch_transformer/spans.cpp)
+  add_executable(palm palm/main.cpp palm/options.cpp)
+  foreach(program translate switch_transformer palm)
+    target_link_libraries(${program} PRIVATE tokenizing)
+  endforeach()
 else()
-  message(STATUS "gshard: no SentencePiece, so the example translate is left out")
+  message(STATUS "gshard: no SentencePiece, so the examples translate, switch_transformer and palm are left out")
 endif()
 
 if(gshard_uses_kokkos AND GSHARD_MPI AND MPI_CXX_FOUND AND NOT GSHARD_GUARD_MEMORY)

@@ -2,8 +2,8 @@ find_package(doctest REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 set(suites assignment checkpoint decoding device dispatch dry_run einsum elementwise experts gradient layout mesh
-           moe_gradient moe_layer movement nn operator_table optimizer planner random reduction reshard ring routing scale
-           stream tape tensor trace transformer window)
+           moe_gradient moe_layer movement nn operator_table optimizer palm_model planner positions random reduction reshard
+           ring routing scale stream tape tensor trace transformer window)
 if(NOT gshard_uses_gpu)
   list(APPEND suites nccl)
 endif()
@@ -97,7 +97,9 @@ if(GSHARD_BUILD_EXAMPLES)
   add_python_test(train_lm)
 endif()
 if(TARGET translate)
-  add_python_test(translate)
+  foreach(program palm switch_transformer translate)
+    add_python_test(${program})
+  endforeach()
 endif()
 
 if(GSHARD_BUILD_BENCHMARKS AND GSHARD_BUILD_EXAMPLES)

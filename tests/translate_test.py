@@ -1,14 +1,11 @@
 """translate, as its users run it."""
 
-import csv
 import json
 import random
 import subprocess
-import tempfile
 import unittest
-from pathlib import Path
 
-from support.programs import BUILD, MPIEXEC, ProgramTest, needs_mpi, run
+from support.programs import BUILD, MPIEXEC, TrainingTest, needs_mpi
 
 TINY = "--layers 2 --width 16 --heads 2 --head-width 8 --hidden 16 --experts 3 --batch-tokens 96 --warmup 5"
 EXACT = f"{TINY} --dtype double --steps 8 --groups 2 --beams 2"
@@ -25,11 +22,12 @@ def sentences(language, count, seed):
         yield " ".join(source if language == "de" else reversed(source)), " ".join(ENGLISH[i] for i in chosen)
 
 
-class Translate(ProgramTest):
+class Translate(TrainingTest):
+    program = "translate"
+    inputs = "--train @/a.de @/a.en --train @/b.tsv"
+
     def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.folder = Path(folder.name)
+        super().setUp()
         self.german = list(sentences("de", 600, 1))
         self.write("a.de", [source for source, _ in self.german])
         self.write("a.en", [target for _, target in self.german])
@@ -37,24 +35,6 @@ class Translate(ProgramTest):
 
     def write(self, name, lines, **how):
         (self.folder / name).write_text("\n".join(lines) + "\n", **{"encoding": "utf-8"} | how)
-
-    def start(self, flags, **options):
-        return run("translate", *flags.replace("@", str(self.folder)).split(), **options)
-
-    def train(self, flags, ranks=None):
-        return self.start(f"--train @/a.de @/a.en --train @/b.tsv --log @/log.csv {flags}", ranks=ranks)
-
-    def log(self, column):
-        rows = csv.DictReader((self.folder / "log.csv").read_text().splitlines())
-        return [float(row[column]) for row in rows if row[column]]
-
-    def results(self, flags, ranks=None):
-        printed = self.output(self.train(flags, ranks))
-        return self.log("loss") + self.log("held_out_loss"), printed
-
-    def assert_same(self, got, expected):
-        self.assertLess(max(abs(a - b) for a, b in zip(got[0], expected[0], strict=True)), 1e-9)
-        self.assertEqual(got[1], expected[1])
 
     def test_it_learns_two_languages_and_translates_standard_input(self):
         self.output(self.train(f"{TINY} --width 32 --steps 700 --batch-tokens 160 --dropout 0 --checkpoints @/run"))
@@ -78,10 +58,8 @@ class Translate(ProgramTest):
             )
 
     def check_meshes(self, mpi):
-        expected = self.results(EXACT)
-        for ranks, mesh in ((2, "--expert 2"), (4, "--data 2 --model 2 --split-weights --remat"), (3, "--expert 3")):
-            with self.subTest(mesh):
-                self.assert_same(self.results(f"{EXACT} {mesh}", ranks if mpi else None), expected)
+        meshes = {"--expert 2": 2, "--data 2 --model 2 --split-weights --remat": 4, "--expert 3": 3}
+        self.assert_meshes_agree(EXACT, meshes, mpi)
 
     def test_every_mesh_of_threads_gives_the_same_losses_and_translations(self):
         self.check_meshes(mpi=False)
@@ -91,10 +69,7 @@ class Translate(ProgramTest):
         self.check_meshes(mpi=True)
 
     def test_a_run_resumes_on_another_mesh_and_is_evaluated(self):
-        expected = self.results(EXACT)
-        self.results(f"{EXACT} --stop-at 3 --checkpoints @/run --expert 2")
-        printed = self.output(self.start("--checkpoints @/run --log @/log.csv --model 2 --beams 2"))
-        self.assert_same((self.log("loss") + self.log("held_out_loss")[-1:], printed), expected)
+        printed = self.assert_resumes(EXACT, "--expert 2", "--model 2 --beams 2")
         losses = [line for line in printed.splitlines() if "held-out" in line]
         self.assertEqual(self.output(self.start("--checkpoints @/run --evaluate")).splitlines(), losses)
         self.refused(self.start("--checkpoints @/run --hidden 9"), "trained with --hidden 16")
@@ -111,7 +86,7 @@ class Translate(ProgramTest):
             flags = "--steps 300 --groups 1 --batch-tokens 16 --valid @/b.tsv --experts 0"
             flags += f" --sampling-temperature {temperature}"
             self.output(self.train(f"{TINY} {flags} --learning-rate 0 --dropout 0 --label-smoothing 0 --beams 1"))
-            # Nothing is learnt, so a batch of the long pair has the held-out loss. It holds 2 of those, or 8 short ones.
+            # Nothing is learnt, so a batch of the long pair has the held-out loss. It holds 2 of those, or 8 others.
             long = sum(abs(loss - self.log("held_out_loss")[-1]) < 1e-4 for loss in self.log("loss"))
             self.assertAlmostEqual(2 * long / (2 * long + 8 * (300 - long)), share, delta=0.02)
 

@@ -30,14 +30,6 @@ void add_common_flags(CLI::App& app, training_recipe& r, run_flags& flags) {
       ->check(within(0, 1e18));
   flag.toggle("--remat", flags.remat, "Save memory by computing each block again in the backward pass");
 
-  flag.heading = "Mesh";
-  flag("--data", flags.data, "Ranks that split the batch")
-      ->default_str("what mpirun leaves, or 1")
-      ->check(within(1, many));
-  flag("--expert", flags.expert, "Ranks that split the batch and the experts")->check(within(1, many));
-  flag("--model", flags.model, "Ranks that split heads, hidden width and vocabulary")->check(within(1, many));
-  flag.toggle("--split-weights", flags.split_weights, "Split weights and optimizer state over the data ranks too");
-
   flag.heading = "Output";
   flag("--checkpoints", flags.checkpoints, "A folder to save in, and to resume from");
   flag("--save-every", flags.save_every, "Steps between checkpoints")->check(within(1, many));
@@ -45,6 +37,32 @@ void add_common_flags(CLI::App& app, training_recipe& r, run_flags& flags) {
   flag("--stop-at", flags.stop_at, "Stop after this step, before the schedule ends")->check(within(0, many));
   flag("--eval-every", flags.eval_every, "Steps between held-out losses; 0 for the end only")->check(within(0, many));
   flag("--log", flags.log, "A CSV file, with a row for each step");
+}
+
+void add_mesh_flags(CLI::App& app, run_flags& flags) {
+  const flag_group flag{&app, "Mesh"};
+  flag("--data", flags.data, "Ranks that split the batch")
+      ->default_str("what mpirun leaves, or 1")
+      ->check(within(1, many));
+  flag("--expert", flags.expert, "Ranks that split the batch and the experts")->check(within(1, many));
+  flag("--model", flags.model, "Ranks that split heads, hidden width and vocabulary")->check(within(1, many));
+  flag.toggle("--split-weights", flags.split_weights, "Split weights and optimizer state over the data ranks too");
+}
+
+void add_text_flags(CLI::App& app, std::string& path, std::int64_t& batch, run_flags& flags) {
+  app.add_option("text", path, "A UTF-8 file. Its last tenth is held out. By default, a story that ships with gshard.");
+  flag_group flag{&app, "Training"};
+  flag("--batch", batch, "Sequences in a batch, on all ranks together")->check(within(1, 1000000));
+  flag.heading = "Output";
+  flag("--eval-tokens", flags.eval_tokens, "The most held-out tokens to evaluate")->check(within(1, 1e12));
+}
+
+CLI::Option* add_dry_run_flags(CLI::App& app, run_flags& flags, const char* meaning) {
+  const flag_group flag{&app, "Dry run"};
+  CLI::Option* dry = flag.toggle("--dry-run", flags.dry_run, meaning);
+  flag("--topology", flags.topology, "tpu-v3, tpu-v4, h100 or a file")->needs(dry);
+  flag.toggle("--json", flags.json, "Print one object")->needs(dry);
+  return dry;
 }
 
 }  // namespace common

@@ -32,8 +32,13 @@ struct flag_group {
   }
 };
 
-/// Under the headings Training, Mesh and Output.
+/// Under the headings Training and Output.
 void add_common_flags(CLI::App& app, training_recipe& r, run_flags& flags);
+/// For the mesh of common/mesh.hpp.
+void add_mesh_flags(CLI::App& app, run_flags& flags);
+void add_text_flags(CLI::App& app, std::string& path, std::int64_t& batch, run_flags& flags);
+/// Gives --dry-run itself.
+CLI::Option* add_dry_run_flags(CLI::App& app, run_flags& flags, const char* meaning);
 
 /// A program's options have its `recipe`, with a `training` part, and its run's `flags`.
 template <class Options>
@@ -69,6 +74,11 @@ struct command_line {
     keep_flag(o.flags, "--optimizer", saved.training.optimizer, o.recipe.training.optimizer);
     keep_flag(o.flags, "--accumulate", saved.training.accumulate, o.recipe.training.accumulate);
     return saved;
+  }
+
+  [[noreturn]] static void refuse_without_checkpoint(const run_flags& flags) {
+    throw std::runtime_error((flags.checkpoints.empty() ? "--checkpoints" : flags.checkpoints) +
+                             ": there is no checkpoint to use; train first");
   }
 
   /// For a flag that cannot change when a run resumes.

@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "common/mesh.hpp"
+#include "common/pass.hpp"
 
 namespace common {
 
@@ -43,6 +43,7 @@ struct training_recipe {
 /// Where and for how long one start of the program runs.
 struct run_flags {
   std::string program;
+  int pods = 1;
   int data = gs::rest;
   int expert = 1;
   int model = 1;
@@ -54,11 +55,12 @@ struct run_flags {
   std::int64_t keep = 3;
   std::optional<std::int64_t> stop_at;
   std::int64_t eval_every = 0;
+  std::int64_t eval_tokens = 1000000;
   std::string log;
+  bool dry_run = false;
+  bool json = false;
+  std::string topology = "tpu-v3";
 
-  [[nodiscard]] gs::mesh_sizes<Mesh> mesh_sizes() const {
-    return {split_weights ? 1 : data, split_weights ? data : 1, expert, model};
-  }
   [[nodiscard]] std::int64_t last_step(const training_recipe& r) const {
     return std::min(r.steps, stop_at.value_or(r.steps));
   }
@@ -71,8 +73,9 @@ struct run_flags {
     try {
       gs::load(folder, tree, how);
     } catch (const gs::error& fault) {
-      throw std::runtime_error(std::string(fault.what()) + "\nIf it is damaged, move " + folder.string() +
-                               " away to resume from the checkpoint before it.");
+      throw std::runtime_error(std::string(fault.what()) +
+                               "\nIf another program saved it, choose another folder. If it is damaged, move " +
+                               folder.string() + " away to resume from the checkpoint before it.");
     }
   }
 };

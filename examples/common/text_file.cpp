@@ -32,7 +32,7 @@ std::string with_plain_line_ends(std::string_view text) {
 
 }  // namespace
 
-std::string read_text(const std::filesystem::path& path) {
+std::string read_bytes(const std::filesystem::path& path) {
   constexpr std::uintmax_t most_bytes = std::uintmax_t{1} << 30U;
   const auto refuse = [&](const std::string& cause) { throw std::runtime_error(path.string() + ": " + cause); };
   std::error_code fault;
@@ -44,8 +44,12 @@ std::string read_text(const std::filesystem::path& path) {
   std::string bytes(size, '\0');
   if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes)))
     refuse("cannot read it: " + std::generic_category().message(errno));
-  return as_text(bytes, path.string());
+  return bytes;
 }
+
+std::string read_text(const std::filesystem::path& path) { return as_text(read_bytes(path), path.string()); }
+
+std::string text_or_story(const std::string& path) { return path.empty() ? STORY_PATH : path; }
 
 std::string as_text(std::string_view bytes, const std::string& source, std::int64_t first_line) {
   std::string text = with_plain_line_ends(bytes.substr(bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0));

@@ -27,18 +27,10 @@ void note_signal(int number) {
   for (const int next : stop_signals) static_cast<void>(std::signal(next, SIG_DFL));
 }
 
-/// A folder that cannot be written is refused before any training is spent.
-void prepare_folder(const std::string& folder) {
-  std::error_code fault;
-  std::filesystem::create_directories(folder, fault);
-  if (!fault && ::access(folder.c_str(), W_OK | X_OK) != 0) fault.assign(errno, std::generic_category());
-  if (fault) throw std::runtime_error(folder + ": cannot save checkpoints there: " + fault.message());
-}
-
-std::string unused_folder(const Mesh& mesh, const std::string& program) {
+std::string unused_folder(const any_mesh& mesh, const std::string& program) {
   int number = 1;
   const auto name = [&] { return program + '-' + std::to_string(number); };
-  while (mesh.all_reduce(std::filesystem::exists(name()), gs::reduce_op::max)) ++number;
+  while (mesh.largest(std::filesystem::exists(name()) ? 1 : 0) != 0) ++number;
   return name();
 }
 
@@ -61,12 +53,12 @@ step_record take_step(const training_recipe& r, loop_state& state, const trainin
 }
 
 /// False if a signal stopped it.
-bool take_steps(const Mesh& mesh, const run_flags& flags, const training_recipe& r, loop_state& state,
+bool take_steps(const any_mesh& mesh, const run_flags& flags, const training_recipe& r, loop_state& state,
                 const training_task& task, gs::checkpoint_series& series) {
   constexpr int most_skips = 10;
   const std::int64_t last = flags.last_step(r);
   std::optional<progress> display;
-  if (mesh.rank() == 0 && !mesh.is_dry_run()) display.emplace(flags.log, state.step, last);
+  if (mesh.is_first && !mesh.is_dry_run) display.emplace(flags.log, state.step, last);
   bool interrupted = false;
   for (int skips_in_a_row = 0; state.step < last && !interrupted;) {
     step_record record = take_step(r, state, task);
@@ -89,28 +81,35 @@ bool take_steps(const Mesh& mesh, const run_flags& flags, const training_recipe&
 
 }  // namespace
 
-bool is_interrupted(const Mesh& mesh) { return mesh.all_reduce(caught_signal.load(), gs::reduce_op::max) != 0; }
+void prepare_folder(const std::string& folder) {
+  std::error_code fault;
+  std::filesystem::create_directories(folder, fault);
+  if (!fault && ::access(folder.c_str(), W_OK | X_OK) != 0) fault.assign(errno, std::generic_category());
+  if (fault) throw std::runtime_error(folder + ": cannot save checkpoints there: " + fault.message());
+}
 
-bool train(const Mesh& mesh, const run_flags& flags, const training_recipe& r, loop_state& state,
+bool is_interrupted(const any_mesh& mesh) { return mesh.largest(caught_signal.load()) != 0; }
+
+bool train(const any_mesh& mesh, const run_flags& flags, const training_recipe& r, loop_state& state,
            const training_task& task) {
   if (flags.resume_from && state.step >= r.steps && !flags.stop_at)
     say(mesh, "nothing is trained, since it is at step ", state.step,
         " already; raise --steps, or choose another folder");
   if (state.step >= flags.last_step(r)) return true;
-  if (!flags.checkpoints.empty() && !mesh.is_dry_run()) prepare_folder(flags.checkpoints);
-  if (mesh.transport() != "threads" && !mesh.is_dry_run() && mesh.size() > 1) {
+  if (!flags.checkpoints.empty() && !mesh.is_dry_run) prepare_folder(flags.checkpoints);
+  if (mesh.has_processes) {
     say(mesh, "Ctrl-C may not leave time to save under mpirun; send it SIGUSR1 instead");
   }
   for (const int number : stop_signals) static_cast<void>(std::signal(number, note_signal));
   gs::checkpoint_series series(flags.checkpoints, flags.keep);
   const bool finished = take_steps(mesh, flags, r, state, task, series);
-  if (mesh.is_dry_run()) return false;
+  if (mesh.is_dry_run) return false;
   if (!finished && flags.checkpoints.empty()) {
     series = gs::checkpoint_series(unused_folder(mesh, flags.program));
     task.save(series);
   }
   series.wait();
-  say(mesh, "at most ", mesh.all_reduce(mesh.memory().peak_bytes, gs::reduce_op::max), " bytes of tensors on a rank");
+  say(mesh, "at most ", mesh.largest(mesh.memory().peak_bytes), " bytes of tensors on a rank");
   if (!finished || !flags.checkpoints.empty()) {
     say(mesh, "saved step ", state.step, "; go on with --checkpoints ",
         series.path_of(state.step).parent_path().string());
@@ -118,16 +117,15 @@ bool train(const Mesh& mesh, const run_flags& flags, const training_recipe& r, l
   return finished;
 }
 
-int launch(int argc, char** argv, const run_flags& flags, const std::function<void(const Mesh&)>& body) {
+int with_gentle_signals(const std::function<int()>& start) {
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));  // Ctrl-C also ends a `tee`, and the save must outlive it
-  const int status = gs::launch<Mesh>(argc, argv, flags.mesh_sizes(), body);
+  const int status = start();
   return status == 0 && (caught_signal == SIGINT || caught_signal == SIGTERM) ? 128 + caught_signal : status;
 }
 
-void announce(const Mesh& mesh, const run_flags& flags, std::int64_t weights) {
-  say(mesh, weights, " weights on ", mesh, " (", mesh.transport(), "), with ", gs::backend_name());
-  say(mesh, mesh.all_reduce(mesh.memory().bytes_in_use, gs::reduce_op::max),
-      " bytes of weights and optimizer state on a rank");
+void announce(const any_mesh& mesh, const run_flags& flags, std::int64_t weights) {
+  say(mesh, weights, " weights on ", mesh.description, ", with ", gs::backend_name());
+  say(mesh, mesh.largest(mesh.memory().bytes_in_use), " bytes of weights and optimizer state on a rank");
   if (flags.resume_from)
     say(mesh, "resumed from ", gs::checkpoint_series(flags.checkpoints).path_of(*flags.resume_from).string());
 }

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <iostream>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "common/any_mesh.hpp"
 #include "common/settings.hpp"
 
 namespace common {
@@ -17,13 +20,6 @@ struct batch_result {
   double tokens = 0;
   std::vector<std::vector<std::int64_t>> loads;  // of each layer's experts
   gs::step_report report;
-};
-
-/// What a loss function gives beside the loss that is differentiated.
-template <class W>
-struct measures {
-  tensor<W> cross_entropy;
-  std::vector<tensor<std::int64_t, whole>> loads;
 };
 
 /// The part of a checkpoint that the loop keeps.
@@ -44,19 +40,40 @@ struct training_task {
 };
 
 /// Shows progress, evaluates and saves as the flags say. False if a signal stopped it, or it was a dry run.
-bool train(const Mesh& mesh, const run_flags& flags, const training_recipe& r, loop_state& state,
+bool train(const any_mesh& mesh, const run_flags& flags, const training_recipe& r, loop_state& state,
            const training_task& task);
 
-/// Like gs::launch, with signals that stop training gently.
-int launch(int argc, char** argv, const run_flags& flags, const std::function<void(const Mesh&)>& body);
+/// Calls `start` for an exit code, and gives that of a signal that stopped training.
+int with_gentle_signals(const std::function<int()>& start);
+
+/// Like gs::launch, for body(mesh, T{}) with the recipe's type of activations.
+template <class Mesh, class Body>
+int launch(int argc, char** argv, const gs::mesh_sizes<Mesh>& sizes, const training_recipe& r, const Body& body) {
+  return with_gentle_signals([&] {
+    return gs::launch<Mesh>(argc, argv, sizes,
+                            [&](const Mesh& mesh) { r.with_dtype([&](auto type) { body(mesh, type); }); });
+  });
+}
+
+/// A program's `main`: `run` takes the options that `parse` gives, if it gives any.
+template <class Parse, class Run>
+int exit_code_of(const char* program, int argc, char** argv, const Parse& parse, const Run& run) {
+  try {
+    const auto given = parse(argc, argv);
+    const int status = given ? run(argc, argv, *given) : 0;
+    if (status == 0 && !std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+    return status;
+  } catch (const std::exception& fault) {
+    std::cerr << program << ": " << fault.what() << '\n';
+    return 1;
+  }
+}
+
+/// Makes a folder for checkpoints, so that one that cannot be written is refused before any work is spent.
+void prepare_folder(const std::string& folder);
 
 /// A collective: whether any rank has had such a signal.
-bool is_interrupted(const Mesh& mesh);
-
-template <class... Parts>
-void say(const Mesh& mesh, const Parts&... parts) {
-  if (mesh.rank() == 0) (std::cerr << ... << parts) << '\n';
-}
+bool is_interrupted(const any_mesh& mesh);
 
 template <class Weights>
 std::int64_t count_of(const Weights& weights) {
@@ -65,7 +82,7 @@ std::int64_t count_of(const Weights& weights) {
   return count;
 }
 
-void announce(const Mesh& mesh, const run_flags& flags, std::int64_t weights);
+void announce(const any_mesh& mesh, const run_flags& flags, std::int64_t weights);
 
 template <class Weights>
 gs::optimizer optimizer_for(const Weights& weights, const training_recipe& r) {
@@ -83,7 +100,7 @@ gs::optimizer optimizer_for(const Weights& weights, const training_recipe& r) {
   return {gs::adamw{.learning_rate = rate, .beta2 = 0.99, .weight_decay = r.weight_decay}, weights, options};
 }
 
-/// `loss_of(weights)` gives a pair of the loss and its `measures`.
+/// `loss_of(weights)` gives a `measured_loss`.
 template <class Weights, class Loss>
 batch_result descend(Weights& weights, gs::optimizer& optimizer, double tokens, const Loss& loss_of) {
   const auto [loss, gradients, measured] = gs::value_and_grad(loss_of, weights);

@@ -1,22 +1,37 @@
 // Trains a mixture-of-experts language model on the characters of a text file. See --help.
 
-#include <exception>
 #include <filesystem>
 #include <iostream>
 #include <stdexcept>
 
 #include "common/text_file.hpp"
-#include "train_lm/trainer.hpp"
+#include "common/text_trainer.hpp"
+#include "train_lm/alphabet.hpp"
+#include "train_lm/options.hpp"
+#include "train_lm/sample.hpp"
 
 namespace lm {
 namespace {
+
+template <class T, class W>
+void write_sample(const transformer<W>& weights, const options& o, const alphabet& letters,
+                  std::vector<std::int32_t> text) {
+  const Mesh mesh = weights.norm.mesh();
+  if (mesh.rank() == 0 && o.sample > 0) std::cout << o.prompt;
+  for (std::int64_t i = 0; i < o.sample && !is_interrupted(mesh); ++i) {
+    const auto key = gs::random::fold_in(o.recipe.training.key_for(purpose::samples), static_cast<std::uint64_t>(i));
+    text.push_back(next_token<T>(weights, text, {}, o.temperature, key));
+    if (mesh.rank() == 0) std::cout << letters[text.back()] << std::flush;
+  }
+  if (mesh.rank() == 0 && o.sample > 0) std::cout << '\n';
+}
 
 int run_program(int argc, char** argv, options given) {
   recipe& r = given.recipe;
   const run_flags& flags = given.flags;
   const bool reads_text = flags.trains(r.training) || !flags.resume_from;
   if (!r.text.empty()) r.text = std::filesystem::absolute(r.text).string();
-  const std::string source = r.text.empty() ? TRAIN_LM_STORY : r.text;
+  const std::string source = text_or_story(r.text);
   std::string text = reads_text ? read_text(source) : "";
   const std::uint64_t text_before = reads_text ? std::exchange(r.text_hash, hash_of(text)) : r.text_hash;
   const alphabet letters(flags.resume_from ? r.alphabet : text);
@@ -28,15 +43,15 @@ int run_program(int argc, char** argv, options given) {
                              std::to_string(r.shape.context) + " needs at least " +
                              std::to_string(10 * (r.shape.context + 1)));
   }
-  const std::size_t training = ids.size() * 9 / 10;
-  const job work{given,
-                 letters,
-                 std::span(ids).first(training),
-                 std::span(ids).subspan(training),
-                 letters.encode(given.prompt.empty() ? letters[0] : given.prompt, "--prompt"),
-                 flags.resume_from && r.text_hash != text_before};
-  return launch(argc, argv, flags, [&](const Mesh& mesh) {
-    r.training.with_dtype([&]<class T>(T /*type*/) { trainer<T>(mesh, work).run(); });
+  const std::vector<std::int32_t> prompt = letters.encode(given.prompt.empty() ? letters[0] : given.prompt, "--prompt");
+  return launch<Mesh>(argc, argv, mesh_sizes(flags), r.training, [&]<class T>(const Mesh& mesh, T /*type*/) {
+    using W = gs::accumulator_t<T>;
+    text_trainer<W, token_ids, recipe, transformer<W>> trainer(
+        mesh, r, flags, {ids, r.shape.context + 1, r.shape.context},
+        initial_weights<W>(mesh, r.shape, r.training.key_for(purpose::weights)), &loss_of<T, W>);
+    if (flags.resume_from && r.text_hash != text_before) say(mesh, changed_text_warning);
+    if (trainer.run({{}, r.training.dropout, r.shape.capacity_factor, flags.remat}))
+      write_sample<T>(trainer.weights(), given, letters, prompt);
   });
 }
 
@@ -44,11 +59,5 @@ int run_program(int argc, char** argv, options given) {
 }  // namespace lm
 
 int main(int argc, char** argv) {
-  try {
-    const auto flags = lm::parse_options(argc, argv);
-    return flags ? lm::run_program(argc, argv, *flags) : 0;
-  } catch (const std::exception& fault) {
-    std::cerr << "train_lm: " << fault.what() << '\n';
-    return 1;
-  }
+  return common::exit_code_of("train_lm", argc, argv, lm::parse_options, lm::run_program);
 }

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/training_loop.hpp"
+#include "common/mesh.hpp"
 
 namespace lm {
 
@@ -149,7 +149,7 @@ auto logits_of(const X& x, const transformer<W>& w) {
 
 /// The loss of predicting each token from those before it. A negative token is padding.
 template <class T, class W = gs::accumulator_t<T>>
-std::pair<tensor<W>, measures<W>> loss_of(const transformer<W>& w, const token_ids& text, const pass& how) {
+measured_loss<W, Mesh> loss_of(const transformer<W>& w, const token_ids& text, const pass& how) {
   constexpr double balance_weight = 0.01;
   const std::int64_t length = text.shape()[1];
   const stream<T> s = run_blocks<T>(w, gs::slice<1>(text, 0, length - 1), how);

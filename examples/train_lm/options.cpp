@@ -17,8 +17,6 @@ constexpr const char* examples = R"(Examples:
 
 void add_flags(CLI::App& app, options& o) {
   recipe& r = o.recipe;
-  app.add_option("text", r.text,
-                 "A UTF-8 file. Its last tenth is held out. By default, a story that ships with gshard.");
   flag_group flag{&app, "Model"};
   flag("--layers", r.shape.layers, "Transformer blocks")->check(within(1, 1000));
   flag("--heads", r.shape.heads, "Attention heads")->check(within(1, 1000));
@@ -27,9 +25,9 @@ void add_flags(CLI::App& app, options& o) {
   flag("--experts", r.shape.experts, "In every second block; 0 for a dense model")->check(within(0, 100000));
   flag("--capacity-factor", r.shape.capacity_factor, "An expert's slots in training, over an even share")
       ->check(within(0.01, many));
-  flag.heading = "Training";
-  flag("--batch", r.batch, "Sequences in a batch, on all ranks together")->check(within(1, 1000000));
+  add_text_flags(app, r.text, r.batch, o.flags);
   add_common_flags(app, r.training, o.flags);
+  add_mesh_flags(app, o.flags);
   flag.heading = "Output";
   flag("--sample", o.sample, "Characters to write at the end")->check(within(0, many));
   flag("--prompt", o.prompt, "What the sample starts with");

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "common/vocabulary.hpp"
 #include "translate/model.hpp"
-#include "translate/vocabulary.hpp"
 
 namespace translate {
 

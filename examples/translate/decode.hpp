@@ -32,19 +32,4 @@ class decoder {
   std::vector<decoder_memory<T>> memories_;
 };
 
-/// The best translation of each source, of at most so many tokens. One beam is greedy.
-template <class T, class W>
-std::vector<std::vector<std::int32_t>> best_translations(const transformer<W>& weights, const token_ids& source,
-                                                         const std::vector<std::int64_t>& limits,
-                                                         const nn::decode_options& options) {
-  decoder<T> step(weights, source);
-  if (options.beams == 1) return nn::greedy_search<batch>(source.mesh(), limits, step, options);
-  std::vector<std::vector<std::int32_t>> best;
-  best.reserve(limits.size());
-  for (const auto& found : nn::beam_search<batch>(source.mesh(), limits, step, options)) {
-    best.push_back(found.empty() ? std::vector<std::int32_t>{} : found.front().tokens);
-  }
-  return best;
-}
-
 }  // namespace translate

@@ -1,6 +1,5 @@
 // Trains GShard's multilingual translation model, and translates with it. See --help.
 
-#include <exception>
 #include <iostream>
 #include <stdexcept>
 #include <string>
@@ -54,8 +53,10 @@ job prepare(options o) {
   std::vector<corpus> held_out = holds_out ? read_all(o.valid) : std::vector<corpus>{};
   for (std::size_t i = 0; o.valid.empty() && i < training.size(); ++i) held_out.push_back(hold_out(training[i]));
   if (is_new) {
-    r.source_pieces = vocabulary::learn(sentences_of(training, &corpus::sources), r.shape.source_vocabulary, true);
-    r.target_pieces = vocabulary::learn(sentences_of(training, &corpus::targets), r.shape.target_vocabulary, false);
+    r.source_pieces =
+        vocabulary::learn(sentences_of(training, &corpus::sources), r.shape.source_vocabulary, cleaning::unicode);
+    r.target_pieces =
+        vocabulary::learn(sentences_of(training, &corpus::targets), r.shape.target_vocabulary, cleaning::spaces);
   }
   job work{o, vocabulary(r.source_pieces), vocabulary(r.target_pieces), {}, std::move(held_out), {}};
   work.recipe.shape.source_vocabulary = work.source_pieces.size();
@@ -68,26 +69,19 @@ job prepare(options o) {
 }
 
 int run_program(int argc, char** argv, const options& o) {
-  if (o.dry_run) {
+  if (o.flags.dry_run) {
     print_dry_run(o);
     return 0;
   }
   if (o.translates) std::ios::sync_with_stdio(false);  // or std::cin cannot say whether more input is ready
   const job work = prepare(o);
-  return launch(argc, argv, work.flags, [&](const Mesh& mesh) {
-    work.recipe.training.with_dtype([&]<class T>(T /*type*/) { trainer<T>(mesh, work).run(); });
-  });
+  return launch<Mesh>(argc, argv, mesh_sizes(work.flags), work.recipe.training,
+                      [&]<class T>(const Mesh& mesh, T /*type*/) { trainer<T>(mesh, work).run(); });
 }
 
 }  // namespace
 }  // namespace translate
 
 int main(int argc, char** argv) {
-  try {
-    const auto given = translate::parse_options(argc, argv);
-    return given ? translate::run_program(argc, argv, *given) : 0;
-  } catch (const std::exception& fault) {
-    std::cerr << "translate: " << fault.what() << '\n';
-    return 1;
-  }
+  return common::exit_code_of("translate", argc, argv, translate::parse_options, translate::run_program);
 }

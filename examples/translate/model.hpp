@@ -9,12 +9,11 @@
 #include <utility>
 #include <vector>
 
-#include "common/training_loop.hpp"
+#include "common/encoder_decoder.hpp"
 
 namespace translate {
 
 using namespace common;
-namespace nn = gs::nn;
 
 struct architecture {
   std::int64_t source_vocabulary = 8000;
@@ -31,8 +30,6 @@ struct architecture {
 
 template <class W>
 using norm_weights = tensor<W, whole>;
-template <class W>
-using attention = nn::attention_layer<W, Mesh, model, fsdp>;
 
 template <class W>
 struct feed_forward {
@@ -90,55 +87,21 @@ struct transformer {
 };
 
 template <class T>
-using activations = tensor<T, batch, whole, whole>;
-template <class T>
-using cache = typename attention<gs::accumulator_t<T>>::template cache_for<activations<T>>;
-using padding_flags = tensor<bool, batch, whole>;
+using stream = sentence_stream<T>;
 
-/// What flows from layer to layer. T is the type of the activations, and the weights are float or double.
-template <class T>
-struct stream {
-  activations<T> x;
-  padding_flags padding;
-  std::int64_t groups;  // of whole sentences, each routed by itself
-  tensor<gs::accumulator_t<T>> balance_loss;
-  std::vector<tensor<std::int64_t, whole>> loads;
-
-  GSHARD_FIELDS(x, padding, groups, balance_loss, loads)
-
-  void add(activations<T> sublayer, const pass& how, std::uint64_t number) {
-    x += nn::dropout(std::move(sublayer), how.dropout, how.key_for(number));
-  }
-};
-
-/// `positions` is [T, M], or [1, M] for tokens that share one. A negative token is padding.
+/// `positions` is [T, M], or [1, M] for tokens that share one.
 template <class T, class W>
 stream<T> embedded(const tensor<W, model, fsdp>& table, const token_ids& ids, const tensor<W, whole, whole>& positions,
                    std::int64_t groups, const pass& how) {
-  auto x = gs::cast<T>(nn::embed(table, ids) * std::sqrt(table.shape()[1]) + positions);
-  return {nn::dropout(std::move(x), how.dropout, how.key_for(0)),
-          ids < 0,
-          groups,
-          gs::zeros<W, gs::spec<>>(ids.mesh(), {}),
-          {}};
+  return stream<T>::start(gs::cast<T>(nn::embed(table, ids) * std::sqrt(table.shape()[1]) + positions), ids, groups,
+                          how);
 }
 
 template <class T, class W>
 void run_feed_forward(stream<T>& s, const feed_forward<W>& w, const pass& how) {
   const auto x = nn::layer_norm(s.x, w.norm);
   if (w.dense) s.add(nn::relu_block(x, w.dense->wi, w.dense->wo), how, 0);
-  if (!w.moe) return;
-  const auto [sentences, length, width] = x.shape();
-  const std::int64_t size = sentences / s.groups * length;
-  auto moe = *w.moe;
-  moe.router.capacity_factor = how.capacity_factor;
-  const auto out =
-      moe(gs::reshape<gs::spec<batch, whole, whole>>(x, {s.groups, size, width}),
-          {.key = how.key_for(1), .padding = gs::reshape<gs::spec<batch, whole>>(s.padding, {s.groups, size})});
-  s.add(gs::reshape<gs::spec<batch, whole, whole>>(out.y, x.shape()), how, 0);
-  if (!how.key) return;
-  s.balance_loss += out.route.balance_loss();
-  s.loads.push_back(out.route.loads());
+  if (w.moe) s.add_mixture(*w.moe, x, how);
 }
 
 template <class T>
@@ -148,17 +111,9 @@ stream<T> run_encoder_layer(stream<T> s, const encoder_layer<gs::accumulator_t<T
   return s;
 }
 
-/// What one decoder layer attends to.
-template <class T>
-struct decoder_memory {
-  cache<T> source;
-  cache<T> target;
-};
-
 template <class T, class W>
 void run_decoder_layer(stream<T>& s, const decoder_layer<W>& w, decoder_memory<T>& memory,
-                       const padding_flags& source_padding,
-                       const nn::attention_options<tensor<T, batch, whole, model, whole>>& seen, const pass& how) {
+                       const padding_flags& source_padding, const seen_keys<T>& seen, const pass& how) {
   const auto x = nn::layer_norm(s.x, w.norm);
   w.self_attention.remember(x, memory.target);
   s.add(w.self_attention(x, memory.target, seen), how, 0);
@@ -207,8 +162,8 @@ struct sentence_batch {
 
 /// The mean loss of predicting each target token from its source and the tokens before it.
 template <class T, class W>
-std::pair<tensor<W>, measures<W>> loss_of(const transformer<W>& w, const sentence_batch& given, double label_smoothing,
-                                          const pass& how) {
+measured_loss<W, Mesh> loss_of(const transformer<W>& w, const sentence_batch& given, double label_smoothing,
+                               const pass& how) {
   constexpr double balance_weight = 0.01;
   const std::int64_t length = given.target.shape()[1] - 1;
   const token_ids labels = gs::slice<1>(given.target, 1, length + 1);

@@ -57,6 +57,7 @@ void add_flags(CLI::App& app, options& o) {
       ->check(within(0.01, many));
   flag("--label-smoothing", r.label_smoothing, "In training")->check(within(0, 0.99));
   add_common_flags(app, r.training, o.flags);
+  add_mesh_flags(app, o.flags);
 
   flag.heading = "With a checkpoint, in place of training";
   CLI::Option* evaluate = flag.toggle("--evaluate", o.evaluates, "Print each held-out set's loss");
@@ -66,12 +67,10 @@ void add_flags(CLI::App& app, options& o) {
 
   flag.heading = "Dry run";
   CLI::Option* dry =
-      flag.toggle("--dry-run", o.dry_run, "Predict the costs of one of the paper's models, changed by any other flags");
+      add_dry_run_flags(app, o.flags, "Predict the costs of one of the paper's models, changed by any other flags");
   std::vector<std::string> names(published_models.size());
   std::ranges::transform(published_models, names.begin(), &published_model::name);
   flag("--paper", o.paper, "By its weights")->check(CLI::IsMember(names))->needs(dry);
-  flag("--topology", o.topology, "tpu-v3, tpu-v4, h100 or a file")->needs(dry);
-  flag.toggle("--json", o.json, "Print one object")->needs(dry);
 }
 
 void start_from_paper(options& o, const parser& line) {
@@ -132,13 +131,12 @@ std::optional<options> parse_options(int argc, char** argv) {
   options o;
   o.flags.program = "translate";
   if (!line.parse_into(o)) return std::nullopt;
-  if (o.dry_run) {
+  if (o.flags.dry_run) {
     start_from_paper(o, line);
   } else if (const auto saved = line.resume(o)) {
     keep_model(o, saved->shape);
   } else if (o.evaluates || o.translates) {
-    throw std::runtime_error((o.flags.checkpoints.empty() ? "--checkpoints" : o.flags.checkpoints) +
-                             ": there is no checkpoint to use; train first");
+    parser::refuse_without_checkpoint(o.flags);
   } else if (o.train.empty()) {
     start_small(o, line);
   }

@@ -39,10 +39,7 @@ struct options {
   bool evaluates = false;
   bool translates = false;
   nn::decode_options search{vocabulary::start, vocabulary::end};
-  bool dry_run = false;
-  bool json = false;
   std::string paper = published_models.front().name;
-  std::string topology = "tpu-v3";
 
   [[nodiscard]] bool trains() const { return !evaluates && !translates && flags.trains(recipe.training); }
 };

@@ -7,10 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "common/input_lines.hpp"
+#include "common/training_loop.hpp"
 #include "translate/corpus.hpp"
 #include "translate/decode.hpp"
 #include "translate/initial_weights.hpp"
-#include "translate/input_lines.hpp"
 #include "translate/options.hpp"
 
 namespace translate {
@@ -23,14 +24,6 @@ struct job : options {
   std::vector<corpus> held_out;
   std::vector<std::string> notes;
 };
-
-template <class T, class W>
-batch_result learn_from(const sentence_batch& given, double tokens, transformer<W>& weights, gs::optimizer& optimizer,
-                        const options& o, gs::random::key key) {
-  const pass how{key, o.recipe.training.dropout, o.recipe.capacity_factor, o.flags.remat};
-  return descend(weights, optimizer, tokens,
-                 [&](const transformer<W>& w) { return loss_of<T>(w, given, o.recipe.label_smoothing, how); });
-}
 
 /// One rank's run, with activations of type T.
 template <class T>
@@ -45,7 +38,7 @@ class trainer {
     for (const std::string& note : work_->notes) say(mesh_, note);
     if (work_->evaluates) report(false);
     if (work_->translates)
-      translate_lines(mesh_, [this](const std::vector<std::string>& lines) { return translated(lines); });
+      answer_lines(mesh_, [this](const std::vector<std::string>& lines) { return translated(lines); });
     if (work_->evaluates || work_->translates) return;
     announce(mesh_, work_->flags, count_of(state_.weights));
     const training_task task{
@@ -80,8 +73,11 @@ class trainer {
 
   batch_result learn(gs::random::key key) {
     const batch_rows rows = state_.data.next();
-    return learn_from<T>(place_batch(mesh_, rows, state_.recipe.batches.groups), target_tokens(rows), state_.weights,
-                         state_.optimizer, *work_, key);
+    const recipe& r = state_.recipe;
+    const pass how{key, r.training.dropout, r.capacity_factor, work_->flags.remat};
+    const sentence_batch given = place_batch(mesh_, rows, r.batches.groups);
+    return descend(state_.weights, state_.optimizer, target_tokens(rows),
+                   [&](const transformer<W>& w) { return loss_of<T>(w, given, r.label_smoothing, how); });
   }
 
   /// For each target token, with no smoothing and no token dropped.
@@ -115,7 +111,8 @@ class trainer {
       std::ranges::transform(rows, limits.begin(), [](const example* e) {
         return e->source.size() == 1 ? 0 : 2 * std::ssize(e->source) + 10;
       });
-      const auto best = best_translations<T>(state_.weights, place_batch(mesh_, rows, 1).source, limits, work_->search);
+      const auto best =
+          best_outputs(mesh_, decoder<T>(state_.weights, place_batch(mesh_, rows, 1).source), limits, work_->search);
       for (std::size_t i = 0; i < rows.size(); ++i)
         found[static_cast<std::size_t>(rows[i] - examples.data())] = work_->target_pieces.decode(best[i]);
     }

@@ -1,7 +1,9 @@
 """Runs the built programs. CTest says where they are, and how to start MPI."""
 
+import csv
 import os
 import subprocess
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -35,3 +37,47 @@ class ProgramTest(unittest.TestCase):
         self.assertEqual(done.stdout, "")
         for cause in causes:
             self.assertIn(cause, done.stderr)
+
+
+class TrainingTest(ProgramTest):
+    """In flags, @ stands for the test's own folder."""
+
+    program = ""
+    inputs = ""  # the flags that name its training data
+
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def start(self, flags, **options):
+        return run(self.program, *flags.replace("@", str(self.folder)).split(), **options)
+
+    def train(self, flags, ranks=None):
+        return self.start(f"{self.inputs} --log @/log.csv {flags}", ranks=ranks)
+
+    def log(self, column):
+        rows = csv.DictReader((self.folder / "log.csv").read_text().splitlines())
+        return [float(row[column]) for row in rows if row[column]]
+
+    def results(self, flags, ranks=None):
+        printed = self.output(self.train(flags, ranks))
+        return self.log("loss") + self.log("held_out_loss"), printed
+
+    def assert_same(self, got, expected):
+        self.assertLess(max(abs(a - b) for a, b in zip(got[0], expected[0], strict=True)), 1e-9)
+        self.assertEqual(got[1], expected[1])
+
+    def assert_meshes_agree(self, flags, ranks_by_mesh, mpi):
+        expected = self.results(flags)
+        for mesh, ranks in ranks_by_mesh.items():
+            with self.subTest(mesh):
+                self.assert_same(self.results(f"{flags} {mesh}", ranks if mpi else None), expected)
+
+    def assert_resumes(self, flags, before, after):
+        """Leaves its checkpoints in @/run, and gives what the resumed run printed."""
+        expected = self.results(flags)
+        self.results(f"{flags} --stop-at 3 --checkpoints @/run {before}")
+        printed = self.output(self.start(f"--checkpoints @/run --log @/log.csv {after}"))
+        self.assert_same((self.log("loss") + self.log("held_out_loss")[-1:], printed), expected)
+        return printed

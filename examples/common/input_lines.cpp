@@ -1,4 +1,4 @@
-#include "translate/input_lines.hpp"
+#include "common/input_lines.hpp"
 
 #include <cstdint>
 #include <exception>
@@ -8,7 +8,7 @@
 
 #include "common/text_file.hpp"
 
-namespace translate {
+namespace common {
 namespace {
 
 /// Waits for one line, and then takes those that are ready, so that a person who types gets an answer at once.
@@ -25,13 +25,14 @@ void read_ready_lines(std::string& lines, std::int64_t& lines_read) {
                                " is longer than the limit of 4,096 bytes; give one sentence a line");
     }
     const auto length = static_cast<std::size_t>(std::cin.gcount() - (std::cin.eof() ? 0 : 1));
-    lines += common::as_text(line.substr(0, length) + '\n', "standard input", lines_read);
+    const bool is_all = std::cin.eof() && lines_read == 1;  // with no LF, so CR ends its lines
+    lines += as_text(line.substr(0, length) + (is_all ? "" : "\n"), "standard input", lines_read);
   }
 }
 
 }  // namespace
 
-void translate_lines(const common::Mesh& mesh, const line_translator& translated) {
+void answer_lines(const Mesh& mesh, const line_answerer& answers) {
   std::int64_t lines_read = 0;
   for (bool more = !mesh.is_dry_run(); more;) {
     std::string ready;
@@ -44,7 +45,7 @@ void translate_lines(const common::Mesh& mesh, const line_translator& translated
     std::istringstream shared(gshard::broadcast(mesh, ready));
     std::vector<std::string> lines;
     for (std::string line; std::getline(shared, line);) lines.push_back(line);
-    for (const std::string& line : translated(lines)) {
+    for (const std::string& line : answers(lines)) {
       if (mesh.rank() == 0) std::cout << line << '\n';
     }
     if (mesh.rank() == 0 && !std::cout.flush()) throw std::runtime_error("cannot write to standard output");
@@ -53,4 +54,4 @@ void translate_lines(const common::Mesh& mesh, const line_translator& translated
   }
 }
 
-}  // namespace translate
+}  // namespace common

@@ -1,4 +1,4 @@
-#include "translate/vocabulary.hpp"
+#include "common/vocabulary.hpp"
 
 #include <sentencepiece_processor.h>
 #include <sentencepiece_trainer.h>
@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-namespace translate {
+namespace common {
 namespace {
 
 /// At most about a million of the sentences, evenly spread, so that every process learns the same pieces.
@@ -42,14 +42,15 @@ void check(const sentencepiece::util::Status& status, const std::string& what) {
 
 }  // namespace
 
-std::string vocabulary::learn(const std::vector<const std::string*>& sentences, std::int64_t size, bool normalizes) {
+std::string vocabulary::learn(const std::vector<const std::string*>& sentences, std::int64_t size, cleaning cleans) {
   const std::unordered_map<std::string, std::string> settings{
       {"model_type", "bpe"},
       {"vocab_size", std::to_string(std::max(size, least_size(sentences)))},
       {"hard_vocab_limit", "false"},
       {"byte_fallback", "true"},
       {"character_coverage", "0.9999"},
-      {"normalization_rule_name", normalizes ? "nmt_nfkc" : "identity"},
+      {"normalization_rule_name", cleans == cleaning::unicode ? "nmt_nfkc" : "identity"},
+      {"remove_extra_whitespaces", cleans == cleaning::none ? "false" : "true"},
       {"num_threads", "1"},
       {"minloglevel", "2"}};
   sentence_sample sample(sentences);
@@ -65,18 +66,20 @@ vocabulary::vocabulary(const std::string& model) : pieces_(std::make_shared<sent
 
 std::int64_t vocabulary::size() const { return pieces_->GetPieceSize(); }
 
+bool vocabulary::is_mark(std::int32_t token) const { return pieces_->IsControl(token) || pieces_->IsUnknown(token); }
+
 token_list vocabulary::encode(const std::string& sentence) const {
   token_list tokens;
   check(pieces_->Encode(sentence, &tokens), "the vocabulary");
-  tokens.push_back(end);
+  tokens.push_back(pieces_->eos_id());
   return tokens;
 }
 
 std::string vocabulary::decode(const token_list& tokens) const {
   std::string sentence;
   check(pieces_->Decode(tokens, &sentence), "the vocabulary");
-  std::ranges::replace_if(sentence, [](char c) { return c >= 0 && c < ' '; }, ' ');
+  std::ranges::replace_if(sentence, [](char c) { return c >= 0 && c < ' ' && c != '\t'; }, ' ');
   return sentence;
 }
 
-}  // namespace translate
+}  // namespace common

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <gshard/gshard.hpp>
+#include <iostream>
+#include <sstream>
+#include <string>
+
+namespace common {
+
+/// What the training loop needs of a mesh, whatever its axes.
+struct any_mesh {
+  template <class... Axes>
+  any_mesh(const gshard::mesh<Axes...>& mesh)
+      : is_first(mesh.rank() == 0),
+        is_dry_run(mesh.is_dry_run()),
+        has_processes(mesh.transport() != "threads" && !mesh.is_dry_run() && mesh.size() > 1),
+        largest([mesh](std::int64_t own) { return mesh.all_reduce(own, gshard::reduce_op::max); }),
+        memory([mesh] { return mesh.memory(); }) {
+    std::ostringstream text;
+    text << mesh << " (" << mesh.transport() << ')';
+    description = text.str();
+  }
+
+  bool is_first;
+  bool is_dry_run;
+  bool has_processes;
+  /// A collective.
+  std::function<std::int64_t(std::int64_t)> largest;
+  std::function<gshard::memory_stats()> memory;
+  std::string description;
+};
+
+template <class... Parts>
+void say(const any_mesh& mesh, const Parts&... parts) {
+  if (mesh.is_first) (std::cerr << ... << parts) << '\n';
+}
+
+}  // namespace common
