@@ -5,7 +5,6 @@ A run that was stopped goes on from its last checkpoint. Other flags go to trans
 
 import argparse
 import gzip
-import statistics
 import subprocess
 from pathlib import Path
 
@@ -22,22 +21,21 @@ def unpack(data: Path, folder: Path) -> None:
         (folder / name).write_bytes(gzip.decompress((data / f"{name}.gz").read_bytes()))
 
 
-def train(program: Path, folder: Path, run: Path, flags: list[str]) -> None:
+def train(program: Path, folder: Path, flags: list[str]) -> None:
     files = [
         word
         for flag, part in (("--train", "train"), ("--valid", "val"))
         for language in LANGUAGES
         for word in (flag, f"{folder}/{part}.{language}", f"{folder}/{part}.en")
     ]
-    output = ["--checkpoints", str(run), "--log", f"{run}.csv", "--keep", "1", "--eval-every", "400"]
-    subprocess.run([program, *files, *output, "--expert", "2", *flags], check=True)
+    subprocess.run([program, *files, "--expert", "2", *flags], check=True)
 
 
-def bleu(program: Path, run: Path, source: Path) -> float:
+def bleu(program: Path, run: Path, source: Path) -> str:
     command = [str(program), "--checkpoints", str(run), "--expert", "2", "--translate"]
     found = subprocess.check_output(command, input=source.read_bytes()).decode().splitlines()
     references = source.with_suffix(".en").read_text(encoding="utf-8").splitlines()
-    return float(sacrebleu.corpus_bleu(found, [references]).score)
+    return f"{sacrebleu.corpus_bleu(found, [references]).score:.1f}"
 
 
 def main() -> None:
@@ -56,13 +54,11 @@ def main() -> None:
     table = [f"| Model | Step, ms | Held-out loss | {' | '.join(LANGUAGES.values())} |", "|---|--:|--:|--:|--:|--:|"]
     for experts in given.experts:
         name = f"{experts} experts" if experts else "Dense"
-        run = given.folder / "-".join(["experts", str(experts), *(word.strip("-") for word in flags)])
-        train(given.program, given.folder, run, ["--experts", str(experts), *flags])
-        logs[name] = Path(f"{run}.csv")
-        ms = 1e3 * statistics.median(training_logs.column(logs[name], "seconds").values())
-        *_, loss = training_logs.column(logs[name], "held_out_loss").values()
+        run, output = training_logs.place_run(given.folder, ["experts", str(experts), *flags], eval_every=400)
+        train(given.program, given.folder, [*output, "--experts", str(experts), *flags])
+        logs[name] = training_logs.log_of(run)
         scores = [bleu(given.program, run, given.folder / f"{given.score}.{language}") for language in LANGUAGES]
-        table.append(f"| {name} | {ms:.0f} | {loss:.3f} | {' | '.join(f'{s:.1f}' for s in scores)} |")
+        table.append(f"| {name} | {training_logs.step_and_loss(logs[name])} | {' | '.join(scores)} |")
     training_logs.draw(logs, given.folder / "translation.svg")
     print(f"BLEU on {given.score}, by sacreBLEU {sacrebleu.__version__}\n", *table, sep="\n")
 
