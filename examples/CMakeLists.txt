@@ -50,3 +50,9 @@ if(gshard_uses_kokkos AND GSHARD_MPI AND MPI_CXX_FOUND AND NOT GSHARD_GUARD_MEMO
   add_executable(inside_kokkos inside_kokkos.cpp)
   target_link_libraries(inside_kokkos PRIVATE gshard::compiled)
 endif()
+
+if(NOT gshard_uses_gpu)
+  # Parsing the headers is most of a small file's time.
+  get_directory_property(targets BUILDSYSTEM_TARGETS)
+  set_target_properties(${targets} PROPERTIES UNITY_BUILD ON)
+endif()

@@ -143,7 +143,7 @@ class Search(InFolder):
         source = self.folder / "winner.cpp"
         source.write_text(f"#include <gshard/gshard.hpp>\n{result['code']}")
         entries = json.loads((BUILD / "compile_commands.json").read_text())
-        command = shlex.split(next(e["command"] for e in entries if e["file"].endswith("custom_moe.cpp")))
+        command = shlex.split(next(e["command"] for e in entries if e["file"].endswith("fault_program.cpp")))
         subprocess.run([*command[: command.index("-o")], "-c", "-O0", "-o", os.devnull, source], check=True, cwd=BUILD)
 
 
