@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "support/gradients.hpp"
 #include "support/mixed_model.hpp"
@@ -149,7 +150,7 @@ TEST_CASE("a mask hides keys from single queries, and keys past the count do not
     const auto k = tensor_of<double, heads>(mesh, smooth({3, 4, 2, 2}, 2));
     const auto [mask, y] = masked(q, gs::pad<1>(k, 0, 2, nan), gs::pad<1>(-k, 0, 2, nan));
     const auto scores = gs::where(gs::reshape<spec<a, whole, whole, whole>>(mask, {3, 1, 131, 4}), -inf,
-                                  gs::einsum<"bqhd,bkhd->bhqk">(q, k) / std::sqrt(2));
+                                  gs::einsum<"bqhd,bkhd->bhqk">(q, k) / std::numbers::sqrt2);
     CHECK(distance(values_of(y), values_of(gs::einsum<"bhqk,bkhd->bqhd">(gs::softmax(scores), -k))) < 1e-14);
     CHECK_ERROR(gs::nn::attention(q, k, k, {.key_count = 5}), shape, "key_count is 5");
     CHECK_ERROR(gs::nn::attention(q, k, k, {.mask = mask, .key_count = 3}), shape,

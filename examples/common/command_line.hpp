@@ -69,7 +69,7 @@ struct command_line {
     if (!o.flags.resume_from) return std::nullopt;
     o.flags.load_last(o.recipe,
                       {.allow_unused = true, .rename = [](const std::string& path) { return "recipe." + path; }});
-    const auto saved = o.recipe;
+    auto saved = o.recipe;
     parse_into(o);
     keep_flag(o.flags, "--optimizer", saved.training.optimizer, o.recipe.training.optimizer);
     keep_flag(o.flags, "--accumulate", saved.training.accumulate, o.recipe.training.accumulate);

@@ -51,11 +51,11 @@ class text_trainer {
   using loss_function = std::function<measured_loss<W, Mesh>(const Weights&, const Rows&, const pass&)>;
 
   /// A checkpoint replaces the weights, if the flags name one.
-  text_trainer(const Mesh& mesh, const Recipe& r, const run_flags& flags, const text_windows& text, Weights weights,
+  text_trainer(Mesh mesh, const Recipe& r, const run_flags& flags, text_windows text, Weights weights,
                loss_function loss_of)
-      : mesh_(mesh),
+      : mesh_(std::move(mesh)),
         flags_(&flags),
-        text_(text),
+        text_(std::move(text)),
         loss_of_(std::move(loss_of)),
         state_(fresh_state(r, std::move(weights))) {
     if (flags.resume_from) flags.load_last(state_);

@@ -32,7 +32,10 @@ std::optional<std::string> unquoted(const std::string& field) {
   if (field.size() < 2 || field.front() != '"' || field.back() != '"') return std::nullopt;
   std::string text;
   for (std::size_t i = 1; i + 1 < field.size(); ++i) {
-    if (field[i] == '"' && (field[++i] != '"' || i + 1 == field.size())) return std::nullopt;
+    if (field[i] == '"') {
+      ++i;
+      if (field[i] != '"' || i + 1 == field.size()) return std::nullopt;
+    }
     text += field[i];
   }
   return text;

@@ -38,7 +38,7 @@ template <class = void>
 std::string text_of_rank(const char* operation, const context_ptr& ranks, int sender, std::string own) {
   if (ranks->mesh().size() == 1 || ranks->space().is_dry()) return own;
   if (ranks->rank() != sender) own.clear();
-  const index_t length = all_reduce_host<index_t>(*ranks, operation, std::ssize(own), reduce_op::max);
+  const auto length = all_reduce_host<index_t>(*ranks, operation, std::ssize(own), reduce_op::max);
   array addend =
       outline(operation, ranks, dtype::i64, {{axis_list{}}, ranks->mesh().all_axes()}, {ceil_div(length, 8)});
   own.resize(static_cast<std::size_t>(addend.data().bytes()));
