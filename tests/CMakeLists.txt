@@ -14,6 +14,7 @@ add_executable(gshard-tests
 target_include_directories(gshard-tests PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
 target_compile_definitions(gshard-tests
   PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS GSHARD_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_compile_options(gshard-tests PRIVATE ${GSHARD_TEST_FLAGS})
 target_link_libraries(gshard-tests PRIVATE gshard::compiled doctest::doctest)
 if(NOT gshard_uses_gpu)
   target_sources(gshard-tests PRIVATE mock_nccl/nccl.cpp)
