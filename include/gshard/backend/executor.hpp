@@ -67,6 +67,7 @@ class executor : public engine {
     if (sink) sink->add_step_event(event);
   }
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the engine's must not be reached in a dry run
   void to_device(std::byte* to, const void* from, index_t bytes) {
     if (!dry_) engine::to_device(to, from, bytes);
   }

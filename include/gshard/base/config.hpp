@@ -11,7 +11,7 @@
 
 // Names a function template specialisation that gshard::compiled holds. Entry points with no element type are
 // templates over an unused parameter, so that they can be named here too.
-#if defined(GSHARD_BUILDING_COMPILED)
+#ifdef GSHARD_BUILDING_COMPILED
 #define GSHARD_COMPILED(...) template decltype(__VA_ARGS__) __VA_ARGS__;
 #elif defined(GSHARD_USE_COMPILED)
 #define GSHARD_COMPILED(...) extern template decltype(__VA_ARGS__) __VA_ARGS__;

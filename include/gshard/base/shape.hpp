@@ -100,6 +100,7 @@ constexpr shape<N> to_shape(const dims& sizes) {
 }  // namespace detail
 }  // namespace gshard
 
+// NOLINTBEGIN(bugprone-std-namespace-modification): structured bindings need these
 template <std::size_t N>
 struct std::tuple_size<gshard::shape<N>> : std::integral_constant<std::size_t, N> {};
 
@@ -107,3 +108,4 @@ template <std::size_t I, std::size_t N>
 struct std::tuple_element<I, gshard::shape<N>> {
   using type = std::int64_t;
 };
+// NOLINTEND(bugprone-std-namespace-modification)

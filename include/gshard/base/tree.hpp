@@ -50,6 +50,7 @@ concept tree_leaf = std::derived_from<X, tag::handle>;
 template <class X>
 concept tree_struct = requires { X::gshard_field_names(); };
 template <class X>
+// NOLINTNEXTLINE(modernize-type-traits): tuple_size_v would be a hard error for any other type
 concept tree_list = is_instance<X, std::vector> || requires(X x) { x.fill(x[std::tuple_size<X>::value]); };
 template <class X>
 concept tree_tuple = is_instance<X, std::tuple> || is_instance<X, std::pair>;

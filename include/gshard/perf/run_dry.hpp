@@ -61,9 +61,7 @@ class dry_rank final : public recorder {
             assumptions()};
   }
 
- private:
-  [[nodiscard]] cost so_far() const { return {clock_, ranks_->space().flops(), seconds_at_peak_, ranks_->traffic()}; }
-
+ protected:
   void start_step(bool is_first) override {
     recorder::start_step(is_first);
     end_step();
@@ -77,6 +75,9 @@ class dry_rank final : public recorder {
     if (start_) steps_.push_back(so_far() - *start_);
     start_.reset();
   }
+
+ private:
+  [[nodiscard]] cost so_far() const { return {clock_, ranks_->space().flops(), seconds_at_peak_, ranks_->traffic()}; }
 
   [[nodiscard]] std::vector<std::string> assumptions() const {
     std::vector<std::string> lines{
