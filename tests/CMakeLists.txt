@@ -68,6 +68,8 @@ function(add_python_test name)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" RUN_SERIAL ON)
 endfunction()
 
+add_python_test(layering)
+
 if(NOT GSHARD_SANITIZE)
   add_executable(fault_program fault_program.cpp)
   target_link_libraries(fault_program PRIVATE gshard::compiled)
@@ -79,13 +81,8 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   target_link_libraries(control PRIVATE gshard::compiled)
   add_python_test(compile_error)
 
-  # With the fewest dependencies. Its sources are a target here too, so that they get the warnings and clang-tidy.
-  add_test(NAME consumer
-    COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/consumer consumer
-            --build-generator ${CMAKE_GENERATOR}
-            --build-options -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DGSHARD_BACKEND=tbb -DGSHARD_MPI=OFF
-                            -DGSHARD_GEMM=eigen
-            --test-command consumer)
+  # The consumer's sources are a target here too, so that they get the warnings and clang-tidy.
+  add_python_test(package)
   add_library(consumer_sources OBJECT consumer/main.cpp consumer/second_unit.cpp)
   target_link_libraries(consumer_sources PRIVATE gshard::compiled)
 

@@ -1,12 +1,20 @@
-# A user's project, which has gshard as a subdirectory and asks for no C++ standard of its own.
+# A user's project, which asks for no C++ standard of its own. It fetches REPOSITORY, or finds an installed gshard.
 cmake_minimum_required(VERSION 3.22)
 project(consumer LANGUAGES CXX)
 
-add_subdirectory(../.. gshard)
-get_property(programs DIRECTORY ../.. PROPERTY SUBDIRECTORIES)
-if(programs OR NOT TARGET gshard::compiled)
-  message(FATAL_ERROR "add_subdirectory must give the two libraries and nothing else, but gave ${programs}")
+if(REPOSITORY)
+  include(FetchContent)
+  FetchContent_Declare(gshard GIT_REPOSITORY "${REPOSITORY}" GIT_TAG main)
+  FetchContent_MakeAvailable(gshard)
+  get_property(programs DIRECTORY "${gshard_SOURCE_DIR}" PROPERTY SUBDIRECTORIES)
+  if(programs)
+    message(FATAL_ERROR "gshard must give the two libraries and nothing else, but gave ${programs}")
+  endif()
+else()
+  find_package(gshard 0.1 REQUIRED)
 endif()
 
-add_executable(consumer main.cpp second_unit.cpp)
-target_link_libraries(consumer PRIVATE gshard::gshard)
+foreach(library gshard compiled)
+  add_executable(with_${library} main.cpp second_unit.cpp)
+  target_link_libraries(with_${library} PRIVATE gshard::${library})
+endforeach()

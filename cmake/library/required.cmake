@@ -1,0 +1,38 @@
+# Finds what the library cannot do without, and says in gshard_problem what is missing.
+
+set(GSHARD_BACKEND auto CACHE STRING "What runs kernels: auto, kokkos or tbb")
+if(NOT GSHARD_BACKEND MATCHES "^(auto|kokkos|tbb)$")
+  message(FATAL_ERROR "GSHARD_BACKEND is '${GSHARD_BACKEND}', but must be auto, kokkos or tbb")
+endif()
+
+set(gshard_problem "")
+macro(gshard_need found what)
+  if(NOT ${found})
+    string(APPEND gshard_problem "gshard needs ${what}.\n")
+  endif()
+endmacro()
+
+find_package(Threads QUIET)
+gshard_need(Threads_FOUND "the system's threads")
+find_package(Eigen3 QUIET NO_MODULE)
+gshard_need(Eigen3_FOUND "Eigen: install libeigen3-dev, or set Eigen3_ROOT")
+find_path(GSHARD_RANDOM123_DIR Random123/philox.h)
+gshard_need(GSHARD_RANDOM123_DIR "Random123: install librandom123-dev, or set GSHARD_RANDOM123_DIR")
+find_path(GSHARD_JSON_DIR nlohmann/json.hpp)
+gshard_need(GSHARD_JSON_DIR "nlohmann/json: install nlohmann-json3-dev, or set GSHARD_JSON_DIR")
+find_path(GSHARD_XXHASH_DIR xxhash.h)
+gshard_need(GSHARD_XXHASH_DIR "xxHash: install libxxhash-dev, or set GSHARD_XXHASH_DIR")
+
+# Kokkos's own version check accepts only one major version, so none is asked for.
+if(NOT GSHARD_BACKEND STREQUAL "tbb" AND NOT TARGET Kokkos::kokkos)
+  find_package(Kokkos QUIET)
+endif()
+set(gshard_uses_kokkos OFF)
+if(NOT GSHARD_BACKEND STREQUAL "tbb" AND TARGET Kokkos::kokkos AND NOT "${Kokkos_VERSION}" MATCHES "^([0-3]\\.|4\\.[0-3]\\.)")
+  set(gshard_uses_kokkos ON)
+elseif(GSHARD_BACKEND STREQUAL "kokkos")
+  gshard_need(gshard_uses_kokkos "Kokkos 4.4 or later, as GSHARD_BACKEND is kokkos: set Kokkos_ROOT")
+else()
+  find_package(TBB 2021 QUIET)
+  gshard_need(TBB_FOUND "oneTBB 2021 or later, or Kokkos: install libtbb-dev, or set TBB_ROOT or Kokkos_ROOT")
+endif()
