@@ -37,7 +37,7 @@ machine_size measure_machine() {
   }
 #endif
   start_backend(place);
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
   found.devices = gpu::device_count();
   found.bytes = static_cast<double>(gpu::total_memory());
 #else

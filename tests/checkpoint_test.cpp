@@ -264,6 +264,18 @@ TEST_CASE("an index cannot name a file outside its folder") {
   });
 }
 
+TEST_CASE("JSON past its limits is refused before it is kept") {
+  const scratch_folder scratch;
+  const auto refused = [&](const std::string& source, const char* cause) {
+    on_line(2, [&](const line& mesh) {
+      on_first_rank(mesh, [&] { write_file(scratch / "index.json", source); });
+      CHECK_ERROR(loaded(mesh, scratch / "index.json"), file, cause);
+    });
+  };
+  refused(std::string(17, '['), "nested deeper than the limit of 16");
+  refused(std::string(16, '[') + std::string(16, ']'), "of another format");
+}
+
 TEST_CASE("stored_shapes lists the global shapes without a mesh") {
   const scratch_folder folder;
   on_lines([&](const line& mesh) {

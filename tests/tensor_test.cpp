@@ -53,7 +53,7 @@ TEST_CASE("a tensor describes its shard") {
     static_assert(std::same_as<decltype(t.local())::memory_space, gs::memory_space>);
     static_assert(std::same_as<decltype(t.local()(0, 0)), const float&>);
     if (mesh.rank() != 1) return;
-#if !defined(GSHARD_GPU) && !defined(GSHARD_GUARD_MEMORY)
+#if !defined(GSHARD_DETAIL_GPU) && !defined(GSHARD_GUARD_MEMORY)
     CHECK(t.local()(1, 0) == 6);
     CHECK(gs::as_eigen(t.local())(0, 1) == 3);
     CHECK(gs::as_span(t.local()).back() == 7);

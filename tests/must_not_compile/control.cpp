@@ -60,6 +60,8 @@ void meshes_and_specs(const Mesh& mesh) {
   // error: spec: an entry is not an axis
   // wrong: use(gs::zeros<float, spec<a, b>>(mesh, {2, 2, 2}));
   // error: shape: the number of sizes differs from the number of dimensions
+  // wrong: use(gs::zeros<float, spec<a>>(mesh, {2}).local());
+  // error: local: the tensor is a temporary
   // wrong: use(gs::zeros<char, spec<a, b>>(mesh, {2, 2}));
   // error: sharded_tensor: unsupported element type
   // wrong: use(gs::zeros<bool, partial<spec<>, a>>(mesh, {}));

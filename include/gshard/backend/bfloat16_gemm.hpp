@@ -85,6 +85,6 @@ bool native_bfloat16_gemm(const matrix<const bfloat16>& a, const matrix<const bf
   }
   return true;
 }
-GSHARD_COMPILED(native_bfloat16_gemm<>)
+GSHARD_DETAIL_COMPILED(native_bfloat16_gemm<>)
 
 }  // namespace gshard::detail

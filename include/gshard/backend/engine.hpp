@@ -2,7 +2,7 @@
 
 #include "gshard/backend/platform.hpp"
 
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
 #include "gshard/backend/gpu_engine.hpp"
 #else
 #include "gshard/backend/host_engine.hpp"

@@ -97,6 +97,6 @@ scratch sum_dims(executor& space, const char* operation, const view& in, std::ui
   if (rest != 0) totals = sum_dims<A>(space, operation, totals.data, rest);
   return totals;
 }
-GSHARD_COMPILED_NUMBERS(sum_dims)
+GSHARD_DETAIL_COMPILED_NUMBERS(sum_dims)
 
 }  // namespace gshard::detail

@@ -6,7 +6,7 @@
 
 #include "gshard/backend/platform.hpp"
 
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
 #include "gshard/backend/gpu_gemm.hpp"
 #else
 #include "gshard/backend/host_gemm.hpp"
@@ -54,7 +54,7 @@ void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks, bool 
 /// product that is still in the cache needs none.
 template <class T>
 bool grouped_gemm_with_relu([[maybe_unused]] executor& space, [[maybe_unused]] std::span<const gemm_task<T, T>> tasks) {
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
   if (const auto batch = gpu_blas::has_relu(dtype_of<T>) ? as_batch(tasks) : std::nullopt) {
     space.count(work_of(tasks));
     if (!space.is_dry()) launch_batch(space, tasks.front(), *batch, {}, gemm_ending::relu);

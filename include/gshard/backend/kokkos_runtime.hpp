@@ -8,7 +8,7 @@
 
 #include "gshard/backend/platform.hpp"
 #include "gshard/base/error.hpp"
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
 #include "gshard/backend/gpu_runtime.hpp"
 #endif
 
@@ -24,7 +24,7 @@ inline void start_backend([[maybe_unused]] int place_on_node) {
   if (Kokkos::is_initialized()) return;
   Kokkos::InitializationSettings settings;
   settings.set_disable_warnings(true);  // they ask for OMP_PROC_BIND, which would put every rank's thread on one core
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
   settings.set_device_id(place_on_node % gpu::device_count());
 #endif
   Kokkos::initialize(settings);

@@ -29,19 +29,19 @@ std::shared_ptr<team> make_team(const engine_setup& setup) {
   const kokkos_space instance = setup.borrowed != nullptr ? *setup.borrowed : new_instance(setup.workers);
   return std::make_shared<team>(team{instance_ptr(new kokkos_space(instance)), instance.concurrency()});
 }
-GSHARD_COMPILED(make_team<>)
+GSHARD_DETAIL_COMPILED(make_team<>)
 
 template <class>
 int size_of(const team& workers) {
   return workers.size;
 }
-GSHARD_COMPILED(size_of<>)
+GSHARD_DETAIL_COMPILED(size_of<>)
 
 template <class>
 kokkos_space instance_of(const team& workers) {
   return *workers.instance;
 }
-GSHARD_COMPILED(instance_of<>)
+GSHARD_DETAIL_COMPILED(instance_of<>)
 
 template <class>
 void share_out(team& workers, index_t items, index_t grain, range_body body) {
@@ -60,6 +60,6 @@ void share_out(team& workers, index_t items, index_t grain, range_body body) {
   });
   if (thrown) std::rethrow_exception(thrown);
 }
-GSHARD_COMPILED(share_out<>)
+GSHARD_DETAIL_COMPILED(share_out<>)
 
 }  // namespace gshard::detail

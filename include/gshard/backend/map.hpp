@@ -99,7 +99,7 @@ void copy(executor& space, const view& to, const view& from) {
                    space.sink ? to.bytes() * (from.data == nullptr ? 1 : 2) : 0);
   });
 }
-GSHARD_COMPILED(copy<>)
+GSHARD_DETAIL_COMPILED(copy<>)
 
 inline void clear(executor& space, const view& to) { copy(space, to, view{nullptr, to.type, to.shape, to.strides}); }
 
@@ -114,7 +114,7 @@ void copy_converting(executor& space, const view& to, const view& from) {
     map<float, bfloat16>(space, identity_op{}, to, from);
   }
 }
-GSHARD_COMPILED(copy_converting<>)
+GSHARD_DETAIL_COMPILED(copy_converting<>)
 
 /// Dense memory from the pool, and its view.
 struct scratch {

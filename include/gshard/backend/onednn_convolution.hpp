@@ -110,6 +110,6 @@ bool library_convolution(executor& space, const convolution_task<float>& task) {
   if (done) space.count(work);
   return done;
 }
-GSHARD_COMPILED(library_convolution<>)
+GSHARD_DETAIL_COMPILED(library_convolution<>)
 
 }  // namespace gshard::detail

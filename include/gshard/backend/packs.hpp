@@ -16,10 +16,10 @@
 
 // GCC leaves a loop of two vectors rolled up, and its packs in memory. A count of 16 would unroll it before it is
 // vectorised.
-#if defined(__GNUC__) && !defined(__clang__) && !defined(GSHARD_GPU)
-#define GSHARD_UNROLL_LANES _Pragma("GCC unroll 4")
+#if defined(__GNUC__) && !defined(__clang__) && !defined(GSHARD_DETAIL_GPU)
+#define GSHARD_DETAIL_UNROLL_LANES _Pragma("GCC unroll 4")
 #else
-#define GSHARD_UNROLL_LANES
+#define GSHARD_DETAIL_UNROLL_LANES
 #endif
 
 namespace gshard::detail {
@@ -36,7 +36,7 @@ inline constexpr std::size_t vector_bytes = 32;
 inline constexpr std::size_t vector_bytes = 16;
 #endif
 
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
 template <class T>
 using pack = std::array<T, lanes>;
 
@@ -111,7 +111,7 @@ GSHARD_FUNCTION inline index_t pack_count(index_t remaining) {
 template <class T>
 GSHARD_FUNCTION inline pack<T> uniform_pack(T value) {
   pack<T> values;
-  GSHARD_UNROLL_LANES
+  GSHARD_DETAIL_UNROLL_LANES
   for (T& lane : values) lane = value;
   return values;
 }
@@ -163,7 +163,7 @@ GSHARD_FUNCTION inline auto apply_to_packs(const Op& op, const pack<A>&... in) {
     return op(in...);
   } else {
     pack<decltype(op(in[0]...))> out;
-    GSHARD_UNROLL_LANES
+    GSHARD_DETAIL_UNROLL_LANES
     for (std::size_t i = 0; i < lanes; ++i) out[i] = op(in[i]...);
     return out;
   }

@@ -1,11 +1,11 @@
 #pragma once
 
-// What this build runs on. GSHARD_GPU is set when Kokkos's default execution space is CUDA or HIP.
+// What this build runs on. GSHARD_DETAIL_GPU is set when Kokkos's default execution space is CUDA or HIP.
 
 #ifdef GSHARD_USE_KOKKOS
 #include <Kokkos_Core.hpp>
 #if defined(KOKKOS_ENABLE_CUDA) || defined(KOKKOS_ENABLE_HIP)
-#define GSHARD_GPU
+#define GSHARD_DETAIL_GPU
 #endif
 #endif
 
@@ -31,7 +31,7 @@ using memory_space = host_space;
 
 namespace detail {
 
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
 inline constexpr bool on_gpu = true;
 #else
 inline constexpr bool on_gpu = false;

@@ -4,7 +4,7 @@
 
 #include "gshard/backend/platform.hpp"
 
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
 #include "gshard/backend/kokkos_runtime.hpp"
 #elif defined(GSHARD_USE_KOKKOS)
 #include "gshard/backend/kokkos_team.hpp"

@@ -21,7 +21,7 @@ GSHARD_FUNCTION inline index_t strip_count(index_t remaining) {
   return remaining < strip_length ? remaining : strip_length;
 }
 
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
 template <class A>
 using strip = std::array<A, strip_length>;
 

@@ -28,13 +28,13 @@ template <class>
 std::shared_ptr<team> make_team(const engine_setup& setup) {
   return std::make_shared<team>(setup.workers);
 }
-GSHARD_COMPILED(make_team<>)
+GSHARD_DETAIL_COMPILED(make_team<>)
 
 template <class>
 int size_of(const team& workers) {
   return workers.size;
 }
-GSHARD_COMPILED(size_of<>)
+GSHARD_DETAIL_COMPILED(size_of<>)
 
 template <class>
 void share_out(team& workers, index_t items, index_t grain, range_body body) {
@@ -44,6 +44,6 @@ void share_out(team& workers, index_t items, index_t grain, range_body body) {
                       [&](const tbb::blocked_range<index_t>& range) { body(range.begin(), range.end()); });
   });
 }
-GSHARD_COMPILED(share_out<>)
+GSHARD_DETAIL_COMPILED(share_out<>)
 
 }  // namespace gshard::detail

@@ -12,16 +12,17 @@
 // Names a function template specialisation that gshard::compiled holds. Entry points with no element type are
 // templates over an unused parameter, so that they can be named here too.
 #ifdef GSHARD_BUILDING_COMPILED
-#define GSHARD_COMPILED(...) template decltype(__VA_ARGS__) __VA_ARGS__;
+#define GSHARD_DETAIL_COMPILED(...) template decltype(__VA_ARGS__) __VA_ARGS__;
 #elif defined(GSHARD_USE_COMPILED)
-#define GSHARD_COMPILED(...) extern template decltype(__VA_ARGS__) __VA_ARGS__;
+#define GSHARD_DETAIL_COMPILED(...) extern template decltype(__VA_ARGS__) __VA_ARGS__;
 #else
-#define GSHARD_COMPILED(...)
+#define GSHARD_DETAIL_COMPILED(...)
 #endif
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a template's name
-#define GSHARD_COMPILED_FLOATS(name) \
-  GSHARD_COMPILED(name<float>) GSHARD_COMPILED(name<double>) GSHARD_COMPILED(name<bfloat16>)
-#define GSHARD_COMPILED_NUMBERS(name) \
-  GSHARD_COMPILED_FLOATS(name) GSHARD_COMPILED(name<std::int32_t>) GSHARD_COMPILED(name<std::int64_t>)
+#define GSHARD_DETAIL_COMPILED_FLOATS(name) \
+  GSHARD_DETAIL_COMPILED(name<float>) GSHARD_DETAIL_COMPILED(name<double>) GSHARD_DETAIL_COMPILED(name<bfloat16>)
+#define GSHARD_DETAIL_COMPILED_NUMBERS(name) \
+  GSHARD_DETAIL_COMPILED_FLOATS(name)        \
+  GSHARD_DETAIL_COMPILED(name<std::int32_t>) GSHARD_DETAIL_COMPILED(name<std::int64_t>)
 // NOLINTEND(bugprone-macro-parentheses)

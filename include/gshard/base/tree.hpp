@@ -19,8 +19,7 @@
 
 #include "gshard/base/error.hpp"
 
-/// Inside a struct, lists all its fields, which makes it a tree: `struct block { Wi wi; Wo wo; GSHARD_FIELDS(wi, wo)
-/// };`.
+/// Lists all of a struct's fields, which makes it a tree: `struct block { Wi wi; Wo wo; GSHARD_FIELDS(wi, wo) };`.
 #define GSHARD_FIELDS(...)                                                   \
   [[nodiscard]] auto gshard_fields() { return std::tie(__VA_ARGS__); }       \
   [[nodiscard]] auto gshard_fields() const { return std::tie(__VA_ARGS__); } \
@@ -58,7 +57,7 @@ concept tree_tuple = is_instance<X, std::tuple> || is_instance<X, std::pair>;
 /// A type that cannot hold a tensor.
 template <class X>
 concept plain_value =
-    std::is_trivially_copyable_v<X> || std::same_as<X, std::string> || requires { typename X::axis_types; };
+    std::is_trivially_copyable_v<X> || std::same_as<X, std::string> || requires { typename X::gshard_axes; };
 
 /// Whether a copy of X would still refer to the original's values. A tree's type may hold itself, hence the depth.
 template <class X, int Depth = 16>

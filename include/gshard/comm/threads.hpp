@@ -27,7 +27,7 @@ void reduce_pair(executor& space, reduce_op op, const view& out, const view& a, 
   if (out.type == dtype::i32) return run(std::int32_t{});
   run(std::int64_t{});
 }
-GSHARD_COMPILED(reduce_pair<>)
+GSHARD_DETAIL_COMPILED(reduce_pair<>)
 
 /// Ranks in one process, which read each other's memory directly: nothing is packed or staged.
 class thread_transport final : public transport {

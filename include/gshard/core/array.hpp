@@ -90,13 +90,13 @@ array outline(const char* operation, const context_ptr& ranks, dtype type, const
   result.local = result.box_of(ranks->rank());
   return result;
 }
-GSHARD_COMPILED(outline<>)
+GSHARD_DETAIL_COMPILED(outline<>)
 
 template <class = void>
 void allocate(const char* operation, array& target) {
   target.storage = target.space().allocate(operation, target.local.size() * bytes_of(target.type));
 }
-GSHARD_COMPILED(allocate<>)
+GSHARD_DETAIL_COMPILED(allocate<>)
 
 inline array uninitialized(const char* operation, const context_ptr& ranks, dtype type, const layout& placed,
                            const dims& shape) {
@@ -167,7 +167,7 @@ array added(const char* operation, array a, array b) {
                 [&]<class T>(T /*type*/) { map<T, T, T>(a.space(), add_op{}, total.data(), a.data(), b.data()); });
   return total;
 }
-GSHARD_COMPILED(added<>)
+GSHARD_DETAIL_COMPILED(added<>)
 
 /// Between any two floating-point types.
 template <class = void>
@@ -182,7 +182,7 @@ array retyped(const char* operation, array x, dtype type) {
   }
   return converted(operation, std::move(result), type);
 }
-GSHARD_COMPILED(retyped<>)
+GSHARD_DETAIL_COMPILED(retyped<>)
 
 inline void check_same_mesh(const char* operation, const array& a, const array& b) {
   if (a.ranks == b.ranks) return;

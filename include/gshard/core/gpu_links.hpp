@@ -15,7 +15,7 @@ namespace gshard::detail {
 
 /// 0 where kernels run on the CPU.
 inline int visible_gpus() {
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
   return gpu::device_count();
 #else
   return 0;
@@ -25,7 +25,7 @@ inline int visible_gpus() {
 /// A collective on GPUs, and nothing on the CPU. `own_gpu` says that no other rank has this one's.
 inline void link_gpus([[maybe_unused]] context& self, [[maybe_unused]] bool own_gpu, [[maybe_unused]] bool threads,
                       [[maybe_unused]] seconds timeout) {
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
   if (self.mesh().size() == 1) return;
 #ifdef GSHARD_HAS_NCCL
   const bool wanted = switch_setting("GSHARD_NCCL").value_or(own_gpu);

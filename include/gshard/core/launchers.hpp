@@ -30,7 +30,7 @@ void run_ranks(const mesh_request& asked, const run_settings& settings, rank_bod
   }
   thread_launcher(resolve(asked, std::nullopt), settings).run(body);
 }
-GSHARD_COMPILED(run_ranks<>)
+GSHARD_DETAIL_COMPILED(run_ranks<>)
 
 template <class>
 bool speaks_for_the_job() {
@@ -40,7 +40,7 @@ bool speaks_for_the_job() {
 #endif
   return rank == 0;
 }
-GSHARD_COMPILED(speaks_for_the_job<>)
+GSHARD_DETAIL_COMPILED(speaks_for_the_job<>)
 
 template <class>
 int exit_code_of([[maybe_unused]] int argc, [[maybe_unused]] char** argv, function_ref<void()> program) {
@@ -55,6 +55,6 @@ int exit_code_of([[maybe_unused]] int argc, [[maybe_unused]] char** argv, functi
     return EXIT_FAILURE;
   }
 }
-GSHARD_COMPILED(exit_code_of<>)
+GSHARD_DETAIL_COMPILED(exit_code_of<>)
 
 }  // namespace gshard::detail

@@ -34,7 +34,7 @@ void add_leaf(const char* operation, leaves& found, const tree_place& place, con
   if (!found.empty()) check_same_mesh(operation, *found.front().value, value);
   found.push_back({std::move(path), &value, place.in_buffer});
 }
-GSHARD_COMPILED(add_leaf<>)
+GSHARD_DETAIL_COMPILED(add_leaf<>)
 
 struct leaf_collector {
   const char* operation;

@@ -15,6 +15,7 @@
 #include <tuple>
 #include <utility>
 
+#include "gshard/backend/execution_space.hpp"
 #include "gshard/core/context.hpp"
 #include "gshard/core/device_assignment.hpp"
 #include "gshard/core/reductions.hpp"
@@ -87,10 +88,10 @@ class mesh_sizes {
 template <class... Axes>
 class mesh {
  public:
-  using axis_types = detail::type_list<Axes...>;
+  using gshard_axes = detail::type_list<Axes...>;
 
   static_assert((mesh_axis<Axes> && ...), "mesh: a parameter is not an axis; declare it as struct x : axis<\"x\"> {}");
-  static_assert(!(mesh_axis<Axes> && ...) || detail::all_distinct(detail::axis_names_in(axis_types{})),
+  static_assert(!(mesh_axis<Axes> && ...) || detail::all_distinct(detail::axis_names_in(gshard_axes{})),
                 "mesh: two axes have the same name; list each axis once, under a name of its own");
   static_assert(sizeof...(Axes) <= detail::max_axes, "mesh: a mesh has at most 15 axes; merge some");
 

@@ -41,7 +41,7 @@ class mpi_node {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] int place() const { return place_; }
 
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
   /// A collective. A launcher may show each process different GPUs under the same numbers, so this compares addresses.
   [[nodiscard]] bool has_own_gpu(const executor& space) const {
     const gpu::bus_address mine = gpu::address_of(space.device());
@@ -76,19 +76,19 @@ context_ptr join_mpi(MPI_Comm ranks, const mesh_request& asked, const run_settin
   const int share =
       std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / node.size(), 1, available_cores());
   setup.workers = settings.workers > 0 ? settings.workers : share;
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
   setup.place_on_node = Kokkos::device_id();  // which follows node.place(), unless the program chose
 #endif
   auto self = std::make_shared<context>(mesh, rank, setup);
   self->pads_slots = settings.pads_slots.value_or(self->pads_slots);
   const bool through_host = !host_reads_tensors && !(on_gpu && settings.gpu_aware_mpi);
   self->connect(std::make_unique<mpi_transport>(std::move(watch), self->space(), settings.max_mpi_count, through_host));
-#ifdef GSHARD_GPU
+#ifdef GSHARD_DETAIL_GPU
   link_gpus(*self, node.has_own_gpu(self->space()), false, settings.timeout);
 #endif
   return self;
 }
-GSHARD_COMPILED(join_mpi<>)
+GSHARD_DETAIL_COMPILED(join_mpi<>)
 
 template <class>
 context_ptr borrow_mpi(MPI_Comm ranks, const mesh_request& asked, const engine_setup& setup) {
@@ -98,6 +98,6 @@ context_ptr borrow_mpi(MPI_Comm ranks, const mesh_request& asked, const engine_s
   start_trace(*self, claim_trace_file(settings), true);
   return self;
 }
-GSHARD_COMPILED(borrow_mpi<>)
+GSHARD_DETAIL_COMPILED(borrow_mpi<>)
 
 }  // namespace gshard::detail

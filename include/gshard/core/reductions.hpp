@@ -62,7 +62,7 @@ void all_reduce_views(context& ranks, const call& c, const view& in, const view&
   all_reduce_views(ranks, stage.rest, share.data, share.data, op, false);
   ranks.counted(kind, stage.here, gathered, gather, false);
 }
-GSHARD_COMPILED(all_reduce_views<>)
+GSHARD_DETAIL_COMPILED(all_reduce_views<>)
 
 /// `sent` has a parcel, or none, for each rank of the whole group. The first stage leaves each rank the sums for those
 /// that share its place along the innermost axis.
@@ -112,7 +112,7 @@ void reduce_scatter_views(context& ranks, const call& c, parcels sent, const vie
   lay_out(own, sums.data.data, false);
   reduce_scatter_views(ranks, stage.rest, own, out, false);
 }
-GSHARD_COMPILED(reduce_scatter_views<>)
+GSHARD_DETAIL_COMPILED(reduce_scatter_views<>)
 
 /// Reduces one double or int64 over the whole mesh. A dry run takes every rank to have this one's value.
 template <class T>

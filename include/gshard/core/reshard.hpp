@@ -107,7 +107,7 @@ array run_steps(const char* operation, array x, std::span<const step> steps, dty
   for (const step& move : steps.subspan(reductions_end)) x = run_step(operation, std::move(x), move);
   return x;
 }
-GSHARD_COMPILED(run_steps<>)
+GSHARD_DETAIL_COMPILED(run_steps<>)
 
 /// Plans at run time, for layouts that no type holds.
 template <class = void>
@@ -118,7 +118,7 @@ array reshard(const char* operation, array x, const layout& to) {
   const dtype type = x.type;
   return run_steps(operation, std::move(x), steps, type);
 }
-GSHARD_COMPILED(reshard<>)
+GSHARD_DETAIL_COMPILED(reshard<>)
 
 inline array gathered_along(const char* operation, array x, int dim) {
   const layout to = x.placed.with_whole_dim(dim);

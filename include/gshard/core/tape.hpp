@@ -97,7 +97,7 @@ value_id add_value(tape& record, const array& x) {
   record.values.back().form.placed.partial = 0;
   return {record.serial, std::ssize(record.values) - 1};
 }
-GSHARD_COMPILED(add_value<>)
+GSHARD_DETAIL_COMPILED(add_value<>)
 
 /// Records a step that made `outputs`, and gives them their ids.
 template <class = void>
@@ -115,7 +115,7 @@ void record_step(std::span<variable* const> outputs, std::span<const value_id> i
     if (input) ++record[input.index].readers;
   }
 }
-GSHARD_COMPILED(record_step<>)
+GSHARD_DETAIL_COMPILED(record_step<>)
 
 /// Records a step with one output, unless no input is being differentiated.
 template <class Rule>

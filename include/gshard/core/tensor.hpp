@@ -5,78 +5,12 @@
 #include <type_traits>
 #include <utility>
 
+#include "gshard/core/handle.hpp"
 #include "gshard/core/local_view.hpp"
-#include "gshard/core/mesh.hpp"
-#include "gshard/core/tape.hpp"
 #include "gshard/sharding/spec_layout.hpp"
 
 namespace gshard {
 namespace detail {
-
-namespace tag {
-
-/// What tensors and moe::tokens share: an array that only the library can reach.
-class handle {
- protected:
-  handle() = default;
-  explicit handle(variable data) : array_(std::move(data)) {}
-
-  [[nodiscard]] const variable& get(const char* operation) const {
-    if (!array_.ranks) {
-      fail(error_kind::invalid_argument, operation, ": the tensor is empty; it was moved from or never assigned");
-    }
-    return array_;
-  }
-
- private:
-  friend struct detail::access;
-
-  variable array_;
-};
-
-}  // namespace tag
-
-using tag::handle;
-
-/// The typed layer's way into the untyped core and back.
-struct access {
-  template <class X, class... Parts>
-  static X make(Parts&&... parts) {
-    return X(std::forward<Parts>(parts)...);
-  }
-
-  static const variable& get(const char* operation, const handle& x) { return x.get(operation); }
-
-  /// Empties the handle, so that the storage can be donated if no other handle has it.
-  static variable take(const char* operation, handle& x) {
-    static_cast<void>(x.get(operation));
-    return std::move(x.array_);
-  }
-
-  /// For those that rebind a handle to a value of the same type.
-  static variable& held_by(const char* operation, handle& x) {
-    static_cast<void>(x.get(operation));
-    return x.array_;
-  }
-
-  /// Perhaps empty.
-  static variable& contents(handle& x) { return x.array_; }
-
-  template <class Mesh>
-  static const context_ptr& context_of(const Mesh& mesh) {
-    return mesh.context_;
-  }
-
-  template <class Spatial>
-  static const dims& numbers_of(const Spatial& option) {
-    return option.numbers_;
-  }
-
-  template <class Mesh>
-  static const mesh_request& grid_of(const mesh_sizes<Mesh>& sizes) {
-    return sizes.grid_;
-  }
-};
 
 template <class T, bool Partial>
 constexpr auto check_elements() {
@@ -111,9 +45,16 @@ class sharded_tensor : public detail::handle {
   [[nodiscard]] Mesh mesh() const { return detail::access::make<Mesh>(get("mesh").ranks); }
 
   /// This rank's shard, or its addend if the tensor is partial.
-  [[nodiscard]] local_view<const T, ndim> local() const {
+  [[nodiscard]] local_view<const T, ndim> local() const& {
     const detail::array& data = get("local");
     return {data.template readable<T>(), detail::to_range<ndim>(data.local)};
+  }
+
+  /// It does not compile for a temporary, which the view would outlive.
+  template <bool Named = false>
+  [[nodiscard]] local_view<const T, ndim> local() const&& {
+    static_assert(Named, "local: the tensor is a temporary, so the view would dangle; give the tensor a name");
+    return local();
   }
 
  private:

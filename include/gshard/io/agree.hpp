@@ -26,6 +26,6 @@ void succeed_together(const char* operation, const context_ptr& ranks, function_
   }
   if (!message.empty()) throw error(error_kind::file, message);
 }
-GSHARD_COMPILED(succeed_together<>)
+GSHARD_DETAIL_COMPILED(succeed_together<>)
 
 }  // namespace gshard::detail

@@ -40,7 +40,7 @@ std::optional<std::int64_t> last_whole_step(const std::filesystem::path& folder)
   }
   return last;
 }
-GSHARD_COMPILED(last_whole_step<>)
+GSHARD_DETAIL_COMPILED(last_whole_step<>)
 
 /// Of the steps up to `newest`, removes all but the last `keep` whole ones.
 template <class = void>
@@ -51,7 +51,7 @@ void remove_old_steps(const std::filesystem::path& folder, std::int64_t newest, 
     if (!older->second || ++kept > keep) remove_checkpoint(folder / text("step-", older->first));
   }
 }
-GSHARD_COMPILED(remove_old_steps<>)
+GSHARD_DETAIL_COMPILED(remove_old_steps<>)
 
 }  // namespace detail
 

@@ -115,7 +115,7 @@ void load_tree(const std::filesystem::path& path, const saved_tree& tree, const 
   succeed_together(job.operation, ranks, [&] { job.read(path); });
   job.commit();
 }
-GSHARD_COMPILED(load_tree<>)
+GSHARD_DETAIL_COMPILED(load_tree<>)
 
 template <class Unused>
 std::map<std::string, std::vector<std::int64_t>> read_shapes(const std::filesystem::path& path) {
@@ -129,6 +129,6 @@ std::map<std::string, std::vector<std::int64_t>> read_shapes(const std::filesyst
   });
   return shapes;
 }
-GSHARD_COMPILED(read_shapes<>)
+GSHARD_DETAIL_COMPILED(read_shapes<>)
 
 }  // namespace gshard::detail

@@ -53,6 +53,6 @@ array next_batch(stream_core& self) {
   if (self.prefetches) read_ahead(self, std::launch::async);
   return reshard(operation, std::move(batch), self.form.placed);
 }
-GSHARD_COMPILED(next_batch<>)
+GSHARD_DETAIL_COMPILED(next_batch<>)
 
 }  // namespace gshard::detail

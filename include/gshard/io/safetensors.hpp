@@ -3,10 +3,11 @@
 // A safetensors file is its header's length in 8 little-endian bytes, that header as JSON, and the tensors' bytes with
 // no gaps. Ours add, as metadata, each tensor's offsets in the whole and a checksum for each block of its bytes.
 
-#ifndef XXH_INLINE_ALL
+#pragma push_macro("XXH_INLINE_ALL")
+#undef XXH_INLINE_ALL
 #define XXH_INLINE_ALL
-#endif
 #include <xxhash.h>
+#pragma pop_macro("XXH_INLINE_ALL")
 
 #include <algorithm>
 #include <array>

@@ -201,7 +201,7 @@ std::function<void()> start_save(const std::filesystem::path& folder, const save
   const operation_span span(*ranks, "save");
   return [job = std::make_shared<save_job<Unused>>(folder, tree, in_background)] { job->finish(); };
 }
-GSHARD_COMPILED(start_save<>)
+GSHARD_DETAIL_COMPILED(start_save<>)
 
 /// The index goes first, so that what a crash leaves is no checkpoint. Other files stay, and with them the folder.
 template <class>
@@ -210,6 +210,6 @@ void remove_checkpoint(const std::filesystem::path& folder) {
   for (const std::filesystem::path& file : files_of_saves(folder)) std::filesystem::remove(file);
   if (std::filesystem::is_empty(folder)) std::filesystem::remove(folder);
 }
-GSHARD_COMPILED(remove_checkpoint<>)
+GSHARD_DETAIL_COMPILED(remove_checkpoint<>)
 
 }  // namespace gshard::detail

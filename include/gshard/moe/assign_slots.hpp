@@ -43,7 +43,7 @@ void check_choices(const router_choices& router) {
   fail(error_kind::invalid_argument, operation, ": ", count,
        " tokens choose one expert twice, or one past the last of ", router.experts);
 }
-GSHARD_COMPILED(check_choices<>)
+GSHARD_DETAIL_COMPILED(check_choices<>)
 
 }  // namespace detail
 
@@ -51,7 +51,7 @@ namespace moe {
 
 template <tensor Logits>
 struct slot_options {
-  slot_count capacity = std::nullopt;
+  detail::slot_count capacity = std::nullopt;
   double capacity_factor = dropless;
   decltype(router_inputs<Logits>::padding) padding = std::nullopt;
   /// Checking makes the host wait for a GPU. Without it, an expert that does not exist is no choice.

@@ -17,6 +17,10 @@ namespace moe {
 /// As a `capacity_factor`: every token gets its slots.
 inline constexpr double dropless = std::numeric_limits<double>::infinity();
 
+}  // namespace moe
+
+namespace detail {
+
 /// A `capacity`: a whole number, or none.
 struct slot_count : std::optional<std::int64_t> {
   constexpr slot_count(std::nullopt_t /*none*/) {}
@@ -30,10 +34,6 @@ struct slot_count : std::optional<std::int64_t> {
                   "capacity_factor");
   }
 };
-
-}  // namespace moe
-
-namespace detail {
 
 /// ceil(factor · k · S / E) within 1..S, unless the capacity is given.
 inline index_t expert_capacity(const char* operation, std::optional<index_t> capacity, double factor, index_t k,

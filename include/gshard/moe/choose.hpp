@@ -180,7 +180,7 @@ router_choices make_choices(const router_recipe& how, const variable& logits, co
   if (how.draws_second && key) router.declined = declined_seconds<F>(operation, router.gates, *key);
   return router;
 }
-GSHARD_COMPILED(make_choices<float>)
-GSHARD_COMPILED(make_choices<double>)
+GSHARD_DETAIL_COMPILED(make_choices<float>)
+GSHARD_DETAIL_COMPILED(make_choices<double>)
 
 }  // namespace gshard::detail

@@ -186,7 +186,7 @@ variable dispatch_rows(const variable& x, const std::shared_ptr<const slot_table
     back.give(0, to_tokens<T>(operation, travel(operation, back.take(), *trip, false), *trip, false));
   });
 }
-GSHARD_COMPILED_FLOATS(dispatch_rows)
+GSHARD_DETAIL_COMPILED_FLOATS(dispatch_rows)
 
 template <class T>
 variable combine_rows(variable outputs, const std::shared_ptr<const slot_table>& table) {
@@ -207,7 +207,7 @@ variable combine_rows(variable outputs, const std::shared_ptr<const slot_table>&
                     if (back.wants(0)) back.give(0, to_experts<T>(operation, dy, trip, true));
                   });
 }
-GSHARD_COMPILED_FLOATS(combine_rows)
+GSHARD_DETAIL_COMPILED_FLOATS(combine_rows)
 
 }  // namespace detail
 

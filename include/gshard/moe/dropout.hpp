@@ -34,7 +34,7 @@ void fill_token_mask(const array& kept, random::key key, float threshold) {
   }
   fill_rows_at_least(kept, numbers.values<const double>(), key, threshold);
 }
-GSHARD_COMPILED(fill_token_mask<>)
+GSHARD_DETAIL_COMPILED(fill_token_mask<>)
 
 }  // namespace detail
 
@@ -46,7 +46,7 @@ template <dispatched X>
 [[nodiscard]] X dropout(X rows, double rate, std::optional<random::key> key) {
   using namespace detail;
   constexpr auto rule = uniform_rule<domain::floating, linearity::none, X>;
-  GSHARD_CHECK_ELEMENTWISE("moe::dropout", rule);
+  GSHARD_DETAIL_CHECK_ELEMENTWISE("moe::dropout", rule);
   return access::make<X>(drop_variable<floating_or_float<X>>("moe::dropout", access::take("moe::dropout", rows), rate,
                                                              key, fill_token_mask<>));
 }

@@ -40,7 +40,7 @@ variable multiply_by_experts(const variable& rows, const variable& weights, axis
   };
   return recorded(y, {source_of(rows), source_of(weights)}, rule);
 }
-GSHARD_COMPILED_FLOATS(multiply_by_experts)
+GSHARD_DETAIL_COMPILED_FLOATS(multiply_by_experts)
 
 /// A single feature of 1 for each of these rows.
 template <class T>

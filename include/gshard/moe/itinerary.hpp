@@ -148,7 +148,7 @@ void place_rows(itinerary& trip, const buffer& starts, interval padded_experts) 
                    table.router.choices.values<index_t>(), table.slots.values<index_t>(), as<index_t>(starts.get()),
                    padded_experts, trip.places.values<index_t>()});
 }
-GSHARD_COMPILED(place_rows<>)
+GSHARD_DETAIL_COMPILED(place_rows<>)
 
 /// Only slots in use travel, so this reads their counts on the host. Returns the incoming counts.
 inline std::vector<index_t> plan_used_slots(itinerary& trip, std::span<const row_stretch> experts_of_members) {
@@ -239,7 +239,7 @@ std::shared_ptr<const itinerary> plan_trip(const std::shared_ptr<const slot_tabl
   order_incoming(*trip, (trip->padded ? plan_all_slots : plan_used_slots)(*trip, experts_of_members), members.size());
   return trip;
 }
-GSHARD_COMPILED(plan_trip<>)
+GSHARD_DETAIL_COMPILED(plan_trip<>)
 
 /// Sends the rows out to their experts, or back from them.
 inline array travel(const char* operation, array rows, const itinerary& trip, bool outward) {

@@ -53,6 +53,6 @@ variable router_logits(const variable& x, const variable& w) {
     }
   });
 }
-GSHARD_COMPILED_FLOATS(router_logits)
+GSHARD_DETAIL_COMPILED_FLOATS(router_logits)
 
 }  // namespace gshard::detail

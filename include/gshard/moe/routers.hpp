@@ -44,7 +44,7 @@ namespace moe {
 /// GShard's router. Each token chooses its two likeliest experts, with their probabilities scaled to sum to 1 as gates.
 /// Given a key, it keeps the second only if twice that gate exceeds its value in random::uniform<float>([G, S], key).
 struct top2 {
-  slot_count capacity = std::nullopt;
+  detail::slot_count capacity = std::nullopt;
   double capacity_factor = 1;
   /// Follow the paper's Algorithm 1 rather than its authors' code: the balance loss is divided by E², and a second
   /// choice that loses the draw still uses up a slot.
@@ -60,7 +60,7 @@ struct top2 {
 
 /// Switch Transformer's router. Each token goes to its likeliest expert, with that probability as its gate.
 struct top1 {
-  slot_count capacity = std::nullopt;
+  detail::slot_count capacity = std::nullopt;
   double capacity_factor = 1.25;
   /// Given a key, `moe::layer` multiplies the input that it makes logits of by uniform(1 - jitter, 1 + jitter).
   double jitter = 0.01;
@@ -75,7 +75,7 @@ struct top1 {
 /// Mixtral's router. Each token goes to its k likeliest experts, with their probabilities as gates.
 struct top_k {
   std::int64_t k = 2;
-  slot_count capacity = std::nullopt;
+  detail::slot_count capacity = std::nullopt;
   double capacity_factor = dropless;
   /// Scale each token's gates to sum to 1.
   bool normalize = true;
@@ -90,7 +90,7 @@ struct top_k {
 /// Each expert takes the C tokens of a group that are likeliest to be its own, with those probabilities as gates. It
 /// sees later tokens, so it is not for decoders. K is E, and the balance loss is 0.
 struct expert_choice {
-  slot_count capacity = std::nullopt;
+  detail::slot_count capacity = std::nullopt;
   /// The experts per token, on average.
   double capacity_factor = 1;
 
@@ -113,7 +113,7 @@ struct grouped_sigmoid {
   std::int64_t kept_groups = 1;
   /// Multiplies the gates, after they are normalised.
   double scale = 1;
-  slot_count capacity = std::nullopt;
+  detail::slot_count capacity = std::nullopt;
   double capacity_factor = dropless;
   /// Scale each token's gates to sum to 1.
   bool normalize = true;

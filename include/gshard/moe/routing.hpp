@@ -93,14 +93,14 @@ namespace moe {
 /// `Groups` the split of the G groups.
 template <class T, class Mesh, class Groups>
 class routing {
- public:
-  /// Gates and losses are at least float.
-  using gate_type = accumulator_t<T>;
-
   template <class U, class... Whole>
   using per_group = sharded_tensor<U, Mesh, spec<Groups, Whole...>>;
   template <class U>
   using scalar = sharded_tensor<U, Mesh, spec<>>;
+
+ public:
+  /// Gates and losses are at least float.
+  using gate_type = accumulator_t<T>;
 
   /// An empty routing, to assign to. Using it throws.
   routing() = default;
@@ -268,14 +268,17 @@ namespace moe {
 /// A router's second argument.
 template <tensor Logits>
 struct router_inputs {
+ private:
   using gate_type = typename detail::routing_for<Logits>::gate_type;
+  using groups = detail::split_for<mesh_of<Logits>, detail::layout_of<Logits>[0].code>;
 
+ public:
   /// Without a key, routing is deterministic, as in evaluation.
   std::optional<random::key> key = std::nullopt;
   /// [G, S], true on padding, which takes no slot and is left out of the losses.
-  optional_input<typename detail::routing_for<Logits>::template per_group<bool, whole>> padding = std::nullopt;
+  detail::optional_input<sharded_tensor<bool, mesh_of<Logits>, spec<groups, whole>>> padding = std::nullopt;
   /// [E], added to the scores that choose the experts, but not to the gates.
-  optional_input<sharded_tensor<gate_type, mesh_of<Logits>, spec<whole>>> bias = std::nullopt;
+  detail::optional_input<sharded_tensor<gate_type, mesh_of<Logits>, spec<whole>>> bias = std::nullopt;
 };
 
 }  // namespace moe

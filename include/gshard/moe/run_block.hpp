@@ -147,6 +147,6 @@ variable run_expert_block(const char* operation, activation kind, const variable
   array y = block.forward(x, any_traced(sources));
   return recorded(std::move(y), sources, [block = std::move(block)](pullback& back) { block.backward(back); });
 }
-GSHARD_COMPILED_FLOATS(run_expert_block)
+GSHARD_DETAIL_COMPILED_FLOATS(run_expert_block)
 
 }  // namespace gshard::detail

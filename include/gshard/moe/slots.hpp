@@ -178,7 +178,7 @@ std::shared_ptr<const slot_table> fill_slots(const char* operation, const router
   });
   return std::make_shared<const slot_table>(std::move(table));
 }
-GSHARD_COMPILED(fill_slots<float>)
-GSHARD_COMPILED(fill_slots<double>)
+GSHARD_DETAIL_COMPILED(fill_slots<float>)
+GSHARD_DETAIL_COMPILED(fill_slots<double>)
 
 }  // namespace gshard::detail

@@ -46,11 +46,13 @@ namespace nn {
 
 template <tensor Queries>
 struct attention_options {
+ private:
   template <class... Rest>
-  using flags = optional_input<sharded_tensor<
+  using flags = detail::optional_input<sharded_tensor<
       bool, mesh_of<Queries>, spec<detail::split_for<mesh_of<Queries>, detail::layout_of<Queries>[0].code>, Rest...>>>;
   using heads = detail::split_for<mesh_of<Queries>, Queries::ndim == 4 ? detail::layout_of<Queries>[2].code : 0>;
 
+ public:
   /// Each query sees the keys up to its own position. The queries are the last positions, if there are fewer of them.
   bool causal = false;
   /// [B, keys], true on keys that no query sees. A query that sees none gives zeros.
@@ -62,8 +64,9 @@ struct attention_options {
   /// Only the first so many keys exist, as in a cache that has room for more.
   std::optional<std::int64_t> key_count = std::nullopt;
   /// [H, queries, keys], at least float, added to the scaled scores. It has a gradient.
-  optional_input<sharded_tensor<accumulator_t<element_of<Queries>>, mesh_of<Queries>, spec<heads, whole, whole>>> bias =
-      std::nullopt;
+  detail::optional_input<
+      sharded_tensor<accumulator_t<element_of<Queries>>, mesh_of<Queries>, spec<heads, whole, whole>>>
+      bias = std::nullopt;
 };
 
 /// softmax(q·k)·v for q [B, queries, H, D], and k and v [B, keys, H or 1, D], with no communication. Scores exist for a

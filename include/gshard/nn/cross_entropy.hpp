@@ -136,7 +136,7 @@ variable token_loss_variable(const char* operation, const variable& logits, cons
     back.give(0, dx);
   });
 }
-GSHARD_COMPILED_FLOATS(token_loss_variable)
+GSHARD_DETAIL_COMPILED_FLOATS(token_loss_variable)
 
 }  // namespace detail
 

@@ -25,7 +25,7 @@ struct decode_step {
   /// Of all of them, from 0.
   std::int64_t position = 0;
   /// [B, slots, (position + 1) · slots], for self-attention. It hides all but each hypothesis's ancestors and itself.
-  optional_input<sharded_tensor<bool, Mesh, spec<Batch, whole, whole>>> mask = std::nullopt;
+  detail::optional_input<sharded_tensor<bool, Mesh, spec<Batch, whole, whole>>> mask = std::nullopt;
 };
 
 }  // namespace nn

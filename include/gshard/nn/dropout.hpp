@@ -39,7 +39,7 @@ variable drop_variable(const char* operation, variable x, double rate, std::opti
   const array scale = constant(operation, x.ranks, static_cast<A>(rate == 1 ? 0 : 1 / (1 - rate)));
   return map_variables<drop_op, T, T, bool, A>(operation, placed, {std::move(x), kept, scale}, sources);
 }
-GSHARD_COMPILED_FLOATS(drop_variable)
+GSHARD_DETAIL_COMPILED_FLOATS(drop_variable)
 
 }  // namespace detail
 
@@ -51,7 +51,7 @@ template <tensor X>
 [[nodiscard]] X dropout(X x, double rate, std::optional<random::key> key) {
   using namespace detail;
   constexpr auto rule = uniform_rule<domain::floating, linearity::none, X>;
-  GSHARD_CHECK_ELEMENTWISE("nn::dropout", rule);
+  GSHARD_DETAIL_CHECK_ELEMENTWISE("nn::dropout", rule);
   return access::make<X>(
       drop_variable<floating_or_float<X>>("nn::dropout", access::take("nn::dropout", x), rate, key, fill_at_least<>));
 }

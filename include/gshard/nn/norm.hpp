@@ -149,7 +149,7 @@ variable norm_variable(const char* operation, const variable& x, const variable&
   return recorded(norm.output(bias), {source_of(x), source_of(scale), bias == nullptr ? value_id{} : source_of(*bias)},
                   norm);
 }
-GSHARD_COMPILED_FLOATS(norm_variable)
+GSHARD_DETAIL_COMPILED_FLOATS(norm_variable)
 
 template <class X, class... Weights>
 X normalize(const char* operation, bool centred, double epsilon, const X& x, const Weights&... weights) {

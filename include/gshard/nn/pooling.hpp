@@ -119,7 +119,7 @@ variable pool_variable(const char* operation, const variable& x, const nn::spati
     back.give(0, backward.sums<T>(winners.ranks ? with_halos(operation, winners, inverse) : winners));
   });
 }
-GSHARD_COMPILED_FLOATS(pool_variable)
+GSHARD_DETAIL_COMPILED_FLOATS(pool_variable)
 
 template <class X>
 X pool_tensor(const char* operation, const X& x, const nn::spatial& size, const nn::window& options,

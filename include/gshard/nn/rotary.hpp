@@ -46,7 +46,7 @@ variable rotary_variable(const variable& x, const array& cosines, const array& s
   return recorded(turned<T>(x, cosines, sines, 1), {source_of(x)},
                   [cosines, sines](pullback& back) { back.give(0, turned<T>(back.take(), cosines, sines, -1)); });
 }
-GSHARD_COMPILED_FLOATS(rotary_variable)
+GSHARD_DETAIL_COMPILED_FLOATS(rotary_variable)
 
 }  // namespace detail
 

@@ -276,6 +276,6 @@ variable run_attention(const variable& q, const variable& k, const variable& v, 
   const value_id bias = options.bias.ranks ? source_of(options.bias) : value_id{};
   return recorded(attention.output(), {source_of(q), source_of(k), source_of(v), bias}, attention);
 }
-GSHARD_COMPILED_FLOATS(run_attention)
+GSHARD_DETAIL_COMPILED_FLOATS(run_attention)
 
 }  // namespace gshard::detail

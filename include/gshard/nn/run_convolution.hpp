@@ -86,6 +86,6 @@ variable run_convolution(const variable& x, const variable& w, const nn::window&
   };
   return recorded(convolved<T>(image, filters, geometry, placed), {source_of(x), source_of(w)}, rule);
 }
-GSHARD_COMPILED_FLOATS(run_convolution)
+GSHARD_DETAIL_COMPILED_FLOATS(run_convolution)
 
 }  // namespace gshard::detail

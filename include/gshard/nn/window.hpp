@@ -105,7 +105,7 @@ array with_halos(const char* operation, const array& x, const window_geometry& g
   halo_route{operation, axes, arguments.value(), wanted}.fetch(x, window);
   return window;
 }
-GSHARD_COMPILED(with_halos<>)
+GSHARD_DETAIL_COMPILED(with_halos<>)
 
 /// An option's number for dimension d of `count`.
 inline index_t spatial_option(const char* operation, const char* name, const nn::spatial& given, int d, int count,
@@ -149,7 +149,7 @@ window_geometry geometry_of(const char* operation, const dims& image, const dims
   }
   return geometry;
 }
-GSHARD_COMPILED(geometry_of<>)
+GSHARD_DETAIL_COMPILED(geometry_of<>)
 
 template <class X>
 constexpr auto check_image() {

@@ -56,7 +56,7 @@ array broadcast(const char* operation, std::span<array> operands, dtype type, co
   if (!result.storage) allocate(operation, result);
   return result;
 }
-GSHARD_COMPILED(broadcast<>)
+GSHARD_DETAIL_COMPILED(broadcast<>)
 
 template <class Op, class Out, class... In>
 array map_arrays(const char* operation, const layout& placed, std::array<array, sizeof...(In)> operands) {

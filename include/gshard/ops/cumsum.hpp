@@ -70,7 +70,7 @@ variable cumsum_variable(const variable& x, int dim) {
   return recorded(cumulative_sum<T>(x, dim, false), {source_of(x)},
                   [dim](pullback& back) { back.give(0, cumulative_sum<T>(back.take(), dim, true)); });
 }
-GSHARD_COMPILED_NUMBERS(cumsum_variable)
+GSHARD_DETAIL_COMPILED_NUMBERS(cumsum_variable)
 
 }  // namespace detail
 

@@ -46,7 +46,7 @@ array unstretched(const char* operation, array gradient, const array& operand) {
   total.storage = sum_dims<T>(gradient.space(), operation, gradient.data(), summed).owner;
   return total;
 }
-GSHARD_COMPILED_FLOATS(unstretched)
+GSHARD_DETAIL_COMPILED_FLOATS(unstretched)
 
 /// An operation's operands and then its result, with storage only where the gradient reads it.
 template <class T, class... In>

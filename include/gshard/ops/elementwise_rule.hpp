@@ -173,7 +173,7 @@ auto apply_uniform(const char* operation, Xs&... operands) {
 
 // A static_assert takes only a literal, so naming the operation in one takes a macro.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are literals and names
-#define GSHARD_CHECK_ELEMENTWISE(label, rule)                                                                      \
+#define GSHARD_DETAIL_CHECK_ELEMENTWISE(label, rule)                                                               \
   static_assert(rule.fault != detail::elementwise_fault::meshes,                                                   \
                 label ": the operands are on different meshes; make them on one");                                 \
   static_assert(rule.fault != detail::elementwise_fault::kinds,                                                    \
@@ -199,20 +199,20 @@ auto apply_uniform(const char* operation, Xs&... operands) {
                 ": an operand is partial over an axis that the other is not replicated over; all_reduce it "       \
                 "first")
 
-#define GSHARD_UNARY(function, label, Op, takes, linear)                                             \
+#define GSHARD_DETAIL_UNARY(function, label, Op, takes, linear)                                      \
   template <detail::operand X>                                                                       \
   [[nodiscard]] auto function(X x) {                                                                 \
     constexpr auto rule = detail::uniform_rule<detail::domain::takes, detail::linearity::linear, X>; \
-    GSHARD_CHECK_ELEMENTWISE(label, rule);                                                           \
+    GSHARD_DETAIL_CHECK_ELEMENTWISE(label, rule);                                                    \
     return detail::apply_uniform<rule, detail::Op>(label, x);                                        \
   }
 
-#define GSHARD_BINARY(function, label, Op, takes, linear)                                               \
+#define GSHARD_DETAIL_BINARY(function, label, Op, takes, linear)                                        \
   template <detail::operand_or_scalar A, detail::operand_or_scalar B>                                   \
     requires(detail::operand<A> || detail::operand<B>)                                                  \
   [[nodiscard]] auto function(A a, B b) {                                                               \
     constexpr auto rule = detail::uniform_rule<detail::domain::takes, detail::linearity::linear, A, B>; \
-    GSHARD_CHECK_ELEMENTWISE(label, rule);                                                              \
+    GSHARD_DETAIL_CHECK_ELEMENTWISE(label, rule);                                                       \
     return detail::apply_uniform<rule, detail::Op>(label, a, b);                                        \
   }
 // NOLINTEND(bugprone-macro-parentheses)

@@ -62,7 +62,7 @@ void upload_shard(const array& to, const void* whole, index_t count) {
   }
   to.space().to_device(to.storage.get(), gathered.data(), std::ssize(gathered));
 }
-GSHARD_COMPILED(upload_shard<>)
+GSHARD_DETAIL_COMPILED(upload_shard<>)
 
 /// A collective: every rank's numbers, in rank order.
 inline std::vector<index_t> gather_from_all(const char* operation, const context_ptr& ranks, const dims& numbers) {
@@ -93,7 +93,7 @@ void check_pieces(const array& x, index_t count) {
        " needs pieces of ", joined(expected), " elements, but the ranks gave ",
        joined(gather_from_all("from_local", x.ranks, {count})), "; ask local_range for the sizes, or use from_uneven");
 }
-GSHARD_COMPILED(check_pieces<>)
+GSHARD_DETAIL_COMPILED(check_pieces<>)
 
 /// Where each shard's piece starts along `dim`, and then the total, from every rank's element count and piece shape.
 inline std::vector<index_t> piece_starts(const context_ptr& ranks, axis_list split, int dim, const dims& piece,
@@ -149,7 +149,7 @@ array rebalance(const context_ptr& ranks, dtype type, const layout& placed, int 
                     overlaps(given, members, result), overlaps(result, members, piece_of));
   return result;
 }
-GSHARD_COMPILED(rebalance<>)
+GSHARD_DETAIL_COMPILED(rebalance<>)
 
 }  // namespace detail
 

@@ -85,7 +85,7 @@ variable halo_variable(const variable& x, int dim, index_t before, index_t after
     back.give(0, dx);
   });
 }
-GSHARD_COMPILED(halo_variable<>)
+GSHARD_DETAIL_COMPILED(halo_variable<>)
 
 }  // namespace detail
 

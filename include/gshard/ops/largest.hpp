@@ -146,7 +146,7 @@ ranked<variable, array> largest_variable(const char* operation, const variable& 
   };
   return {recorded(std::move(best.values), {source_of(x)}, rule), std::move(best.indices)};
 }
-GSHARD_COMPILED_NUMBERS(largest_variable)
+GSHARD_DETAIL_COMPILED_NUMBERS(largest_variable)
 
 template <class X>
 inline constexpr elementwise_rule largest_rule = uniform_rule<domain::number, linearity::none, X>;
@@ -172,21 +172,21 @@ auto largest_of(const char* operation, const X& x, index_t k) {
 /// largest value. A split `Dim` all-gathers each shard's k best.
 template <int Dim = -1, tensor X>
 [[nodiscard]] auto largest(const X& x, std::int64_t k) {
-  GSHARD_CHECK_ELEMENTWISE("largest", detail::largest_rule<X>);
+  GSHARD_DETAIL_CHECK_ELEMENTWISE("largest", detail::largest_rule<X>);
   return detail::largest_of<Dim, true>("largest", x, k);
 }
 
 /// Removes `Dim`, and throws if it is empty.
 template <int Dim, tensor X>
 [[nodiscard]] auto max(const X& x) {
-  GSHARD_CHECK_ELEMENTWISE("max", detail::largest_rule<X>);
+  GSHARD_DETAIL_CHECK_ELEMENTWISE("max", detail::largest_rule<X>);
   return detail::largest_of<Dim, false>("max", x, 1).values;
 }
 
 /// The global index of `max<Dim>`, as std::int64_t.
 template <int Dim, tensor X>
 [[nodiscard]] auto argmax(const X& x) {
-  GSHARD_CHECK_ELEMENTWISE("argmax", detail::largest_rule<X>);
+  GSHARD_DETAIL_CHECK_ELEMENTWISE("argmax", detail::largest_rule<X>);
   return detail::largest_of<Dim, false>("argmax", x, 1).indices;
 }
 

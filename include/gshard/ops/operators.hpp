@@ -124,26 +124,26 @@ constexpr auto chosen_element() {
 
 }  // namespace detail
 
-GSHARD_BINARY(operator+, "operator+", add_op, number, sum)
-GSHARD_BINARY(operator-, "operator-", subtract_op, number, sum)
-GSHARD_BINARY(operator*, "operator*", multiply_op, number, product)
+GSHARD_DETAIL_BINARY(operator+, "operator+", add_op, number, sum)
+GSHARD_DETAIL_BINARY(operator-, "operator-", subtract_op, number, sum)
+GSHARD_DETAIL_BINARY(operator*, "operator*", multiply_op, number, product)
 /// Integer division truncates, and gives 0 for a divisor of 0.
-GSHARD_BINARY(operator/, "operator/", divide_op, number, quotient)
-GSHARD_UNARY(operator-, "operator-", negate_op, number, sum)
+GSHARD_DETAIL_BINARY(operator/, "operator/", divide_op, number, quotient)
+GSHARD_DETAIL_UNARY(operator-, "operator-", negate_op, number, sum)
 
-GSHARD_BINARY(operator==, "operator==", test_op<std::equal_to<>>, any, none)
-GSHARD_BINARY(operator!=, "operator!=", test_op<std::not_equal_to<>>, any, none)
-GSHARD_BINARY(operator<, "operator<", test_op<std::less<>>, number, none)
-GSHARD_BINARY(operator<=, "operator<=", test_op<std::less_equal<>>, number, none)
-GSHARD_BINARY(operator>, "operator>", test_op<std::greater<>>, number, none)
-GSHARD_BINARY(operator>=, "operator>=", test_op<std::greater_equal<>>, number, none)
-GSHARD_BINARY(operator&&, "operator&&", test_op<std::logical_and<>>, boolean, none)
-GSHARD_BINARY(operator||, "operator||", test_op<std::logical_or<>>, boolean, none)
-GSHARD_UNARY(operator!, "operator!", test_op<std::logical_not<>>, boolean, none)
+GSHARD_DETAIL_BINARY(operator==, "operator==", test_op<std::equal_to<>>, any, none)
+GSHARD_DETAIL_BINARY(operator!=, "operator!=", test_op<std::not_equal_to<>>, any, none)
+GSHARD_DETAIL_BINARY(operator<, "operator<", test_op<std::less<>>, number, none)
+GSHARD_DETAIL_BINARY(operator<=, "operator<=", test_op<std::less_equal<>>, number, none)
+GSHARD_DETAIL_BINARY(operator>, "operator>", test_op<std::greater<>>, number, none)
+GSHARD_DETAIL_BINARY(operator>=, "operator>=", test_op<std::greater_equal<>>, number, none)
+GSHARD_DETAIL_BINARY(operator&&, "operator&&", test_op<std::logical_and<>>, boolean, none)
+GSHARD_DETAIL_BINARY(operator||, "operator||", test_op<std::logical_or<>>, boolean, none)
+GSHARD_DETAIL_UNARY(operator!, "operator!", test_op<std::logical_not<>>, boolean, none)
 
 /// A NaN in either operand gives NaN.
-GSHARD_BINARY(minimum, "minimum", minimum_op, number, none)
-GSHARD_BINARY(maximum, "maximum", maximum_op, number, none)
+GSHARD_DETAIL_BINARY(minimum, "minimum", minimum_op, number, none)
+GSHARD_DETAIL_BINARY(maximum, "maximum", maximum_op, number, none)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is an operator
 #define GSHARD_COMPOUND(symbol, linear)                                                                  \
@@ -177,7 +177,7 @@ template <detail::operand C, detail::operand_or_scalar A, detail::operand_or_sca
       infer_elementwise(linearity::none, std::array{layout_of<C>, operand_layout<A>(), operand_layout<B>()},
                         {check_domain<element_of<C>>(domain::boolean), check_operand<first, bool, C>(),
                          check_operand<first, T, A>(), check_operand<first, T, B>()});
-  GSHARD_CHECK_ELEMENTWISE("where", rule);
+  GSHARD_DETAIL_CHECK_ELEMENTWISE("where", rule);
   return apply_elementwise<rule, select_op, T>("where", type_list<bool, T, T>{}, condition, a, b);
 }
 
@@ -191,7 +191,7 @@ template <class To, detail::operand X>
   } else {
     constexpr auto rule = uniform_rule < domain::any,
                    floating_element<To> && floating_element<From> ? linearity::sum : linearity::none, X > ;
-    GSHARD_CHECK_ELEMENTWISE("cast", rule);
+    GSHARD_DETAIL_CHECK_ELEMENTWISE("cast", rule);
     const value_id id = operand_source("cast", x);
     auto result = apply_elementwise<rule, cast_op<To>, To>("cast", type_list<From>{}, x);
     if constexpr (floating_element<To>) access::held_by("cast", result).id = id;

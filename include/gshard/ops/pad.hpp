@@ -26,7 +26,7 @@ variable pad_variable(const variable& x, int dim, index_t before, index_t after,
   return recorded(std::move(result), {source_of(x)},
                   [=](pullback& back) { back.give(0, sliced(operation, back.take(), dim, {before, length})); });
 }
-GSHARD_COMPILED(pad_variable<>)
+GSHARD_DETAIL_COMPILED(pad_variable<>)
 
 }  // namespace detail
 

@@ -75,7 +75,7 @@ variable permute_variable(const variable& x, int axis, const std::vector<std::pa
     for (const auto& round : rounds) back.give(0, permute(dy, axis, round));
   });
 }
-GSHARD_COMPILED(permute_variable<>)
+GSHARD_DETAIL_COMPILED(permute_variable<>)
 
 }  // namespace detail
 

@@ -94,13 +94,13 @@ template <class T>
 void fill_uniform(const array& out, random::key key) {
   generate<T>(out, row_major_strides(out.shape), uniform_at<T>{key.bits()});
 }
-GSHARD_COMPILED_FLOATS(fill_uniform)
+GSHARD_DETAIL_COMPILED_FLOATS(fill_uniform)
 
 template <class T>
 void fill_normal(const array& out, random::key key, bool truncated) {
   generate<T>(out, row_major_strides(out.shape), normal_at<T>{key.bits(), truncated});
 }
-GSHARD_COMPILED_FLOATS(fill_normal)
+GSHARD_DETAIL_COMPILED_FLOATS(fill_normal)
 
 /// Draws each Philox block once for its four numbers.
 struct at_least_draws {
@@ -115,7 +115,7 @@ struct at_least_draws {
     std::array<bool, pack_of_blocks> kept;
     for (index_t lane = 0; lane < pack_length; ++lane) {
       const block drawn(philox(key, random_stream::uniform, static_cast<std::uint64_t>(first_block + lane)));
-      GSHARD_UNROLL_LANES
+      GSHARD_DETAIL_UNROLL_LANES
       for (index_t i = 0; i < block::count; ++i)
         kept[static_cast<std::size_t>(lane * block::count + i)] = drawn[i] >= threshold;
     }
@@ -157,7 +157,7 @@ void fill_at_least(const array& out, random::key key, float threshold) {
       runs.size(), runs.cost(),
       at_least_kernel{{key.bits(), threshold}, runs, first_position(out, strides), out.values<bool>()});
 }
-GSHARD_COMPILED(fill_at_least<>)
+GSHARD_DETAIL_COMPILED(fill_at_least<>)
 
 struct at_least_rows_kernel {
   at_least_draws draw;
@@ -182,12 +182,12 @@ void fill_rows_at_least(const array& out, const double* numbers, random::key key
       runs.size(), runs.cost(),
       at_least_rows_kernel{{key.bits(), threshold}, runs, numbers, out.shape[1], columns, out.values<bool>()});
 }
-GSHARD_COMPILED(fill_rows_at_least<>)
+GSHARD_DETAIL_COMPILED(fill_rows_at_least<>)
 
 template <class>
 random::key derived_key(random::key key, random_stream stream, std::uint64_t number) {
   return random::key(word_pair(philox(key.bits(), stream, number), 0));
 }
-GSHARD_COMPILED(derived_key<>)
+GSHARD_DETAIL_COMPILED(derived_key<>)
 
 }  // namespace gshard::detail

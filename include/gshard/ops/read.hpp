@@ -46,7 +46,7 @@ std::string text_of_rank(const char* operation, const context_ptr& ranks, int se
   const std::vector<index_t> words = host_copy<index_t>(operation, std::move(addend));
   return {reinterpret_cast<const char*>(words.data()), static_cast<std::size_t>(length)};
 }
-GSHARD_COMPILED(text_of_rank<>)
+GSHARD_DETAIL_COMPILED(text_of_rank<>)
 
 template <class T>
 void print_shard(std::ostream& out, const array& x) {

@@ -105,7 +105,7 @@ variable reshape_variable(const variable& x, const layout& placed, const dims& s
     back.give(0, reshaped(back.take(), form.placed.summed(), form.shape));
   });
 }
-GSHARD_COMPILED(reshape_variable<>)
+GSHARD_DETAIL_COMPILED(reshape_variable<>)
 
 }  // namespace detail
 

@@ -37,7 +37,7 @@ variable reverse_variable(const variable& x, int dim) {
   return recorded(reversed(x, dim), {source_of(x)},
                   [dim](pullback& back) { back.give(0, reversed(back.take(), dim)); });
 }
-GSHARD_COMPILED(reverse_variable<>)
+GSHARD_DETAIL_COMPILED(reverse_variable<>)
 
 }  // namespace detail
 

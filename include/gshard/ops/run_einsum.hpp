@@ -54,7 +54,7 @@ array run_einsum(const einsum_call& program, std::span<const array> operands) {
   }
   return run_steps("einsum", std::move(product), ending, dtype_of<T>);
 }
-GSHARD_COMPILED_NUMBERS(run_einsum)
+GSHARD_DETAIL_COMPILED_NUMBERS(run_einsum)
 
 /// Repeats a product along the labels that only this operand had, and puts it on the diagonal of those it repeats.
 inline array spread_to_term(const array& product, const labels& names, const labels& term, const array& operand,
@@ -134,6 +134,6 @@ variable record_einsum(array result, const einsum_call& program, std::span<const
   });
   return {std::move(result), entry.id};
 }
-GSHARD_COMPILED_FLOATS(record_einsum)
+GSHARD_DETAIL_COMPILED_FLOATS(record_einsum)
 
 }  // namespace gshard::detail

@@ -34,7 +34,7 @@ void copy_shifted(const char* operation, const array& to, array from, int dim, i
   const group& members = to.ranks->group_along(axes);
   to.ranks->all_to_all(collective::exchange, c, overlaps(from, members, to), overlaps(to, members, shifted_box));
 }
-GSHARD_COMPILED(copy_shifted<>)
+GSHARD_DETAIL_COMPILED(copy_shifted<>)
 
 inline array sliced(const char* operation, const array& x, int dim, interval range) {
   array result = uninitialized(operation, x.ranks, x.type, x.placed, with_size(x.shape, dim, range.size));
@@ -61,7 +61,7 @@ variable slice_variable(const variable& x, int dim, index_t start, index_t stop)
     back.give(0, std::move(dx));
   });
 }
-GSHARD_COMPILED(slice_variable<>)
+GSHARD_DETAIL_COMPILED(slice_variable<>)
 
 template <class = void>
 variable concat_variables(std::span<const variable> parts, int dim, const layout& placed) {
@@ -87,7 +87,7 @@ variable concat_variables(std::span<const variable> parts, int dim, const layout
     }
   });
 }
-GSHARD_COMPILED(concat_variables<>)
+GSHARD_DETAIL_COMPILED(concat_variables<>)
 
 }  // namespace detail
 
@@ -106,7 +106,7 @@ template <int Dim, tensor First, tensor... More>
   constexpr auto rule =
       same_dims ? uniform_rule<domain::any, linearity::sum, First, More...> : elementwise_rule{{}, layout_of<First>};
   static_assert(same_dims, "concat: the tensors differ in their number of dimensions; reshape one");
-  GSHARD_CHECK_ELEMENTWISE("concat", rule);
+  GSHARD_DETAIL_CHECK_ELEMENTWISE("concat", rule);
   using result = tensor_for<element_of<First>, mesh_of<First>, rule.result>;
   const std::array<variable, 1 + sizeof...(More)> parts{access::get("concat", first), access::get("concat", more)...};
   return access::make<result>(concat_variables(parts, dim_index<First, Dim>, layout_of<result>));

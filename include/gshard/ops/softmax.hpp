@@ -72,7 +72,7 @@ array normalize_exponentials(const char* operation, array x, int dim, softmax_ou
   }
   return squeezed(map_arrays<unshift_op, T, A, A>(operation, peak.placed, {std::move(total), peak}), dim);
 }
-GSHARD_COMPILED_FLOATS(normalize_exponentials)
+GSHARD_DETAIL_COMPILED_FLOATS(normalize_exponentials)
 
 struct softmax_gradient {
   template <class A>
@@ -120,7 +120,7 @@ variable normalize_variable(const char* operation, variable x, int dim, softmax_
     back.give(0, exponentials_gradient<T>(operation, back.take(), kept, dim, output));
   });
 }
-GSHARD_COMPILED_FLOATS(normalize_variable)
+GSHARD_DETAIL_COMPILED_FLOATS(normalize_variable)
 
 template <softmax_output Output, int Dim, elementwise_rule Rule, class X>
 auto softmax_family(const char* operation, X& x) {
@@ -143,13 +143,13 @@ inline constexpr elementwise_rule softmax_rule = uniform_rule<domain::floating, 
 /// A split `Dim` costs two all-reduces of one value per row, here and in the two functions below.
 template <int Dim = -1, tensor X>
 [[nodiscard]] auto softmax(X x) {
-  GSHARD_CHECK_ELEMENTWISE("softmax", detail::softmax_rule<X>);
+  GSHARD_DETAIL_CHECK_ELEMENTWISE("softmax", detail::softmax_rule<X>);
   return detail::softmax_family<detail::softmax_output::probabilities, Dim, detail::softmax_rule<X>>("softmax", x);
 }
 
 template <int Dim = -1, tensor X>
 [[nodiscard]] auto log_softmax(X x) {
-  GSHARD_CHECK_ELEMENTWISE("log_softmax", detail::softmax_rule<X>);
+  GSHARD_DETAIL_CHECK_ELEMENTWISE("log_softmax", detail::softmax_rule<X>);
   return detail::softmax_family<detail::softmax_output::log_probabilities, Dim, detail::softmax_rule<X>>("log_softmax",
                                                                                                          x);
 }
@@ -157,7 +157,7 @@ template <int Dim = -1, tensor X>
 /// Removes `Dim`.
 template <int Dim = -1, tensor X>
 [[nodiscard]] auto logsumexp(X x) {
-  GSHARD_CHECK_ELEMENTWISE("logsumexp", detail::softmax_rule<X>);
+  GSHARD_DETAIL_CHECK_ELEMENTWISE("logsumexp", detail::softmax_rule<X>);
   return detail::softmax_family<detail::softmax_output::log_total, Dim, detail::softmax_rule<X>>("logsumexp", x);
 }
 

@@ -37,7 +37,7 @@ array reduce_dims(const char* operation, const array& x, dim_set summed, bool av
   }
   return converted(operation, std::move(total), x.type);
 }
-GSHARD_COMPILED_NUMBERS(reduce_dims)
+GSHARD_DETAIL_COMPILED_NUMBERS(reduce_dims)
 
 /// Repeats a reduction's gradient along the dimensions that it removed from an operand of this form.
 template <class T>
@@ -68,7 +68,7 @@ variable reduce_variable(const char* operation, const variable& x, dim_set summe
     return result;
   }
 }
-GSHARD_COMPILED_NUMBERS(reduce_variable)
+GSHARD_DETAIL_COMPILED_NUMBERS(reduce_variable)
 
 /// With no dimensions named, all of them go, and the result is replicated.
 template <bool Average, int... Dims, class X>

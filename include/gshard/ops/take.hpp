@@ -103,7 +103,7 @@ array taken(const char* operation, const array& x, int dim, const array& indices
   });
   return result;
 }
-GSHARD_COMPILED(taken<>)
+GSHARD_DETAIL_COMPILED(taken<>)
 
 /// Adds into an array of accumulators.
 template <class T>
@@ -126,7 +126,7 @@ variable take_variable(const char* operation, const variable& x, int dim, const 
     back.give(0, dx);
   });
 }
-GSHARD_COMPILED(take_variable<>)
+GSHARD_DETAIL_COMPILED(take_variable<>)
 
 template <class T>
 variable scatter_variable(variable& x, int dim, const array& indices, const variable& updates) {
@@ -151,7 +151,7 @@ variable scatter_variable(variable& x, int dim, const array& indices, const vari
     back.give(0, dy);
   });
 }
-GSHARD_COMPILED_NUMBERS(scatter_variable)
+GSHARD_DETAIL_COMPILED_NUMBERS(scatter_variable)
 
 template <class X, class Indices>
 constexpr auto check_indices() {

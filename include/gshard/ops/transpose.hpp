@@ -29,7 +29,7 @@ variable transpose_variable(const variable& x, const dims& order) {
   return recorded(transposed(x, order), {source_of(x)},
                   [inverse](pullback& back) { back.give(0, transposed(back.take(), inverse)); });
 }
-GSHARD_COMPILED(transpose_variable<>)
+GSHARD_DETAIL_COMPILED(transpose_variable<>)
 
 }  // namespace detail
 

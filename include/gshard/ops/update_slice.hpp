@@ -109,7 +109,7 @@ variable update_variable(variable& target, const variable& update, const update_
     back.give(0, std::move(dy));
   });
 }
-GSHARD_COMPILED(update_variable<>)
+GSHARD_DETAIL_COMPILED(update_variable<>)
 
 template <class X, class Update>
 constexpr auto check_update() {

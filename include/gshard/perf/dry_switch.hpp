@@ -42,7 +42,7 @@ grid resized(grid mesh, const std::string& sizes) {
   }
   return resolve_sizes(mesh, std::nullopt);
 }
-GSHARD_COMPILED(resized<>)
+GSHARD_DETAIL_COMPILED(resized<>)
 
 /// What the environment asks for.
 template <class = void>
@@ -79,7 +79,7 @@ void run_and_print_costs(const mesh_request& asked, const run_settings& settings
   if (!speaks_for_the_job()) own.trace_file = nullptr;
   request.print(run_dry(request.mesh, request.machine, request.options, own, body));
 }
-GSHARD_COMPILED(run_and_print_costs<>)
+GSHARD_DETAIL_COMPILED(run_and_print_costs<>)
 
 template <class Unused>
 context_ptr rank_that_prints_costs(const mesh_request& asked, const run_settings& settings, engine_setup setup) {
@@ -90,6 +90,6 @@ context_ptr rank_that_prints_costs(const mesh_request& asked, const run_settings
   const auto meter = connect_dry(*self, request.machine, INT64_MAX, settings);
   return {self.get(), [self, meter, request](context* /*last*/) { request.print(meter->report()); }};
 }
-GSHARD_COMPILED(rank_that_prints_costs<>)
+GSHARD_DETAIL_COMPILED(rank_that_prints_costs<>)
 
 }  // namespace gshard::detail

@@ -153,6 +153,6 @@ template <class>
 std::string picture_of(const array& x, bool as_svg) {
   return (as_svg ? as_svg_document : as_lines)(table_of(x));
 }
-GSHARD_COMPILED(picture_of<>)
+GSHARD_DETAIL_COMPILED(picture_of<>)
 
 }  // namespace gshard::detail

@@ -44,7 +44,7 @@ std::string report_table(const cost_report& report) {
   for (const std::string& line : report.assumptions) row(&line == report.assumptions.data() ? "assumptions" : "", line);
   return table;
 }
-GSHARD_COMPILED(report_table<>)
+GSHARD_DETAIL_COMPILED(report_table<>)
 
 template <class = void>
 json cost_json(const cost& spent) {
@@ -73,6 +73,6 @@ std::string report_json(const cost_report& report) {
                         {"run", cost_json(report.run)},
                         {"assumptions", report.assumptions}});
 }
-GSHARD_COMPILED(report_json<>)
+GSHARD_DETAIL_COMPILED(report_json<>)
 
 }  // namespace gshard::detail

@@ -163,6 +163,6 @@ cost_report predict(const mesh_request& asked, const topology& machine, const dr
   settings.trace_file = nullptr;  // a search makes thousands of these
   return run_dry(resolve(asked, std::nullopt), machine, options, settings, body);
 }
-GSHARD_COMPILED(predict<>)
+GSHARD_DETAIL_COMPILED(predict<>)
 
 }  // namespace gshard::detail

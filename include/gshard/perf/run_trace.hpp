@@ -69,7 +69,7 @@ template <class>
 std::string claim_trace_file(const run_settings& settings) {
   return settings.trace_file == nullptr ? "" : next_trace_path(settings.trace_file).string();
 }
-GSHARD_COMPILED(claim_trace_file<>)
+GSHARD_DETAIL_COMPILED(claim_trace_file<>)
 
 template <class Unused>
 void start_trace(context& ranks, const std::string& file, bool leads_process) {
@@ -82,7 +82,7 @@ void start_trace(context& ranks, const std::string& file, bool leads_process) {
   ranks.barrier("the start of the trace (GSHARD_TRACE)");
   ranks.space().sink = std::make_shared<rank_trace<Unused>>(ranks, file, names_regions);
 }
-GSHARD_COMPILED(start_trace<>)
+GSHARD_DETAIL_COMPILED(start_trace<>)
 
 template <class Unused>
 void finish_trace(const context_ptr& ranks) {
@@ -94,6 +94,6 @@ void finish_trace(const context_ptr& ranks) {
   if (ranks->rank() == 0) report_trace(path, events, totals, trace->events().size() == recorder::most_events);
   ranks->barrier("the end of the trace");
 }
-GSHARD_COMPILED(finish_trace<>)
+GSHARD_DETAIL_COMPILED(finish_trace<>)
 
 }  // namespace gshard::detail

@@ -110,7 +110,7 @@ topology find_topology(const std::string& name_or_file) {
   if (const std::string fault = fault_in(found); !fault.empty()) fail_file(path, fault);
   return found;
 }
-GSHARD_COMPILED(find_topology<>)
+GSHARD_DETAIL_COMPILED(find_topology<>)
 
 /// Bytes that are not UTF-8, as a file's name may have, become U+FFFD.
 template <class T>
@@ -126,6 +126,6 @@ std::string topology_json(const topology& machine) {
   });
   return text("{\n", joined(lines, ",\n"), "\n}");
 }
-GSHARD_COMPILED(topology_json<>)
+GSHARD_DETAIL_COMPILED(topology_json<>)
 
 }  // namespace gshard::detail

@@ -40,7 +40,7 @@ std::vector<int> ranks_on_nodes(const grid& mesh, axis_list inner, int per_node)
   std::iota(lines.begin(), lines.end(), 0);
   return ranks_by_lines(mesh, inner, lines);
 }
-GSHARD_COMPILED(ranks_on_nodes<>)
+GSHARD_DETAIL_COMPILED(ranks_on_nodes<>)
 
 /// Visits every cell of a box by single steps, turning back at the end of each row.
 inline std::vector<dims> snake_through(const dims& tile) {
@@ -130,6 +130,6 @@ std::vector<int> ranks_on_torus(const grid& mesh, axis_list inner, const std::ve
   }
   return ranks_by_lines(mesh, inner, lines);
 }
-GSHARD_COMPILED(ranks_on_torus<>)
+GSHARD_DETAIL_COMPILED(ranks_on_torus<>)
 
 }  // namespace gshard::detail

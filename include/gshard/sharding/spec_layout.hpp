@@ -1,6 +1,6 @@
 #pragma once
 
-// Specs to layouts and back. A mesh is anything whose `axis_types` is a type_list of its axes.
+// Specs to layouts and back. A mesh is anything whose `gshard_axes` is a type_list of its axes.
 
 #include <array>
 #include <cstdint>
@@ -23,7 +23,7 @@ constexpr int position_in(type_list<Axes...> /*axes*/) {
 
 /// The position of an axis in a mesh, or -1.
 template <class Mesh, class Axis>
-inline constexpr int axis_position = position_in<Axis>(typename Mesh::axis_types{});
+inline constexpr int axis_position = position_in<Axis>(typename Mesh::gshard_axes{});
 
 template <class... Axes>
 constexpr std::array<std::string_view, sizeof...(Axes)> axis_names_in(type_list<Axes...> /*axes*/) {
@@ -31,7 +31,7 @@ constexpr std::array<std::string_view, sizeof...(Axes)> axis_names_in(type_list<
 }
 
 template <class Mesh>
-inline constexpr auto names_of = axis_names_in(typename Mesh::axis_types{});
+inline constexpr auto names_of = axis_names_in(typename Mesh::gshard_axes{});
 
 enum class spec_fault : std::uint8_t { none, not_a_spec, too_many_dims, not_an_axis, foreign_axis, repeated_axis };
 
@@ -122,7 +122,7 @@ struct split_of_code<type_list<Axes...>, Code, std::integer_sequence<int, I...>>
 };
 
 template <class Mesh, std::uint64_t Code>
-using split_for = typename split_of_code<typename Mesh::axis_types, Code>::type;
+using split_for = typename split_of_code<typename Mesh::gshard_axes, Code>::type;
 
 constexpr axis_list in_mesh_order(axis_set axes) {
   axis_list list;

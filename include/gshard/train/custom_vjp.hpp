@@ -77,7 +77,7 @@ void record_custom_step(const leaves& results, std::span<const value_id> sources
     if (!is_floating(output->type)) output->id = {};
   }
 }
-GSHARD_COMPILED(record_custom_step<>)
+GSHARD_DETAIL_COMPILED(record_custom_step<>)
 
 }  // namespace detail
 

@@ -63,7 +63,7 @@ array total_of_squares(const char* operation, const context_ptr& ranks, std::spa
   }
   return all_reduced(operation, std::move(total), mesh.all_axes(), reduce_op::sum);
 }
-GSHARD_COMPILED(total_of_squares<>)
+GSHARD_DETAIL_COMPILED(total_of_squares<>)
 
 struct norm_gradient {
   template <class A>
@@ -96,7 +96,7 @@ variable norm_of_leaves(const leaves& tree, dtype type) {
     }
   });
 }
-GSHARD_COMPILED(norm_of_leaves<>)
+GSHARD_DETAIL_COMPILED(norm_of_leaves<>)
 
 }  // namespace detail
 

@@ -58,7 +58,7 @@ void forget_since(const tape_mark& mark, const leaves& results, std::function<st
     return traced;
   };
 }
-GSHARD_COMPILED(forget_since<>)
+GSHARD_DETAIL_COMPILED(forget_since<>)
 
 template <class = void>
 std::vector<variable> values_of(const leaves& tree) {

@@ -41,7 +41,7 @@ void start_optimizer(optimizer_core& self, const leaves& params) {
   if (self.forms.empty())
     fail(error_kind::invalid_argument, optimizer_name, ": the tree has no floating-point tensors");
 }
-GSHARD_COMPILED(start_optimizer<>)
+GSHARD_DETAIL_COMPILED(start_optimizer<>)
 
 /// Leaves out all but the weights, and checks those against the tree that the optimizer was made for.
 template <class = void>
@@ -132,6 +132,6 @@ step_report step_optimizer(optimizer_core& self, const leaves& params, const lea
   squares.space().report(step_event::updated);
   return report;
 }
-GSHARD_COMPILED(step_optimizer<>)
+GSHARD_DETAIL_COMPILED(step_optimizer<>)
 
 }  // namespace gshard::detail

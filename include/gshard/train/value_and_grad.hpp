@@ -61,7 +61,7 @@ void differentiate(const leaves& params, function_ref<variable()> forward) {
                                      : zeros_like(operation, *param.value);
   }
 }
-GSHARD_COMPILED(differentiate<>)
+GSHARD_DETAIL_COMPILED(differentiate<>)
 
 template <class Result>
 const auto& loss_in(const Result& result) {

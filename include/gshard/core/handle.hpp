@@ -1,0 +1,75 @@
+#pragma once
+
+#include <utility>
+
+#include "gshard/core/mesh.hpp"
+#include "gshard/core/tape.hpp"
+
+namespace gshard::detail {
+
+namespace tag {
+
+/// What tensors and moe::tokens share: an array that only the library can reach.
+class handle {
+ protected:
+  handle() = default;
+  explicit handle(variable data) : array_(std::move(data)) {}
+
+  [[nodiscard]] const variable& get(const char* operation) const {
+    if (!array_.ranks) {
+      fail(error_kind::invalid_argument, operation, ": the tensor is empty; it was moved from or never assigned");
+    }
+    return array_;
+  }
+
+ private:
+  friend struct detail::access;
+
+  variable array_;
+};
+
+}  // namespace tag
+
+using tag::handle;
+
+/// The typed layer's way into the untyped core and back.
+struct access {
+  template <class X, class... Parts>
+  static X make(Parts&&... parts) {
+    return X(std::forward<Parts>(parts)...);
+  }
+
+  static const variable& get(const char* operation, const handle& x) { return x.get(operation); }
+
+  /// Empties the handle, so that the storage can be donated if no other handle has it.
+  static variable take(const char* operation, handle& x) {
+    static_cast<void>(x.get(operation));
+    return std::move(x.array_);
+  }
+
+  /// For those that rebind a handle to a value of the same type.
+  static variable& held_by(const char* operation, handle& x) {
+    static_cast<void>(x.get(operation));
+    return x.array_;
+  }
+
+  /// Perhaps empty.
+  static variable& contents(handle& x) { return x.array_; }
+
+  template <class Mesh>
+  static const context_ptr& context_of(const Mesh& mesh) {
+    return mesh.context_;
+  }
+
+  template <class Spatial>
+  static const dims& numbers_of(const Spatial& option) {
+    return option.numbers_;
+  }
+
+  template <class Mesh>
+  static const mesh_request& grid_of(const mesh_sizes<Mesh>& sizes) {
+    return sizes.grid_;
+  }
+};
+
+}  // namespace gshard::detail
