@@ -2,7 +2,7 @@
 add_executable(algorithm2 algorithm2.cpp)
 target_link_libraries(algorithm2 PRIVATE gshard::gshard)
 
-foreach(example custom_moe moe_layer)
+foreach(example custom_moe moe_layer tutorial)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE gshard::compiled)
 endforeach()

@@ -37,8 +37,8 @@ class Checkpoint(ProgramTest):
         self.assertEqual(saved[0].keys(), saved[1].keys())
         for name, tensor in saved[0].items():
             np.testing.assert_allclose(saved[1][name], tensor, rtol=0, atol=1e-9, err_msg=name)
-        self.assertEqual(saved[1]["run.dtype"].tobytes(), b"double")
-        self.assertEqual((saved[1]["step"], saved[1]["data.position"]), (2, 24))
+        self.assertEqual(saved[1]["recipe.training.dtype"].tobytes(), b"double")
+        self.assertEqual((saved[1]["loop.step"], saved[1]["data.position"]), (2, 24))
         self.assertAlmostEqual(saved[1]["weights.blocks.1.moe.wi"].std(), 0.02, 3)
 
 

@@ -13,11 +13,12 @@ MPIEXEC = os.environ.get("GSHARD_TEST_MPIEXEC")
 needs_mpi = unittest.skipUnless(MPIEXEC, "built without MPI")
 
 
-def run(program, *arguments, ranks=None, stdin="", **environment):
+def run(program, *arguments, ranks=None, stdin="", prefix=(), cwd=None, **environment):
     launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
     return subprocess.run(
-        [*launcher, BUILD / "bin" / program, *arguments],
+        [*prefix, *launcher, BUILD / "bin" / program, *arguments],
         env=os.environ | environment,
+        cwd=cwd,
         input=stdin,
         capture_output=True,
         text=True,

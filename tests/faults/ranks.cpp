@@ -20,7 +20,7 @@ void misbehave(std::string_view fault, const plane& mesh) {
   using addends = gs::partial<gs::spec<gs::whole>, a, b>;
   if (mesh.rank() == 0 && fault.starts_with("throw")) throw std::runtime_error("planned");
   if (mesh.rank() == 3) {
-    if (fault == "touch") std::cout << gs::zeros<float, addends>(mesh, {4}).local()[0];
+    if (const auto zeros = gs::zeros<float, addends>(mesh, {4}); fault == "touch") std::cout << zeros.local()[0];
     if (fault == "die") std::raise(SIGKILL);
     if (fault == "exhaust") static_cast<void>(gs::zeros<float, addends>(mesh, {std::int64_t{1} << 55}));
     if (fault.ends_with("stall")) std::this_thread::sleep_for(std::chrono::hours(1));

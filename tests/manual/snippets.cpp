@@ -1,0 +1,187 @@
+// The manual's fragments, each with what it takes for granted. manual_test.py checks that the two stay the same.
+
+#include <cmath>
+#include <filesystem>
+#include <gshard/gshard.hpp>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+
+namespace {
+
+namespace gs = gshard;
+using gs::spec, gs::whole;
+
+void require(bool holds, const char* page) {
+  if (!holds) throw std::runtime_error(std::string("a snippet of ") + page + " gives a wrong result");
+}
+
+template <class Spec>
+auto normal(const auto& mesh,
+            const gs::shape<gs::sharded_tensor<float, std::remove_cvref_t<decltype(mesh)>, Spec>::ndim>& shape) {
+  return gs::random::normal<float, Spec>(mesh, shape, gs::random::key(5));
+}
+
+namespace two_axes {
+
+struct data : gs::axis<"data"> {};
+struct model : gs::axis<"model"> {};
+using Mesh = gs::mesh<data, model>;
+
+void plans(const Mesh& mesh) {
+  const auto a = normal<spec<data, model>>(mesh, {4, 4});
+  const auto b = normal<spec<model, whole>>(mesh, {4, 4});
+  using Out = spec<data, whole>;
+  constexpr auto plan = gs::einsum_plan<"ab,bc->ac", Out, decltype(a), decltype(b)>;
+  static_assert(plan.count(gs::collective::all_gather) == 0);
+  std::cout << plan;  // all_reduce over model of the result: partial<spec<data, whole>, model> -> spec<data, whole>
+}
+
+}  // namespace two_axes
+
+struct dev : gs::axis<"dev"> {};
+using Mesh = gs::mesh<dev>;
+
+void operations(const Mesh& mesh) {
+  const auto x = normal<spec<whole, dev, whole, whole>>(mesh, {1, 14, 15, 2});
+  const auto w = normal<spec<whole, whole, whole, whole>>(mesh, {3, 3, 2, 4});
+  auto y = gs::nn::convolution(x, w, {.stride = 2, .padding = {1, 0}});
+  auto z = gs::nn::max_pool(y, 3, {.stride = 2});
+  require(z.shape() == gs::shape<4>{1, 3, 3, 4}, "operations.md");
+
+  const auto t = gs::full<float, spec<dev>>(mesh, {3}, 2);
+  auto scaled = gs::local_map<gs::spec<dev>>(
+      t.shape(),
+      [](const gs::execution_space& space, auto out, auto in) {
+        space.parallel_for(in.size(),
+                           [=](std::int64_t i) { out[i] = in[i] * static_cast<float>(in.offsets()[0] + i); });
+      },
+      t);
+  require(gs::to_vector(scaled) == std::vector<float>{0, 2, 4}, "operations.md");
+}
+
+void experts_layer(const Mesh& mesh) {
+  const auto [key, step_key] = gs::random::split<2>(gs::random::key(0));
+  const auto x = normal<spec<dev, whole, whole>>(mesh, {2, 3, 512});
+  const auto padding = gs::zeros<bool, spec<dev, whole>>(mesh, {2, 3});
+  const auto gate = normal<spec<whole, whole>>(mesh, {512, 8});
+  const auto task_loss = [](const auto& y) { return gs::mean(gs::square(y)); };
+
+  namespace moe = gs::moe;
+  using experts = moe::swiglu_experts<float, Mesh, dev>;
+
+  const moe::layer<float, Mesh, dev, moe::top_k, experts> layer(
+      {.k = 2}, gate,  // [M, E], replicated
+      experts::random(mesh, {.experts = 8, .model = 512, .hidden = 1024}, key));
+
+  auto out = layer(x, {.key = step_key, .padding = padding});  // x is [G, S, M], with only G split
+  auto loss = task_loss(x + out.y) + 0.01 * out.route.balance_loss();
+  require(gs::item(loss) > 0 && gs::item(gs::sum(out.route.loads())) == 12, "moe.md");
+}
+
+void experts_parts(const Mesh& mesh) {
+  namespace moe = gs::moe;
+  const gs::random::key key(0);
+  const auto x = normal<spec<dev, whole, whole>>(mesh, {2, 3, 8});
+  const auto logits = normal<spec<dev, whole, whole>>(mesh, {2, 3, 4});
+  const auto padding = gs::zeros<bool, spec<dev, whole>>(mesh, {2, 3});
+  const auto [wi, wo] = moe::relu_experts<float, Mesh, dev>::random(mesh, {4, 8, 16}, key);
+
+  auto route = moe::top2{.capacity_factor = 1.25}(logits, {.key = key, .padding = padding});
+  auto rows = moe::dispatch<dev>(x, route);
+  auto y = moe::combine(moe::relu_block(std::move(rows), wi, wo), route);
+  require(y.shape() == x.shape(), "moe.md");
+
+  const auto router = [&](const moe::router_inputs<std::remove_const_t<decltype(logits)>>& inputs) {
+    auto [gates, choices] = gs::largest<2>(gs::softmax<2>(logits), 4);
+    return moe::assign_slots(logits, choices, gates, {.capacity_factor = 2, .padding = inputs.padding});
+  };
+  require(gs::to_vector(router({}).loads()) == std::vector<std::int64_t>(4, 6), "moe.md");
+}
+
+struct net {
+  gs::sharded_tensor<float, Mesh, gs::spec<whole, dev>> wi;
+  gs::sharded_tensor<float, Mesh, gs::spec<dev, whole>> wo;
+  GSHARD_FIELDS(wi, wo)
+};
+
+struct run_state {  // or any other tree
+  std::int64_t step;
+  net weights;
+  gs::optimizer adam;
+  GSHARD_FIELDS(step, weights, adam)
+};
+
+void checkpoints(const net& weights, const gs::optimizer& adam) {
+  run_state state{0, weights, adam};
+  gs::checkpoint_series series("run", 3);  // keeps the last three
+  if (const auto last = series.latest()) gs::load(series.path_of(*last), state);
+  // ...
+  series.save_in_background(state.step, state);
+  series.wait();
+  require(series.latest() == 0, "checkpoints.md");
+}
+
+void training(const Mesh& mesh) {
+  using matrix = gs::spec<whole, whole>;
+  const gs::random::key key(0);
+  const auto x = gs::random::normal<float, matrix>(mesh, {32, 16}, gs::random::fold_in(key, 0));
+  const auto y = gs::tanh(x);
+  net weights{gs::random::normal<float, gs::spec<whole, dev>>(mesh, {16, 64}, gs::random::fold_in(key, 1)) / 4,
+              gs::zeros<float, gs::spec<dev, whole>>(mesh, {64, 16})};
+
+  gs::optimizer adam(gs::adamw{.learning_rate = gs::cosine_decay{.peak = 1e-3, .warmup = 100, .steps = 2000}}, weights,
+                     {.clip_norm = 1});
+  for (int step = 0; step < 2000; ++step) {
+    const auto [loss, gradients] = gs::value_and_grad(
+        [&](const net& w) { return gs::mean(gs::square(gs::nn::gelu_block(x, w.wi, w.wo) - y)); }, weights);
+    adam.step(weights, gradients);
+  }
+  require(gs::item(gs::mean(gs::square(gs::nn::gelu_block(x, weights.wi, weights.wo) - y))) < 0.01, "training.md");
+  checkpoints(weights, adam);
+}
+
+void own_gradient(const Mesh& mesh) {
+  const auto total = [](const auto& x) {
+    auto y = gs::custom_vjp([](const auto& v) { return std::pair{gs::round(v), v}; },  // the result, and what to keep
+                            [](const auto& v, const auto& dy) { return gs::where(gs::abs(v) < 1, dy, 0); }, x);
+    return gs::sum(y);
+  };
+  const auto found = gs::value_and_grad(total, gs::from_global<spec<dev>>(mesh, {2}, {0.25F, 1.75F}));
+  require(gs::item(found.value) == 2 && gs::to_vector(found.gradients) == std::vector<float>{1, 0}, "training.md");
+}
+
+void input(const Mesh& mesh) {
+  const std::int64_t examples = 100;
+  const gs::random::key key(0);
+  gs::batch_stream<std::int32_t, Mesh, gs::spec<dev, whole>> batches(
+      mesh, {32, 128}, examples,
+      [](std::int64_t example, std::span<std::int32_t> row) { std::ranges::fill(row, example); }, {.key = key});
+  auto batch = batches.next();
+  require(gs::item(gs::sum(batch)) > 0 && batches.position() == 32, "training.md");
+}
+
+void decoding(const Mesh& mesh) {
+  using batch = dev;
+  const auto table = normal<spec<whole, whole>>(mesh, {9, 8});
+  const auto layer = gs::nn::attention_layer<float, Mesh>::random(mesh, {8, 2, 4}, gs::random::key(0));
+  gs::nn::kv_cache<gs::sharded_tensor<float, Mesh, spec<batch, whole, whole, whole>>> cache;
+  const auto step = [&](const gs::nn::decode_step<Mesh, batch>& now) {
+    const auto x = gs::nn::embed(table, now.tokens);  // B slots M; all are at now.position
+    layer.remember(x, cache);
+    return gs::einsum<"BTM,VM->BTV">(x + layer(x, cache, {.mask = now.mask}), table);
+  };
+  const auto found = gs::nn::beam_search<batch>(mesh, {20, 20}, step, {.start = 1, .end = 2, .beams = 4});
+  require(found.size() == 2 && found[0].size() == 4, "layers.md");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return gs::launch<two_axes::Mesh>(argc, argv, {1, 1}, two_axes::plans) +
+         gs::launch<Mesh>(argc, argv, {2}, [](const Mesh& mesh) {
+           for (const auto snippet :
+                {operations, experts_layer, experts_parts, training, own_gradient, input, decoding})
+             snippet(mesh);
+         });
+}

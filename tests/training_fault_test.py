@@ -1,0 +1,107 @@
+"""A run that fails at a seeded point ends, names the cause, and leaves checkpoints that train on to the same loss.
+
+GSHARD_TEST_FULL=1 takes 200 points for each fault and transport, and 10,000 steps for the memory.
+"""
+
+import os
+import random
+import signal
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from support.programs import ProgramTest, needs_mpi, run
+
+FULL = os.environ.get("GSHARD_TEST_FULL") == "1"
+
+
+def figures(done):
+    return {name: float(value) for name, value in map(str.split, done.stdout.splitlines())}
+
+
+class Threads(ProgramTest):
+    ranks = None
+
+    @classmethod
+    def setUpClass(cls):
+        with tempfile.TemporaryDirectory() as folder:
+            cls.sound = figures(run("training_faults", "none", folder, ranks=cls.ranks))
+
+    def assert_nothing_is_lost(self, folder, failed):
+        resumed = run("training_faults", "resume", folder)
+        self.output(resumed)
+        for name in ("series", "single"):
+            self.assertGreaterEqual(figures(resumed)[name], figures(failed).get(name, 0))
+            self.assertAlmostEqual(figures(resumed)[f"{name}_loss"], self.sound["loss"], delta=1e-12)
+
+    def sweep(self, fault, check, among="points", **environment):
+        """With the default timeout, a job that needed it would outlast `run`."""
+
+        def attempt(seed):
+            draw = random.Random(f"{fault} {seed}")
+            rank = draw.randrange(4)
+            # Rank 0's process, which writes the index too, makes up to four times the calls of another.
+            points = int(self.sound[among]) // (4 if among == "disk_calls" and self.ranks and rank else 1)
+            arguments = [str(rank), str(draw.randrange(points))]
+            with tempfile.TemporaryDirectory() as folder:
+                done = run("training_faults", fault, folder, *arguments, ranks=self.ranks, **environment)
+                try:
+                    self.assertNotEqual(done.returncode, 0)
+                    check(done, rank)
+                    self.assert_nothing_is_lost(folder, done)
+                except AssertionError as cause:
+                    raise AssertionError(f"{fault} {arguments}: {cause}\n{done.stderr}") from None
+
+        with ThreadPoolExecutor(8 if fault == "stall" else 2) as pool:
+            list(pool.map(attempt, range(200 if FULL else 2)))
+
+    def check_killed(self, done, _rank):
+        self.assertEqual(done.returncode, -signal.SIGKILL)
+
+    def test_a_rank_throws(self):
+        self.sweep("throw", lambda done, rank: self.assertIn(f"rank {rank} threw: planned", done.stderr))
+
+    def test_a_rank_dies(self):
+        self.sweep("die", self.check_killed)
+
+    def test_a_rank_stalls(self):
+        self.sweep("stall", lambda done, rank: self.assertIn(f"rank {rank} stalled", done.stderr), GSHARD_TIMEOUT="3")
+
+    def test_a_rank_enters_the_wrong_collective(self):
+        named = r"rank {} reached [^;]*\(in mesh.all_reduce\)"
+        self.sweep("stray", lambda done, rank: self.assertRegex(done.stderr, named.format(rank)))
+
+    def test_a_kill_during_a_save(self):
+        self.sweep("die-saving", self.check_killed, "disk_calls")
+
+    def test_a_full_disk(self):
+        self.sweep("fill-disk", lambda done, _rank: self.assertIn("No space left", done.stderr), "disk_calls")
+
+    def test_a_read_only_folder(self):
+        as_a_user = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] * (os.geteuid() == 0)
+        with tempfile.TemporaryDirectory() as folder:
+            first = run("training_faults", "none", folder)
+            for inside in Path(folder).rglob("*"):
+                inside.chmod(0o555)
+            self.refused(
+                run("training_faults", "none", folder, ranks=self.ranks, prefix=as_a_user), "Permission denied"
+            )
+            self.assert_nothing_is_lost(folder, first)
+
+    def test_memory_stays_flat(self):
+        held = figures(run("training_faults", "last", "", "0", "10000" if FULL else "1000", ranks=self.ranks))
+        self.assertLess(held["late_pool"], 1.25 * held["early_pool"])
+        self.assertLess(held["late_resident"] - held["early_resident"], 1 << 20)
+
+
+@needs_mpi
+class Mpi(Threads):
+    ranks = 4
+
+    def check_killed(self, done, rank):
+        self.assertRegex(done.stderr, f"(?i)rank {rank} ")
+
+
+if __name__ == "__main__":
+    unittest.main()
