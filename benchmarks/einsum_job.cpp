@@ -168,7 +168,7 @@ equation_terms parse_terms(const einsum_request& request) {
   }
   if (!request.inputs.empty() && request.inputs.size() != terms.size()) {
     refuse("the equation has ", terms.size(), " operands, but there are shardings for ", request.inputs.size(),
-           "; give --in once for each, with 'whole' for a replicated one");
+           "; give --in once for each, with 'whole' for a replicated one, or 'any' for one that --search chooses");
   }
   return {terms, output};
 }

@@ -42,7 +42,7 @@ under any name, splits the groups and the experts. The rate counts only the rout
 
 Examples:
   gshard-bench moe --mesh x=2 --check
-  gshard-bench moe --router top_k --k 8 --expert swiglu --experts 64 --hidden 256 --dtype bfloat16 --train
+  gshard-bench moe --router top_k --k 8 --activation swiglu --experts 64 --hidden 256 --dtype bfloat16 --train
   gshard-bench moe --mesh data=2,expert=2 --tokens 1024 --experts 8 --capacity-factor 1.25 --dense --csv)";
 
 constexpr const char* convolution_examples =
@@ -59,6 +59,15 @@ constexpr const char* calibrate_examples = R"(Examples:
 const std::map<std::string, double> byte_units{{"b", 1},        {"kb", 1e3},     {"mb", 1e6},
                                                {"gb", 1e9},     {"tb", 1e12},    {"kib", 0x1p10},
                                                {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+
+/// CLI11's own transform keeps only six digits.
+std::string in_bytes(const std::string& given) {
+  char* end = nullptr;
+  const double number = std::strtod(given.c_str(), &end);
+  const auto unit = byte_units.find(*end == '\0' ? "b" : CLI::detail::to_lower(CLI::detail::trim_copy(end)));
+  if (unit == byte_units.end()) throw CLI::ValidationError("'" + given + "' is not a size such as 64MB or 2GiB");
+  return std::to_string(number * unit->second);
+}
 
 struct einsum_command {
   shared_options shared;
@@ -83,7 +92,7 @@ struct einsum_command {
     command
         ->add_option("--memory-limit", memory_limit,
                      "For a rank in the search, such as 64MB or 2GiB; by default, the device's")
-        ->transform(CLI::AsNumberWithUnit(byte_units))
+        ->transform(in_bytes)
         ->type_name("SIZE")
         ->needs(search);
     command->add_option("--top", timed, "How many of the best to time, if the mesh is real")
@@ -102,17 +111,19 @@ struct einsum_command {
 
   void run_search(const grid& mesh) const {
     const std::vector<einsum_request> requests = every_sharding(request, mesh);
-    const bool real = !shared.is_dry() && is_real(mesh);
+    const std::optional<gs::topology> named = shared.named_topology();
+    const bool is_like_this_machine = !named || (named->cpu_workers == 0) == gs::detail::on_gpu;
+    const bool real = !shared.is_dry() && is_real(mesh) && is_like_this_machine;
     if (!(memory_limit.value_or(1) > 0)) refuse("--memory-limit must be positive");
     if (shared.check && !real)
-      refuse("--check: nothing is run, because there are more ranks than processes, cores or GPUs");
-    const std::optional<gs::topology> named = shared.named_topology();
+      refuse("--check: nothing is run, because the mesh or the topology is not this machine's");
     const gs::topology machine = named ? *named : real ? calibrate(mesh.size()) : gs::topology::named("h100");
     search_result result = rank_shardings(requests, mesh, machine, memory_limit.value_or(machine.memory_bytes));
     for (candidate& best : std::span(result.ranking).first(real ? std::min(timed, result.ranking.size()) : 0)) {
       const measurement m = measure(make_einsum_job(best.request, mesh), mesh, shared.repeats, shared.check);
       if (m.check && !m.check->passed()) refuse("a result differs from one rank's by ", m.check->error);
       best.measured_seconds = m.seconds.wall;
+      if (m.check) best.check_error = m.check->error;
     }
     if (gs::detail::speaks_for_the_job()) write_search(std::cout, shared.format(), result, mesh, machine);
   }
@@ -167,13 +178,13 @@ struct moe_command {
     command->add_option("--router", request.router, "How tokens are routed")
         ->check(CLI::IsMember(router_names))
         ->capture_default_str();
-    command->add_option("--expert", request.expert, "The experts' activation")
+    command->add_option("--activation", request.expert, "The experts' activation")
         ->check(CLI::IsMember(expert_names))
         ->capture_default_str();
     command->add_option("--k", request.k, "Experts per token; by default 1 for top1 and expert_choice, and else 2");
     command->add_option("--tokens", request.tokens, "Tokens in all")->capture_default_str();
     command->add_option("--groups", request.groups, "Groups, each routed by itself")->capture_default_str();
-    command->add_option("--model", request.model, "The model width")->capture_default_str();
+    command->add_option("--width", request.model, "The model width")->capture_default_str();
     command->add_option("--hidden", request.hidden, "An expert's hidden width")->capture_default_str();
     command->add_option("--experts", request.experts, "Experts in all")->capture_default_str();
     CLI::Option* capacity = command->add_option("--capacity", request.capacity, "Slots per expert per group");

@@ -22,7 +22,7 @@ def dry_run(cores: int, job: str) -> dict[str, Any]:
 
 def layer(cores: int) -> dict[str, Any]:
     sizes = f"--experts={cores} --groups={cores} --tokens={cores * TOKENS_PER_CORE}"
-    return dry_run(cores, f"moe --model=1024 --hidden=8192 {sizes}")
+    return dry_run(cores, f"moe --width=1024 --hidden=8192 {sizes}")
 
 
 def seconds_in(report: dict[str, Any], collective: str) -> float:

@@ -131,12 +131,13 @@ void write_dry_run(std::ostream& out, report_format format, const gs::cost_repor
   if (format != report_format::csv) return;
   json record{{"mesh", report.mesh},
               {"topology", report.topology.name},
-              {"peak_bytes", report.peak_bytes},
-              {"seconds", report.step.seconds},
-              {"flops", report.step.flops},
-              {"utilisation", report.step.utilisation()}};
+              {"ranks", report.devices},
+              {"predicted_time_ms", 1e3 * report.step.seconds},
+              {"peak_bytes_per_rank", report.peak_bytes},
+              {"flops_per_rank", report.step.flops},
+              {"utilization", report.step.utilization()}};
   for (std::size_t i = 0; i < gs::detail::collective_names.size(); ++i) {
-    record[gs::detail::collective_names[i] + std::string("_bytes")] =
+    record[gs::detail::collective_names[i] + std::string("_bytes_per_rank")] =
         report.step.traffic[static_cast<gs::collective>(i)].bytes;
   }
   write_records(out, format, record);

@@ -31,14 +31,16 @@ labels distinct(const labels& term) {
   return names;
 }
 
-/// Each axis splits nothing, or goes at any place in any label's split. It gives up once there are more than `most`.
-std::vector<std::string> shardings_of(const labels& names, const grid& mesh, std::size_t most) {
-  std::vector<layout> layouts{layout::replicated(names.size())};
+/// Each axis splits nothing, or goes at any place in any label's split. Those in `fixed` stay where they are.
+/// It gives up once there are more than `most`.
+std::vector<std::string> shardings_of(const labels& names, const layout& fixed, const grid& mesh, std::size_t most) {
+  std::vector<layout> layouts{fixed};
   for (const int axis : axes_to_place(mesh)) {
+    if (gs::detail::has(fixed.used_axes(), axis)) continue;
     for (std::size_t i = 0, before = layouts.size(); i < before && layouts.size() <= most; ++i) {
       for (int d = 0; d < names.size(); ++d) {
         const axis_list split = layouts[i][d];
-        for (int place = 0; place <= split.size(); ++place) {
+        for (int place = split.size(); place >= fixed[d].size(); --place) {
           layout next = layouts[i];
           next[d] = split.first(place);
           next[d].push_back(axis);
@@ -70,9 +72,13 @@ std::vector<einsum_request> every_sharding(einsum_request open, const grid& mesh
   std::vector<einsum_request> requests{open};
   for (std::size_t i = 0; i <= terms.inputs.size(); ++i) {
     const bool is_result = i == terms.inputs.size();
-    if ((is_result ? open.output : open.inputs[i]) != any_sharding) continue;
-    const std::vector<std::string> choices =
-        shardings_of(distinct(is_result ? terms.output : terms.inputs[i]), mesh, most);
+    const std::string given = ',' + (is_result ? *open.output : open.inputs[i]);
+    if (!given.ends_with(gs::detail::text(',', any_sharding))) continue;
+    const labels names = distinct(is_result ? terms.output : terms.inputs[i]);
+    const std::string start = given.substr(0, given.rfind(','));
+    const layout fixed = parse_sharding(start.empty() ? "" : start.substr(1), names, mesh, "--search");
+    if (fixed.partial != 0) refuse("--search: a partial sharding cannot end in any");
+    const std::vector<std::string> choices = shardings_of(names, fixed, mesh, most);
     if (choices.size() * requests.size() > most) {
       refuse("--search: there are more than ", most, " shardings to rank on this mesh; fix some with --in or --out");
     }
@@ -101,7 +107,7 @@ search_result rank_shardings(const std::vector<einsum_request>& requests, const 
       ++result.tried;
       least_bytes = std::min(least_bytes, report.peak_bytes);
       if (static_cast<double>(report.peak_bytes) > memory_limit) continue;
-      result.ranking.push_back({request, report.step.seconds, report.peak_bytes, std::nullopt});
+      result.ranking.push_back({request, report.step.seconds, report.peak_bytes});
     }
   }
   if (result.tried == 0) refuse("--ring: no sharding gathers an operand or starts on the result with a reduce-scatter");
@@ -110,7 +116,7 @@ search_result rank_shardings(const std::vector<einsum_request>& requests, const 
            least_bytes);
   }
   // Equal times differ in their last bits, because each is a difference of two readings of a clock.
-  std::ranges::sort(result.ranking, {}, [](const candidate& c) {
+  std::ranges::stable_sort(result.ranking, {}, [](const candidate& c) {
     return std::tuple(std::round(c.predicted_seconds * 1e10), c.peak_bytes, c.request.ring);
   });
   return result;

@@ -9,14 +9,15 @@
 
 namespace bench {
 
-/// In place of a sharding: the search chooses it.
+/// In place of a sharding, or at its end: the search chooses it, or the rest of it.
 inline constexpr const char* any_sharding = "any";
 
 struct candidate {
   einsum_request request;
   double predicted_seconds = 0;
   std::int64_t peak_bytes = 0;
-  std::optional<double> measured_seconds;
+  std::optional<double> measured_seconds = std::nullopt;
+  std::optional<double> check_error = std::nullopt;
 };
 
 struct search_result {

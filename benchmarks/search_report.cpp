@@ -47,9 +47,11 @@ nlohmann::ordered_json record_of(const candidate& c) {
   nlohmann::ordered_json record{{"in", c.request.inputs},
                                 {"out", c.request.output.value_or("")},
                                 {"ring", c.request.ring},
-                                {"predicted_ms", 1e3 * c.predicted_seconds},
+                                {"predicted_time_ms", 1e3 * c.predicted_seconds},
                                 {"peak_bytes_per_rank", c.peak_bytes},
-                                {"time_ms", nullptr}};
+                                {"time_ms", nullptr},
+                                {"check_error", nullptr}};
+  if (c.check_error) record["check_error"] = *c.check_error;
   if (c.measured_seconds) record["time_ms"] = 1e3 * *c.measured_seconds;
   return record;
 }
@@ -65,6 +67,9 @@ void write_ranking(std::ostream& out, const search_result& result, const grid& m
         << (c.measured_seconds ? text(std::setprecision(4), 1e3 * *c.measured_seconds) : "") << std::setw(12)
         << static_cast<double>(c.peak_bytes) / 1e6 << "   " << flags_of(c.request) << '\n';
   }
+  if (result.ranking.size() > shown) out << "--csv lists them all.\n";
+  if (!result.winner().measured_seconds) out << "None was timed.\n";
+  if (result.winner().check_error) out << "Each that was timed gave one rank's result.\n";
   out << "\n// The winner, as C++\n" << code_of(result.winner().request, mesh);
 }
 

@@ -11,7 +11,7 @@ from support.programs import SOURCE, ProgramTest, needs_mpi, run
 
 DISPATCH = 'einsum "gsec,gsm->egcm" --size g=8,s=16,e=4,c=2,m=8 --mesh x=2 --in g:x --in g:x --out e:x'
 MATMUL = "einsum ab,bc->ac --size a=5,b=6,c=7"
-LAYER = "moe --tokens 60 --groups 3 --model 8 --hidden 10 --experts 5"
+LAYER = "moe --tokens 60 --groups 3 --width 8 --hidden 10 --experts 5"
 SMALL_MOE = {"router": "top2", "expert": "relu", "tokens": 32, "groups": 2, "model": 8, "hidden": 8, "experts": 4}
 SMALL = {
     "moe": {
@@ -60,9 +60,9 @@ class Commands(ProgramTest):
 
     def test_every_router_and_expert(self):
         for how, rows, matrices in (
-            ("--router top1 --expert gelu --capacity-factor inf", 60, 2),
-            ("--router top_k --k 3 --expert swiglu", 180, 3),
-            ("--router expert_choice --k 2 --expert swiglu --dense", 120, 3),
+            ("--router top1 --activation gelu --capacity-factor inf", 60, 2),
+            ("--router top_k --k 3 --activation swiglu", 180, 3),
+            ("--router expert_choice --k 2 --activation swiglu --dense", 120, 3),
             ("--router grouped_sigmoid --k 4", 240, 2),
         ):
             flops = self.record(f"{LAYER} --mesh x=2 {how}")["flops"]

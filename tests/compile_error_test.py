@@ -24,7 +24,7 @@ def with_mistake(source, mistake):
 
 class CompileErrors(unittest.TestCase):
     def test_each_mistake_gives_its_message_alone(self):
-        source = compiler.CONTROL.read_text()
+        source = (SOURCE / "tests/must_not_compile/control.cpp").read_text()
         mistakes = list(re.finditer(r"// wrong: (.*)\n *// error: (.*)", source))
         self.assertEqual(len(mistakes), source.count("// wrong:"))
         self.assertGreaterEqual(len(mistakes), 25)

@@ -98,9 +98,9 @@ const std::vector<std::int64_t> search_limits{9, 0, 3, 12, 1};
 TEST_CASE("flat beam search gives the hypotheses of a plain one") {
   const small_decoder alone(lone_plane());
   std::size_t ended_early = 0;
-  for (const gs::nn::decode_options options : {gs::nn::decode_options{.beams = 1},
-                                               {.beams = 3, .length_penalty = 0},
-                                               {.end = 4, .beams = 9, .length_penalty = 2}}) {
+  for (const gs::nn::decode_options options : {gs::nn::decode_options{.start = 1, .end = 2, .beams = 1},
+                                               {.start = 1, .end = 2, .beams = 3, .length_penalty = 0},
+                                               {.start = 1, .end = 4, .beams = 9, .length_penalty = 2}}) {
     std::vector<std::vector<gs::nn::hypothesis>> expected;
     for (std::int64_t i = 0; const std::int64_t limit : search_limits) {
       for (const auto& h : expected.emplace_back(plain_search(alone, i++, limit, options)))
@@ -132,8 +132,9 @@ TEST_CASE("greedy search with a cache takes the tokens that the whole prefix giv
   }
   on_planes([&](const plane& mesh) {
     const small_decoder decoder(mesh);
-    CHECK(std::ranges::equal(gs::nn::greedy_search<a>(mesh, search_limits, decoder.stepper()), expected));
-    CHECK_ERROR(gs::nn::beam_search<a>(mesh, search_limits, decoder.stepper(), {.beams = 0}), invalid_argument,
+    CHECK(std::ranges::equal(gs::nn::greedy_search<a>(mesh, search_limits, decoder.stepper(), {1, 2}), expected));
+    CHECK_ERROR(gs::nn::greedy_search<a>(mesh, search_limits, decoder.stepper(), {}), invalid_argument, ".start");
+    CHECK_ERROR(gs::nn::beam_search<a>(mesh, search_limits, decoder.stepper(), {1, 2, 0}), invalid_argument,
                 "beams must be at least 1");
   });
 }
@@ -182,8 +183,8 @@ TEST_CASE("sinusoidal positions, and text from rank 0") {
     CHECK(distance(values_of(gs::nn::sinusoidal_positions<double>(mesh, 3, 1, 4)),
                    {std::sin(3), std::sin(0.03), std::cos(3), std::cos(0.03)}) < 1e-14);
     const std::string bytes("nine\0\xFF\xFF\xFF!", 9);
-    CHECK(gs::broadcast(mesh, mesh.rank() == 0 ? bytes : "something longer than that") == bytes);
-    CHECK(gs::broadcast(mesh, "").empty());
+    CHECK(mesh.broadcast(mesh.rank() == 0 ? bytes : "something longer than that") == bytes);
+    CHECK(mesh.broadcast("").empty());
   });
 }
 

@@ -77,12 +77,12 @@ TEST_CASE("steps go by value_and_grad, by updates, or by marks, and an endless l
                 gs::value_and_grad([](const auto& p) { return gs::sum(gs::einsum<"ab,bc->ac">(p, p)); }, w).gradients);
           }
         },
-        {.most_steps = 4});
+        {.max_steps = 4});
   };
   const gs::cost_report plain = run(1, false);
   CHECK((plain.stopped && plain.steps == 4 && plain.step.flops == 3 * 2000 && plain.run.flops == 4 * 3 * 2000));
   CHECK(plain.step.seconds == doctest::Approx(6e-6).scale(0));
-  CHECK(plain.step.utilisation() == doctest::Approx(1));
+  CHECK(plain.step.utilization() == doctest::Approx(1));
   const auto once = [](const line& mesh) {
     auto w = gs::zeros<float, spec<whole, whole>>(mesh, {10, 10});
     const auto loss = [](const auto& p) { return gs::sum(gs::einsum<"ab,bc->ac">(p, p)); };

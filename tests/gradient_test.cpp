@@ -32,6 +32,7 @@ TEST_CASE("element-wise functions") {
   CHECK_SLOPE(gs::round, -2);
   CHECK_SLOPE(gs::relu, -2);
   CHECK_SLOPE(gs::sigmoid, -2);
+  CHECK_SLOPE(gs::softplus, -2);
   CHECK_SLOPE(gs::silu, -2);
   CHECK_SLOPE(gs::gelu, -2);
   CHECK_SLOPE(gs::gelu_tanh, -2);

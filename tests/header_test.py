@@ -35,7 +35,7 @@ class Headers(unittest.TestCase):
                     self.assertLessEqual(used, set(ORDER[: place + 1]))
 
     def test_only_three_macros_are_left_outside_detail(self):
-        listing = compiler.check("#include <gshard/gshard.hpp>", *HEADER_ONLY, "-E", "-dM").stdout
+        listing = compiler.check("#include <gshard/gshard.hpp>", *HEADER_ONLY, "-dM", action="-E").stdout
         in_headers = "".join(header.read_text() for header in HEADERS.rglob("*.hpp"))
         left = set(re.findall(r"#define (\w+)", in_headers)) & set(re.findall(r"#define (\w+)", listing))
         self.assertEqual(

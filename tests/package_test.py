@@ -72,6 +72,10 @@ class Package(ProgramTest):
         for package in ("libeigen3-dev", "libtbb-dev"):
             self.assertIn(package, done.stderr)
 
+    def test_insisting_on_a_missing_mpi(self):
+        flags = ["-DGSHARD_MPI=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON"]
+        self.assertIn("no MPI 3 was found", self.configure(f"-DCMAKE_PREFIX_PATH={self.install()}", *flags).stderr)
+
     def test_finding_it_twice_is_quiet_and_leaves_no_variables(self):
         (self.project / "CMakeLists.txt").write_text("""
             cmake_minimum_required(VERSION 3.16)

@@ -87,7 +87,7 @@ class Palm(TrainingTest):
     def test_the_dry_run_builds_the_largest_model(self):
         report = json.loads(self.output(self.start("--dry-run --json")))
         self.assertEqual((report["weights"] // 10**7, report["devices"], report["fits"]), (54035, 6144, True))
-        self.assertAlmostEqual(report["paper"]["model_flops_utilisation"], 0.462, delta=0.0005)
+        self.assertAlmostEqual(report["paper"]["model_flops_utilization"], 0.462, delta=0.0005)
 
 
 if __name__ == "__main__":

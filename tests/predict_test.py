@@ -10,10 +10,11 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from support.programs import BUILD, ProgramTest, needs_mpi, run
+from support import compiler
+from support.programs import ProgramTest, needs_mpi, run
 
 MATMUL = "einsum ab,bc->ac --size a=64,b=32,c=256"
-PAPER_LAYER = "moe --model 1024 --hidden 8192 --dry-run --topology tpu-v3 --json"
+PAPER_LAYER = "moe --width 1024 --hidden 8192 --dry-run --topology tpu-v3 --json"
 
 
 def bench(line, **options):
@@ -64,7 +65,7 @@ class DryRun(InFolder):
         machine = self.folder / "machine.json"
         rates = dict.fromkeys(("float_flops", "memory_bytes", "memory_bandwidth", "link_bandwidth"), 1e9)
         machine.write_text(json.dumps(rates | {"cpu_workers": 1.0}))
-        layer = "moe --tokens 512 --groups 4 --model 64 --hidden 96 --experts 6 --capacity 40 --train"
+        layer = "moe --tokens 512 --groups 4 --width 64 --hidden 96 --experts 6 --capacity 40 --train"
         for job in (
             f"{MATMUL} --mesh x=3 --in b:x --in b:x --out a:x --ring",
             f"{layer} --mesh data=2,e=2,model=2",
@@ -118,9 +119,16 @@ class Search(InFolder):
         result = self.record(f"{MATMUL} --mesh x=8,y=16 --search --dry-run --json")
         plain = [c for c in result["ranking"] if not c["ring"]]
         self.assertEqual(len({(*c["in"], c["out"]) for c in plain}), 11**3)
-        times = [round(c["predicted_ms"], 7) for c in result["ranking"]]
+        times = [round(c["predicted_time_ms"], 7) for c in result["ranking"]]
         self.assertEqual(times, sorted(times))
         self.assertTrue(all(c["time_ms"] is None for c in result["ranking"]))
+
+    def test_a_sharding_that_ends_in_any_keeps_its_start(self):
+        job = f"{MATMUL} --mesh x=2,y=2 --in a:x,any --in whole --out a:x --search --dry-run --json"
+        self.assertEqual({c["in"][0] for c in self.record(job)["ranking"]}, {"a:x", "a:x+y", "a:x,b:y"})
+
+    def test_a_cpu_does_not_time_shardings_for_an_accelerator(self):
+        self.assertIn("None was timed", self.output(bench(f"{MATMUL} --mesh x=1 --search --topology h100")))
 
     def test_a_memory_limit_changes_the_winner(self):
         search = (
@@ -130,6 +138,7 @@ class Search(InFolder):
         rows = list(csv.DictReader(self.output(bench(f"{search} --csv --memory-limit 5.5MB")).splitlines()))
         self.assertEqual({row["ring"] for row in rows}, {"true"})
         self.refused(bench(f"{search} --memory-limit 1kB"), "no sharding fits in 1000 bytes")
+        self.refused(bench(f"{search} --memory-limit 1MiB"), "no sharding fits in 1048576 bytes")
         self.refused(
             bench("einsum abcd,cdef->abef --size a=2,b=2,c=2,d=2,e=2,f=2 --mesh x=2,y=2,z=2 --search"), "--in or --out"
         )
@@ -137,14 +146,11 @@ class Search(InFolder):
     @needs_mpi
     def test_the_best_are_timed_and_the_winner_compiles(self):
         job = f"{MATMUL} --mesh int=2 --in a:int --in c:int --dtype bfloat16"
-        result = self.record(f"{job} --search --topology h100 --top 2 --check --json --repeat 1", ranks=2)
+        result = self.record(f"{job} --search --top 2 --check --json --repeat 1", ranks=2)
+        self.assertLess(result["winner"]["check_error"], 3e-2)
         measured = [c["time_ms"] for c in result["ranking"] if c["time_ms"] is not None]
         self.assertEqual((len(measured), result["winner"]["time_ms"]), (2, min(measured)))
-        source = self.folder / "winner.cpp"
-        source.write_text(f"#include <gshard/gshard.hpp>\n{result['code']}")
-        entries = json.loads((BUILD / "compile_commands.json").read_text())
-        command = shlex.split(next(e["command"] for e in entries if e["file"].endswith("fault_program.cpp")))
-        subprocess.run([*command[: command.index("-o")], "-c", "-O0", "-o", os.devnull, source], check=True, cwd=BUILD)
+        self.output(compiler.check(f"#include <gshard/gshard.hpp>\n{result['code']}"))
 
 
 class Trace(InFolder):

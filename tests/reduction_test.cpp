@@ -105,7 +105,7 @@ TEST_CASE("softmax and its relatives give the global answer") {
     const auto t = gs::cast<float>(
         gs::from_global<spec<whole, x>>(mesh, {3, 3}, numbers{5, -inf, 5, -inf, -inf, -inf, 1, 2, nan}));
     CHECK(distance(values_of(gs::softmax(t)), {0.5, 0, 0.5, nan, nan, nan, nan, nan, nan}) == 0);
-    CHECK(distance(values_of(gs::logsumexp(t)), {5 + std::log(2), -inf, nan}) < 1e-6);
+    CHECK(distance(values_of(gs::logsumexp<-1>(t)), {5 + std::log(2), -inf, nan}) < 1e-6);
     CHECK(values_of(gs::softmax(gs::zeros<gs::bfloat16, spec<x>>(mesh, {1024}))) == numbers(1024, 1.0 / 1024));
   });
 }

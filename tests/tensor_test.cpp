@@ -92,6 +92,10 @@ TEST_CASE("pitfall: pieces of unexpected sizes") {
     const auto t = gs::from_uneven<0, spec<x>>(mesh, {length}, piece);
     CHECK(t.local_shape()[0] == (mesh.rank() < 3 ? 4 : 2));
     CHECK(values_of(t) == counting(14));
+    CHECK(gs::to_uneven<0>(t, length) == piece);
+    CHECK_ERROR(gs::to_uneven<0>(t, 3), shape, "sum to 12, not to 14");
+    CHECK_ERROR(gs::to_uneven<0>(t, mesh.rank() - 1), shape, "from 0 to 14");
+    CHECK_ERROR((gs::from_local<spec<x, whole>>(mesh, {4, length}, piece)), shape, "ranks 0 and 1 gave different");
   });
 }
 
@@ -103,12 +107,24 @@ TEST_CASE("from_uneven joins pieces in shard order, and checks them") {
     const int total = mesh.size() * (mesh.size() - 1) / 2;
     numbers expected = counting(total);
     expected.resize(2 * expected.size(), -1);
-    CHECK(values_of(gs::from_uneven<1, spec<whole, axes<b, a>>>(mesh, {2, length}, piece)) == expected);
+    const auto joined = gs::from_uneven<1, spec<whole, axes<b, a>>>(mesh, {2, length}, piece);
+    CHECK(values_of(joined) == expected);
+    CHECK(gs::to_uneven<1>(joined, length) == piece);
   });
   on_plane(2, 2, [](const plane& mesh) {
     const int length = mesh.rank() == 3 ? 2 : 1;
     CHECK_ERROR((gs::from_uneven<0, spec<a>>(mesh, {length}, counting(length))), shape, "rank 3's piece is [2]", "[1]");
     CHECK_ERROR((gs::from_uneven<0, spec<a>>(mesh, {1}, counting(length))), shape, "rank 3 gave 2 elements");
+  });
+}
+
+TEST_CASE("Eigen's matrices are read row by row, however they are stored") {
+  on_line(2, [](const line& mesh) {
+    const Eigen::MatrixXd m{{0, 1, 2}, {3, 4, 5}};
+    CHECK(values_of(gs::from_global<spec<x, whole>>(mesh, {2, 3}, m)) == counting(6));
+    CHECK(values_of(gs::from_global<spec<x>>(mesh, {3}, Eigen::Vector3d{0, 1, 2})) == counting(3));
+    CHECK(values_of(gs::from_local<spec<x, whole>>(mesh, {4, 3}, m.array() + 6.0 * mesh.rank())) == counting(12));
+    CHECK(values_of(gs::from_uneven<0, spec<x, whole>>(mesh, {1, 3}, m.row(mesh.rank()))) == counting(6));
   });
 }
 

@@ -141,7 +141,7 @@ class TrainLm(ProgramTest):
         self.assertNotIn("warning", self.train("--checkpoints @/run --stop-at 2").stderr)
         self.text.write_text(TEXT[::-1], "utf-8")
         self.assertIn("warning: the text", self.train("--checkpoints @/run --stop-at 3").stderr)
-        self.refused(self.train("--checkpoints @/runs --stop-at 0"), "runs", "no checkpoint")
+        self.refused(self.train("--checkpoints @/runs --generate"), "runs", "no checkpoint")
         self.refused(self.train("--checkpoints @/run/step-3"), "one checkpoint")
         self.refused(self.train("--checkpoints @/log.csv/run"), "cannot save checkpoints")
         (self.folder / "run/step-3/gshard.index.json").write_text("{")

@@ -21,7 +21,7 @@ FLAGS = [
     "-DGSHARD_HAS_MPI",
 ]
 FLAGS += ["-DOMPI_SKIP_MPICXX"]
-SCOPES = {"STRUCT_DECL", "CLASS_DECL", "CLASS_TEMPLATE", "ENUM_DECL"}
+SCOPES = {"STRUCT_DECL", "CLASS_DECL", "CLASS_TEMPLATE", "CLASS_TEMPLATE_PARTIAL_SPECIALIZATION", "ENUM_DECL"}
 MEMBERS = {"CXX_METHOD", "CONSTRUCTOR", "CONVERSION_FUNCTION", "FIELD_DECL", "ENUM_CONSTANT_DECL", "FRIEND_DECL"}
 OTHERS = {
     "FUNCTION_DECL",
@@ -33,13 +33,18 @@ OTHERS = {
 }
 OTHERS |= {"UNEXPOSED_DECL"}  # a variable template
 PLAINER = [
-    (r'\[\[nodiscard\(""\)\]\] ?|\binline |\bgshard::| ?\{ ?\}$| : (public )?detail::(handle|tag::\w+)| =$', ""),
+    (r"(?<!=) \{ ?\}$", ""),
+    (r'\[\[nodiscard\(""\)\]\] ?|\binline |\bgshard::| : (public )?detail::(handle|tag::\w+)', ""),
     (r"^((?:template <.*> )?(?:static )?(?:concept|using|constexpr \S+) \w+ = ).*(detail::|2147483647).*", r"\1..."),
     (
-        r"detail::(operand|scalar|shape_for|fixed_string|inferred|optional_input|slot_count|routing_for|inputs_for)",
+        r"detail::(operand|scalar|shape_for|fixed_string|inferred|optional_input|slot_count|routing_for|inputs_for|adopted)",
         r"\1",
     ),
     (r"detail::(spec|output)_ndim<(\w+)>", r"dimensions of \2"),
+    (r"^scalar<(.*?)>(?= \w+\()", r"sharded_tensor<\1, Mesh, spec<>>"),
+    (r"^(sharded_tensor<)gate_type", r"\1accumulator_t<T>"),
+    (r"^flags<(.*)> ", r"optional_input<bool tensor> "),
+    (r"^optional_input<sharded_tensor<.*(groups|heads|gate_type).*>>> ", "optional_input<tensor> "),
     (r"detail::logits_for<X>", "logits of X"),
     (r"detail::optimizer_rule", "std::variant<sgd, adamw, adafactor>"),
     (r"typename detail::expert_matrix<(.*)>::type", r"expert_matrix<\1>"),
@@ -51,13 +56,15 @@ WIDTH = 120
 PREFACE = """# API reference
 
 `scripts/api-reference` writes this page from the headers. Include `<gshard/gshard.hpp>`, and those of `interop/` by
-name; the other headers may move. [Backends](backends.md#inside-a-kokkos-program) has the names that need Kokkos.
+name; the other headers may move. [Backends](backends.md#inside-a-kokkos-program) has the names that need Kokkos,
+and the macros `GSHARD_FUNCTION` and `GSHARD_LAMBDA`. The other macro is [`GSHARD_FIELDS`](training.md#trees).
 
 These stand for types that you pass or receive, but never name:
 
 | Shown as | Is |
 |---|---|
-| `operand`, `scalar` | A tensor or `moe::tokens`; a number |
+| `operand`, `scalar`, `operand_or_scalar` | A tensor or `moe::tokens`; a number; either |
+| `adopted<T>` | What `adopt` gives |
 | `fixed_string` | A string literal |
 | `shape_for<Spec>` | A `shape` with a size for each dimension |
 | `inferred` | No spec, so that the operands decide it |
@@ -85,7 +92,7 @@ def is_public(cursor: Cursor) -> bool:
     if cursor.kind.name not in SCOPES | MEMBERS | OTHERS or (cursor.kind.name in SCOPES and not cursor.is_definition()):
         return False
     hidden = cursor.access_specifier in (AccessSpecifier.PRIVATE, AccessSpecifier.PROTECTED)
-    return not hidden and not re.search(r"\bgshard_|= (default|delete)|detail::(executor|step)\b", signature(cursor))
+    return not hidden and not re.search(r"\bgshard_|= delete|detail::(executor|step)\b", signature(cursor))
 
 
 def comment_of(cursor: Cursor) -> list[str]:
@@ -102,6 +109,8 @@ def declaration(cursor: Cursor) -> Iterator[str]:
     yield from comment_of(cursor)
     members = [member for member in cursor.get_children() if cursor.kind.name in SCOPES and is_public(member)]
     end = " {" if members else "," if cursor.kind.name == "ENUM_CONSTANT_DECL" else ";"
+    if cursor.kind.name in SCOPES and not members:
+        end = " {};"
     yield from textwrap.wrap(signature(cursor) + end, WIDTH, subsequent_indent="    ", break_on_hyphens=False)
     for member in members:
         yield from (f"  {line}" for line in declaration(member))

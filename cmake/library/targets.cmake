@@ -1,8 +1,8 @@
 # Fills in the interface target that gshard_target names, and adds gshard::compiled. It follows required.cmake, and takes
 # the include folder in gshard_headers and the core's source in gshard_core.
 
-option(GSHARD_MPI "Use MPI if it is found" ON)
-option(GSHARD_NCCL "Use NCCL or RCCL between GPUs if it is found" ON)
+set(GSHARD_MPI auto CACHE STRING "Whether to use MPI: auto, ON or OFF")
+set(GSHARD_NCCL auto CACHE STRING "Whether to use NCCL or RCCL between GPUs: auto, ON or OFF")
 set(GSHARD_GEMM auto CACHE STRING "The GEMM library: auto, onednn, cblas or eigen")
 
 target_compile_features(${gshard_target} INTERFACE cxx_std_20)
@@ -25,6 +25,8 @@ if(GSHARD_MPI AND MPI_CXX_FOUND)
   target_link_libraries(${gshard_target} INTERFACE MPI::MPI_CXX)
   target_compile_definitions(${gshard_target} INTERFACE GSHARD_HAS_MPI)
   message(STATUS "gshard: ranks are threads or MPI processes")
+elseif(GSHARD_MPI AND NOT GSHARD_MPI STREQUAL "auto")
+  message(FATAL_ERROR "GSHARD_MPI is ${GSHARD_MPI}, but no MPI 3 was found: install libopenmpi-dev, or set MPI_HOME")
 else()
   message(STATUS "gshard: no MPI, so ranks are threads only")
 endif()

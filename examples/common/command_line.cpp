@@ -24,7 +24,8 @@ void add_common_flags(CLI::App& app, training_recipe& r, run_flags& flags) {
       ->check(CLI::IsMember({"adamw", "adafactor", "sgd"}));
   flag("--learning-rate", r.learning_rate, "The peak, from which it falls to a tenth")->check(within(0, many));
   flag("--warmup", r.warmup, "Steps to the peak")->check(within(0, many));
-  flag("--weight-decay", r.weight_decay, "Of matrices, times the learning rate")->check(within(0, many));
+  flag("--weight-decay", r.weight_decay, "Of matrices, times the learning rate, or its peak in adafactor")
+      ->check(within(0, many));
   flag("--dropout", r.dropout, "After each sublayer")->check(within(0, 0.99));
   flag("--seed", r.seed, "Of all that is random; a resumed run keeps its data order and dropout")
       ->check(within(0, 1e18));
@@ -60,6 +61,7 @@ void add_text_flags(CLI::App& app, std::string& path, std::int64_t& batch, run_f
 CLI::Option* add_dry_run_flags(CLI::App& app, run_flags& flags, const char* meaning) {
   const flag_group flag{&app, "Dry run"};
   CLI::Option* dry = flag.toggle("--dry-run", flags.dry_run, meaning);
+  if (const char* named = std::getenv("GSHARD_TOPOLOGY")) flags.topology = named;  // NOLINT(concurrency-mt-unsafe)
   flag("--topology", flags.topology, "tpu-v3, tpu-v4, h100 or a file")->needs(dry);
   flag.toggle("--json", flags.json, "Print one object")->needs(dry);
   return dry;

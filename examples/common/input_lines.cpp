@@ -42,7 +42,7 @@ void answer_lines(const Mesh& mesh, const line_answerer& answers) {
     } catch (const std::runtime_error&) {
       fault = std::current_exception();
     }
-    std::istringstream shared(gshard::broadcast(mesh, ready));
+    std::istringstream shared(mesh.broadcast(ready));
     std::vector<std::string> lines;
     for (std::string line; std::getline(shared, line);) lines.push_back(line);
     for (const std::string& line : answers(lines)) {

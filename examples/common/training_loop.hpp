@@ -93,7 +93,7 @@ gs::optimizer optimizer_for(const Weights& weights, const training_recipe& r) {
   const gs::optimizer_options options{.clip_norm = 1,
                                       .accumulate = r.accumulate,
                                       .decays = [](const std::string& /*path*/, int ndim) { return ndim > 1; }};
-  if (r.optimizer == "sgd")
+  if (r.optimizer == "sgd")  // whose momentum multiplies the decay by ten
     return {gs::sgd{.learning_rate = rate, .momentum = 0.9, .weight_decay = r.weight_decay / 10}, weights, options};
   if (r.optimizer == "adafactor")
     return {gs::adafactor{.learning_rate = rate, .weight_decay = r.weight_decay * r.learning_rate}, weights, options};

@@ -26,12 +26,12 @@ inline void print_dry_run(const options& o) {
   const double tokens_per_second =
       static_cast<double>(r.batch * r.context * r.training.accumulate) / predicted.costs.step.seconds;
   nlohmann::json fields{{"tokens_per_second", tokens_per_second},
-                        {"model_flops_utilisation", tokens_per_second * per_token}};
+                        {"model_flops_utilization", tokens_per_second * per_token}};
   std::string lines = "tokens per second     " + std::to_string(std::llround(tokens_per_second)) +
                       "\nmodel utilisation     " + percent(tokens_per_second * per_token) + '\n';
   if (r.shape == largest_model && r.context == 2048 && predicted.costs.devices == 6144 && machine.name == "tpu-v4") {
     constexpr double published = 238300;
-    fields["paper"] = {{"tokens_per_second", published}, {"model_flops_utilisation", published * per_token}};
+    fields["paper"] = {{"tokens_per_second", published}, {"model_flops_utilization", published * per_token}};
     lines += "in the paper          238,300 tokens per second, which is " + percent(published * per_token) + '\n';
   }
   predicted.print(o.flags, fields, lines);

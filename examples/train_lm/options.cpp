@@ -11,7 +11,7 @@ constexpr const char* examples = R"(Examples:
   train_lm
   train_lm book.txt --checkpoints run --steps 5000 --expert 2 --experts 8
   train_lm --checkpoints run                                    # resumes
-  train_lm --checkpoints run --stop-at 0 --prompt "Once"        # only samples
+  train_lm --checkpoints run --generate --prompt "Once"
   mpirun -n 4 train_lm book.txt --model 2 --split-weights       # data=2, model=2
 )";
 
@@ -32,6 +32,9 @@ void add_flags(CLI::App& app, options& o) {
   flag("--sample", o.sample, "Characters to write at the end")->check(within(0, many));
   flag("--prompt", o.prompt, "What the sample starts with");
   flag("--temperature", o.temperature, "0 always takes the likeliest character")->check(within(0, many));
+  flag.heading = "With a checkpoint, in place of training";
+  CLI::Option* evaluate = flag.toggle("--evaluate", o.evaluates, "Print the held-out loss");
+  flag.toggle("--generate", o.generates, "Only write the sample")->excludes(evaluate);
 }
 
 }  // namespace
@@ -50,8 +53,8 @@ std::optional<options> parse_options(int argc, char** argv) {
     parser::keep_flag(o.flags, "--width", saved->shape.width, shape.width);
     parser::keep_flag(o.flags, "--context", saved->shape.context, shape.context);
     parser::keep_flag(o.flags, "--experts", saved->shape.experts, shape.experts);
-  } else if (!o.flags.checkpoints.empty() && o.flags.stop_at == 0) {
-    throw std::runtime_error(o.flags.checkpoints + ": there is no checkpoint to sample from");
+  } else if (o.evaluates || o.generates) {
+    parser::refuse_without_checkpoint(o.flags);
   }
   if (shape.width % shape.heads != 0) throw std::runtime_error("--width must be a multiple of --heads");
   if (shape.experts == 1) throw std::runtime_error("--experts must be 0, or at least 2");

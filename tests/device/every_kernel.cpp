@@ -36,7 +36,7 @@ void for_element(const Mesh& mesh) {
   }
   if constexpr (gs::floating_element<T>) {
     use(gs::sqrt(t), gs::rsqrt(t), gs::exp(t), gs::expm1(t), gs::log(t), gs::log1p(t), gs::sin(t), gs::cos(t));
-    use(gs::tanh(t), gs::erf(t), gs::floor(t), gs::ceil(t), gs::round(t), gs::pow(t, t));
+    use(gs::tanh(t), gs::erf(t), gs::floor(t), gs::ceil(t), gs::round(t), gs::pow(t, t), gs::softplus(t));
     use(gs::isnan(t), gs::isinf(t), gs::isfinite(t), gs::sigmoid(t), gs::silu(t), gs::gelu(t), gs::gelu_tanh(t));
     use(gs::nn::dropout(t, 0.5, gs::random::key(0)), gs::global_norm(t), gs::nn::sample(t, 1, gs::random::key(0)));
   }

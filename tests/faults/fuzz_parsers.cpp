@@ -47,11 +47,10 @@ void read_all_of(const char* name, const std::string& contents) {
 
 /// Mends the checksum, which would otherwise stop every change before the code that follows it.
 std::string sealed(const std::string& index) {
+  if (std::ranges::count(index, '[') > 1000) return index;  // copying deep JSON would overflow the stack
   json fields = json::parse(index, nullptr, false);
   if (!fields.is_object()) return index;
-  fields.erase("xxh64");
-  const std::string rest = fields.dump();
-  fields["xxh64"] = checksum_of(rest.data(), std::ssize(rest));
+  fields["xxh64"] = checksum_of_index(fields);
   return fields.dump();
 }
 

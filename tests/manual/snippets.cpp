@@ -91,12 +91,6 @@ void experts_parts(const Mesh& mesh) {
   auto rows = moe::dispatch<dev>(x, route);
   auto y = moe::combine(moe::relu_block(std::move(rows), wi, wo), route);
   require(y.shape() == x.shape(), "moe.md");
-
-  const auto router = [&](const moe::router_inputs<std::remove_const_t<decltype(logits)>>& inputs) {
-    auto [gates, choices] = gs::largest<2>(gs::softmax<2>(logits), 4);
-    return moe::assign_slots(logits, choices, gates, {.capacity_factor = 2, .padding = inputs.padding});
-  };
-  require(gs::to_vector(router({}).loads()) == std::vector<std::int64_t>(4, 6), "moe.md");
 }
 
 struct net {

@@ -187,7 +187,7 @@ void experts(const inputs& t) {
   // wrong: use(gs::moe::top2{}(t.features).dispatch_mask());
   // error: moe router: a group is routed on one rank
   // wrong: use(gs::moe::top2{}(t.groups, {.padding = t.rows}));
-  // error: padding or bias: padding and masks must be bool [batch, ...]
+  // error: padding, mask or bias: it has the wrong mesh or element type
   // wrong: use(gs::moe::top2{}(t.rows));
   // error: moe router: the logits must be [G, S, E]
   // wrong: use(gs::moe::assign_slots(t.groups, t.groups, t.groups));
@@ -253,7 +253,7 @@ void layers(const inputs& t) {
   // wrong: use(gs::nn::rms_norm(t.addends, gs::sum<0>(t.all)));
   // error: layer_norm or rms_norm: the input must be floating-point
   // wrong: use(gs::nn::cross_entropy(t.features, t.rows));
-  // error: nn::cross_entropy: the labels must be integers
+  // error: nn::cross_entropy or token_losses: the labels must be integers
   use(gs::nn::attention(heads, heads, heads), gs::nn::cross_entropy(t.features, t.ints));
 }
 

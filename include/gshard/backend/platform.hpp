@@ -26,6 +26,7 @@ struct memory_space {};
 #elif defined(GSHARD_USE_KOKKOS)
 using memory_space = Kokkos::DefaultExecutionSpace::memory_space;
 #else
+/// Where tensors live. With Kokkos it is the default execution space's, which the host may be unable to read.
 using memory_space = host_space;
 #endif
 

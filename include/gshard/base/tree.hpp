@@ -1,8 +1,5 @@
 #pragma once
 
-// A tree is a tensor, or a struct, tuple, pair, array, vector, optional or map of trees. Numbers, strings and other
-// plain values may stand among them.
-
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
@@ -176,6 +173,9 @@ void walk_tree(const tree_place& place, const Visit& visit, Tree& tree, Others&.
 
 }  // namespace detail
 
+/// A tree is a tensor, or a struct, tuple, pair, array, vector, optional or map of trees. Numbers, strings and other
+/// plain values may stand among them.
+///
 /// Calls f(path, tensor, others...) for each tensor outside a buffer, with those at the same place in the other trees.
 /// `f` may rebind them. A path is a std::string such as "blocks.0.wi". Throws if the trees' entries differ.
 template <class F, class Tree, class... Others>

@@ -80,6 +80,7 @@ class mpi_watch {
   /// Returns the largest `size` on any rank, once all have made this call.
   index_t agree(const call& c, index_t size) {
     check();
+    if (!mpi_is_running()) fail(error_kind::mesh, "mesh: MPI has ended; call MPI_Finalize after the last collective");
     current_ = c;
     const auto signature = static_cast<std::int64_t>(c.signature() >> 2U);
     const ballot result = vote({signature, -signature, size});

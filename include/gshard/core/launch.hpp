@@ -25,7 +25,7 @@ int exit_code_of(int argc, char** argv, function_ref<void()> program);
 template <class Mesh, class Body>
 void run(const mesh_sizes<Mesh>& sizes, const Body& body) {
   static_assert(std::is_void_v<std::invoke_result_t<const Body&, const Mesh&>>,
-                "run: the body returns a value, which would be lost; throw to report a failure");
+                "launch or run: the body returns a value, which would be lost; throw to report a failure");
   detail::run_ranks(detail::access::grid_of(sizes), {},
                     [&](const detail::context_ptr& self) { body(detail::access::make<const Mesh>(self)); });
 }

@@ -11,6 +11,7 @@
 #include <concepts>
 #include <cstdint>
 #include <ostream>
+#include <string>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -18,6 +19,7 @@
 #include "gshard/backend/execution_space.hpp"
 #include "gshard/core/context.hpp"
 #include "gshard/core/device_assignment.hpp"
+#include "gshard/core/mesh_request.hpp"
 #include "gshard/core/reductions.hpp"
 #include "gshard/core/settings.hpp"
 #include "gshard/sharding/spec_layout.hpp"
@@ -26,6 +28,10 @@ namespace gshard {
 namespace detail {
 
 struct access;
+
+/// A collective: gives every rank the text of one. Defined in ops/share_text.hpp.
+template <class = void>
+std::string text_of_rank(const char* operation, const context_ptr& ranks, int sender, std::string own);
 
 #ifdef GSHARD_HAS_MPI
 // Defined in core/mpi_launcher.hpp.
@@ -130,6 +136,11 @@ class mesh {
     requires std::is_arithmetic_v<T>
   [[nodiscard]] T all_reduce(T value, reduce_op op = reduce_op::sum) const {
     return detail::all_reduce_scalar(*context_, value, op);
+  }
+
+  /// A collective: gives every rank what rank 0 passes, such as a line that only it can read.
+  [[nodiscard]] std::string broadcast(std::string bytes) const {
+    return detail::text_of_rank("mesh.broadcast", context_, 0, std::move(bytes));
   }
 
   [[nodiscard]] gshard::traffic traffic() const { return context_->traffic(); }

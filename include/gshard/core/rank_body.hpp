@@ -6,6 +6,7 @@
 
 #include "gshard/base/function_ref.hpp"
 #include "gshard/core/context.hpp"
+#include "gshard/core/mesh_request.hpp"
 #include "gshard/core/settings.hpp"
 
 namespace gshard::detail {

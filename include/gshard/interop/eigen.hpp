@@ -1,11 +1,23 @@
 #pragma once
 
+#include <span>
 #include <type_traits>
 
 #include "gshard/base/eigen.hpp"
-#include "gshard/core/local_view.hpp"
+#include "gshard/ops/uneven.hpp"
 
 namespace gshard {
+namespace detail {
+
+template <class Dense>
+using row_major_for = Eigen::Array<typename Dense::Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+template <class Dense>
+auto elements_of(const Dense& rows) {
+  return std::span(rows.data(), static_cast<std::size_t>(rows.size()));
+}
+
+}  // namespace detail
 
 /// A row-major Eigen::Map whose columns are the last dimension, and whose rows are all the others. A shard of one
 /// dimension is a column vector.
@@ -18,6 +30,25 @@ template <class T, std::size_t N>
   const int last = N > 1 ? sizes.size() - 1 : sizes.size();
   return Eigen::Map<std::conditional_t<std::is_const_v<T>, const matrix, matrix>>(
       shard.data(), detail::product(sizes, 0, last), detail::product(sizes, last));
+}
+
+/// These take any matrix, array or expression of Eigen's, and read it row by row, however it is stored.
+template <class Spec, class Mesh, class Dense>
+[[nodiscard]] auto from_global(const Mesh& mesh, const detail::shape_for<Spec>& shape,
+                               const Eigen::DenseBase<Dense>& values) {
+  return from_global<Spec>(mesh, shape, detail::elements_of(detail::row_major_for<Dense>(values.derived())));
+}
+
+template <class Spec, class Mesh, class Dense>
+[[nodiscard]] auto from_local(const Mesh& mesh, const detail::shape_for<Spec>& shape,
+                              const Eigen::DenseBase<Dense>& values) {
+  return from_local<Spec>(mesh, shape, detail::elements_of(detail::row_major_for<Dense>(values.derived())));
+}
+
+template <int Dim, class Spec, class Mesh, class Dense>
+[[nodiscard]] auto from_uneven(const Mesh& mesh, const detail::shape_for<Spec>& piece,
+                               const Eigen::DenseBase<Dense>& values) {
+  return from_uneven<Dim, Spec>(mesh, piece, detail::elements_of(detail::row_major_for<Dense>(values.derived())));
 }
 
 }  // namespace gshard

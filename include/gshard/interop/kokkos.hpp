@@ -40,8 +40,8 @@ template <class Data, class... Properties>
   static_assert(std::same_as<typename source::array_layout, Kokkos::LayoutRight> || source::rank() <= 1,
                 "adopt: the View is not row-major; declare it with Kokkos::LayoutRight");
   if (!view.span_is_contiguous()) detail::fail(error_kind::invalid_argument, "adopt: the View has gaps; deep_copy it");
-  return adopted<typename source::non_const_value_type, memory_space>{{view.data(), view.size()},
-                                                                      std::make_shared<const source>(view)};
+  return detail::adopted<typename source::non_const_value_type, memory_space>{{view.data(), view.size()},
+                                                                              std::make_shared<const source>(view)};
 }
 
 }  // namespace gshard

@@ -3,7 +3,7 @@
 #include <exception>
 #include <string>
 
-#include "gshard/ops/read.hpp"
+#include "gshard/ops/share_text.hpp"
 
 namespace gshard::detail {
 

@@ -6,10 +6,17 @@
 #include <string>
 #include <vector>
 
-#include "gshard/core/settings.hpp"
+#include "gshard/core/mesh_request.hpp"
 #include "gshard/io/safetensors.hpp"
 
 namespace gshard::detail {
+
+template <class = void>
+std::string checksum_of_index(json fields) {
+  fields.erase("xxh64");
+  const std::string source = fields.dump();
+  return checksum_of(source.data(), std::ssize(source));
+}
 
 struct checkpoint_index {
   static constexpr int version = 1;
@@ -43,8 +50,7 @@ struct checkpoint_index {
       }
       fields["tensors"][name] = {{"dtype", tensor.type}, {"shape", tensor.shape}, {"split", splits}};
     }
-    const std::string source = fields.dump();
-    fields["xxh64"] = checksum_of(source.data(), std::ssize(source));
+    fields["xxh64"] = checksum_of_index(fields);
     return fields;
   }
 };
@@ -89,8 +95,8 @@ checkpoint_index read_index(const std::filesystem::path& path) {
     for (const auto& [name, tensor] : fields.at("tensors").get_ref<const json::object_t&>()) {
       index.tensors[name] = entry_in(path, name, tensor, index.mesh);
     }
-    if (index.id.find_first_not_of("0123456789abcdef") != std::string::npos ||
-        index.to_json()["xxh64"] != fields.at("xxh64")) {
+    if (index.id.empty() || index.id.find_first_not_of("0123456789abcdef") != std::string::npos ||
+        fields.at("xxh64") != checksum_of_index(fields)) {
       fail_file(path, "it is corrupt: its checksum or id is wrong");
     }
   });

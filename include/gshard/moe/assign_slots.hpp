@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "gshard/moe/routing.hpp"
+#include "gshard/moe/router_inputs.hpp"
 #include "gshard/ops/read.hpp"
 
 namespace gshard {

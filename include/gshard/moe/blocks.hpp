@@ -1,9 +1,5 @@
 #pragma once
 
-// The feed-forward blocks of nn/, with a matrix for each expert: wi and gate are [E, M, H], and wo is [E, H, N]. A
-// weight is cast to the tokens' element type, and gathered along any axis that does not split E as in the dispatch, or
-// wi's H. A split H gives a partial.
-
 #include <utility>
 
 #include "gshard/moe/run_block.hpp"
@@ -29,7 +25,8 @@ auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts
   static_assert(tokens_fit,
                 "moe block: the tokens must be floating-point, with whole features and nothing partial; cast or "
                 "all_reduce them, or use grouped_matmul");
-  static_assert(weights_fit, "moe block: the weights must be [E, M, H] and [E, H, N], on the tokens' mesh");
+  static_assert(weights_fit,
+                "moe block: the weights must be [E, M, H] and [E, H, N], on the tokens' mesh; reshape them");
   if constexpr (tokens_fit && weights_fit) {
     constexpr axis_list experts = spec_layout<Mesh, spec<Experts>>[0];
     constexpr axis_list hidden = layout_of<Wi>[2].without(experts.set() | spec_layout<Mesh, spec<Groups>>.used_axes());
@@ -50,6 +47,10 @@ auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts
 
 namespace moe {
 
+/// The feed-forward blocks of nn/, with a matrix for each expert: wi and gate are [E, M, H], and wo is [E, H, N]. A
+/// weight is cast to the tokens' element type, and gathered along any axis that does not split E as in the dispatch, or
+/// wi's H. A split H gives a partial.
+///
 /// relu(x·wi)·wo.
 template <dispatched X, tensor Wi, tensor Wo>
 [[nodiscard]] auto relu_block(X x, const Wi& wi, const Wo& wo) {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "gshard/backend/strips.hpp"
-#include "gshard/moe/routing.hpp"
+#include "gshard/moe/router_inputs.hpp"
 #include "gshard/moe/tokens.hpp"
 
 namespace gshard {

@@ -94,7 +94,7 @@ template <class T, class Mesh, class Groups, class Experts, class Spec, tensor V
 [[nodiscard]] auto per_expert(const tokens<T, Mesh, Groups, Experts, Spec>& x, const V& vectors) {
   using namespace detail;
   constexpr bool fits = V::ndim == 2 && floating_element<element_of<V>>;
-  static_assert(fits, "moe::per_expert: the vectors must be floating-point, and [E, N]");
+  static_assert(fits, "moe::per_expert: the vectors must be floating-point, and [E, N]; cast or reshape them");
   if constexpr (fits) {
     constexpr layout placed{{layout_of<V>[0], axis_list{}, layout_of<V>[1]}, layout_of<V>.partial};
     const auto ones = access::make<tokens<element_of<V>, Mesh, Groups, Experts, spec<whole, whole>>>(

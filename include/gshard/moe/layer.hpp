@@ -20,6 +20,12 @@ concept tokens_like = moe::dispatched<Result> && std::same_as<element_of<Result>
                       std::same_as<typename std::remove_cvref_t<Result>::groups_type, typename Tokens::groups_type> &&
                       std::same_as<typename std::remove_cvref_t<Result>::experts_type, typename Tokens::experts_type>;
 
+template <class R, class Logits, class... Tokens>
+concept routes =
+    requires(const R& r, const Logits& logits, const moe::router_inputs<Logits>& inputs, const Tokens&... x) {
+      { r(logits, inputs, x...) } -> std::same_as<routing_for<Logits>>;
+    };
+
 /// The logits that a layer makes of this input. For a faulty one, a likely type.
 template <class X>
 using logits_for = sharded_tensor<accumulator_t<floating_or_float<X>>, mesh_of<X>,
@@ -33,11 +39,10 @@ using tokens_for = moe::tokens<floating_or_float<X>, mesh_of<X>, split_for<mesh_
 
 namespace moe {
 
-/// Maps logits [G, S, E] to a `routing`.
-template <class R, class Logits>
-concept router = requires(const R& r, const Logits& logits, const router_inputs<Logits>& inputs) {
-  { r(logits, inputs) } -> std::same_as<detail::routing_for<Logits>>;
-};
+/// Maps (logits, inputs) to a `routing`. One that takes a third argument is given the layer's input x too, with zeros
+/// on its padding and no jitter.
+template <class R, class Logits, class X = Logits>
+concept router = detail::routes<R, Logits> || detail::routes<R, Logits, X>;
 
 /// Maps tokens to tokens of the same dispatch and element type, which may be partial.
 template <class E, class Tokens>
@@ -112,9 +117,7 @@ class layer {
       if (bias.value) for_router.bias = cast<element_of<logits>>(*bias.value);
       const detail::array padding =
           detail::checked_padding("moe::layer", detail::access::get("moe::layer", x), inputs.padding);
-      layer_output<X> out{{},
-                          router(logits_of(detail::without_padding(x, padding), inputs.key), std::as_const(for_router)),
-                          x.mesh().traffic()};
+      layer_output<X> out{{}, route(detail::without_padding(x, padding), for_router), x.mesh().traffic()};
       out.y = shard<spec_of<X>>(combine(experts(dispatch<Axis>(x, out.route)), out.route));
       out.traffic = x.mesh().traffic() - out.traffic;
       if constexpr (has_shared) out.y = std::move(out.y) + shared(x);
@@ -160,7 +163,7 @@ class layer {
                   "moe::layer: the input must be floating-point [G, S, M] on the layer's mesh, with only G split and "
                   "nothing partial; cast or shard it");
     if constexpr (input_fits) {
-      constexpr bool routes = moe::router<Router, detail::logits_for<X>>;
+      constexpr bool routes = moe::router<Router, detail::logits_for<X>, X>;
       constexpr bool computes = expert<Experts, detail::tokens_for<X, Axis>>;
       constexpr bool shares = !has_shared || shared_expert<Shared, X>;
       static_assert(routes,
@@ -175,6 +178,15 @@ class layer {
       return routes && computes && shares;
     } else {
       return false;
+    }
+  }
+
+  template <class X, class Logits>
+  [[nodiscard]] auto route(const X& x, const router_inputs<Logits>& inputs) const {
+    if constexpr (detail::routes<Router, Logits, X>) {
+      return router(logits_of(x, inputs.key), inputs, x);
+    } else {
+      return router(logits_of(x, inputs.key), inputs);
     }
   }
 

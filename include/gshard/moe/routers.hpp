@@ -1,13 +1,10 @@
 #pragma once
 
-// Each router takes logits [G, S, E], of which only G may be split, and does not communicate. An expert has `capacity`
-// slots per group or, if that is not given, ceil(capacity_factor · k · S / E) within 1..S.
-
 #include <cstdint>
 #include <optional>
 
 #include "gshard/moe/choose.hpp"
-#include "gshard/moe/routing.hpp"
+#include "gshard/moe/router_inputs.hpp"
 
 namespace gshard {
 namespace detail {
@@ -41,6 +38,9 @@ routing_for<Logits> route_by(const router_recipe& how, const Logits& logits, con
 
 namespace moe {
 
+/// Each router takes logits [G, S, E], of which only G may be split, and does not communicate. An expert has `capacity`
+/// slots per group or, if that is not given, ceil(capacity_factor · k · S / E) within 1..S.
+///
 /// GShard's router. Each token chooses its two likeliest experts, with their probabilities scaled to sum to 1 as gates.
 /// Given a key, it keeps the second only if twice that gate exceeds its value in random::uniform<float>([G, S], key).
 struct top2 {

@@ -2,86 +2,15 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <utility>
 
-#include "gshard/moe/slots.hpp"
-#include "gshard/ops/optional_input.hpp"
-#include "gshard/ops/random.hpp"
+#include "gshard/moe/dense_routing.hpp"
 #include "gshard/ops/shard.hpp"
 #include "gshard/ops/softmax.hpp"
 #include "gshard/ops/sum.hpp"
 
 namespace gshard {
 namespace detail {
-
-/// Finds an assignment in a dense [G, S, E, C] tensor.
-struct dense_position {
-  index_t k;
-  index_t experts;
-  index_t capacity;
-  const index_t* choices;
-  const index_t* slots;
-
-  explicit dense_position(const slot_table& table)
-      : k(table.k()),
-        experts(table.router.experts),
-        capacity(table.router.capacity),
-        choices(table.router.choices.values<index_t>()),
-        slots(table.slots.values<index_t>()) {}
-
-  /// -1 if the token does not go.
-  GSHARD_FUNCTION index_t operator()(index_t at) const {
-    return slots[at] < 0 ? -1 : (at / k * experts + choices[at]) * capacity + slots[at];
-  }
-};
-
-template <class T, class F>
-struct dense_routing_kernel {
-  dense_position position;
-  const F* gates;  // null for a mask of ones
-  T* out;
-
-  GSHARD_FUNCTION void operator()(index_t at) const {
-    if (position(at) >= 0) out[position(at)] = convert<T>(gates == nullptr ? F{1} : gates[at]);
-  }
-};
-
-template <class T, class F>
-struct sparse_gradient_kernel {
-  dense_position position;
-  const T* dense;
-  F* gates;
-
-  GSHARD_FUNCTION void operator()(index_t at) const {
-    gates[at] = position(at) < 0 ? 0 : convert<F>(dense[position(at)]);
-  }
-};
-
-template <class T, class F>
-array dense_routing(const char* operation, const slot_table& table, bool weighted) {
-  const operation_span span(table.slots, operation);
-  array result = zero_filled(operation, table.slots.ranks, dtype_of<T>, table.slots.placed.with_last_dim({}),
-                             {table.slots.shape[0], table.tokens(), table.router.experts, table.router.capacity});
-  result.space().for_each(table.slots.local.size(), 1,
-                          dense_routing_kernel<T, F>{dense_position(table),
-                                                     weighted ? table.gates.values<F>() : nullptr, result.values<T>()});
-  return result;
-}
-
-template <class T, class F>
-variable dense_gates(const std::shared_ptr<const slot_table>& table) {
-  static constexpr const char* operation = "combine_weights";
-  const operation_span span(table->slots, operation);
-  const value_id source = floating_element<T> ? source_of(table->gates) : value_id{};
-  return recorded(dense_routing<T, F>(operation, *table, true), {source}, [table](pullback& back) {
-    const array dense = back.take();
-    const array gates = uninitialized_like(operation, table->gates, dtype_of<F>);
-    gates.space().for_each(gates.local.size(), 1,
-                           sparse_gradient_kernel<T, F>{dense_position(*table), dense.values<T>(), gates.values<F>()});
-    back.give(0, gates);
-  });
-}
 
 struct routing_access;
 
@@ -90,18 +19,16 @@ struct routing_access;
 namespace moe {
 
 /// Where each token goes: a sparse list of K (expert, gate, slot) assignments per token. T is the logits' type, and
-/// `Groups` the split of the G groups.
+/// `Groups` the split of the G groups. Gates and losses are at least float.
 template <class T, class Mesh, class Groups>
 class routing {
   template <class U, class... Whole>
   using per_group = sharded_tensor<U, Mesh, spec<Groups, Whole...>>;
   template <class U>
   using scalar = sharded_tensor<U, Mesh, spec<>>;
-
- public:
-  /// Gates and losses are at least float.
   using gate_type = accumulator_t<T>;
 
+ public:
   /// An empty routing, to assign to. Using it throws.
   routing() = default;
 
@@ -236,50 +163,5 @@ struct routing_access {
   }
 };
 
-/// Checks that an argument has the shape that the logits imply.
-inline variable checked_against(const char* operation, const array& logits, const char* what, const variable& x,
-                                const dims& shape) {
-  check_same_mesh(operation, logits, x);
-  if (x.shape != shape) {
-    fail(error_kind::shape, operation, ": an input of ", logits.shape, " needs ", what, " of ", shape, ", not ",
-         x.shape);
-  }
-  return x;
-}
-
-template <class Padding>
-array checked_padding(const char* operation, const array& logits, const std::optional<Padding>& padding) {
-  if (!padding) return {};
-  return checked_against(operation, logits, "padding", access::get(operation, *padding),
-                         {logits.shape[0], logits.shape[1]});
-}
-
-/// Zeroes the padding's rows of x [G, S, ...], so that a NaN there reaches no gradient. `padding` may have no mesh.
-template <class X>
-X without_padding(const X& x, const array& padding) {
-  if (!padding.ranks) return x;
-  return where(access::make<tensor_for<bool, mesh_of<X>, layout_of<X>>>(with_unit_dim(padding, 2)), 0, x);
-}
-
 }  // namespace detail
-
-namespace moe {
-
-/// A router's second argument.
-template <tensor Logits>
-struct router_inputs {
- private:
-  using gate_type = typename detail::routing_for<Logits>::gate_type;
-  using groups = detail::split_for<mesh_of<Logits>, detail::layout_of<Logits>[0].code>;
-
- public:
-  /// Without a key, routing is deterministic, as in evaluation.
-  std::optional<random::key> key = std::nullopt;
-  /// [G, S], true on padding, which takes no slot and is left out of the losses.
-  detail::optional_input<sharded_tensor<bool, mesh_of<Logits>, spec<groups, whole>>> padding = std::nullopt;
-  /// [E], added to the scores that choose the experts, but not to the gates.
-  detail::optional_input<sharded_tensor<gate_type, mesh_of<Logits>, spec<whole>>> bias = std::nullopt;
-};
-
-}  // namespace moe
 }  // namespace gshard

@@ -52,9 +52,16 @@ class tokens : public detail::handle {
   [[nodiscard]] std::span<const std::int64_t> offsets() const { return itinerary_of(get("offsets")).offsets; }
 
   /// [rows, local features].
-  [[nodiscard]] local_view<const T, 2> local() const {
+  [[nodiscard]] local_view<const T, 2> local() const& {
     const detail::array& data = get("local");
     return {data.template values<const T>(), detail::to_range<2>(data.local)};
+  }
+
+  /// It does not compile for a temporary, which the view would outlive.
+  template <bool Named = false>
+  [[nodiscard]] local_view<const T, 2> local() const&& {
+    static_assert(Named, "local: the tokens are a temporary, so the view would dangle; give them a name");
+    return local();
   }
 
   friend std::ostream& operator<<(std::ostream& out, const tokens& rows) {

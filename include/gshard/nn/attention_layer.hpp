@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <utility>
@@ -57,7 +58,7 @@ struct attention_layer {
   template <tensor X>
   [[nodiscard]] X operator()(const X& x, const cache_for<X>& cache,
                              attention_options<heads_for<X>> options = {}) const {
-    options.key_count = cache.length();
+    options.key_count = std::min(cache.length(), options.key_count.value_or(cache.length()));
     return einsum<"BTHD,HDM->BTM", spec_of<X>>(attention(projected(x, wq), cache.keys(), cache.values(), options),
                                                cast<element_of<X>>(wo));
   }

@@ -14,9 +14,9 @@ namespace gshard {
 namespace nn {
 
 struct decode_options {
-  /// The token that the model is given first, and the one with which it ends a sequence.
-  std::int32_t start = 1;
-  std::int32_t end = 2;
+  /// The token that the model is given first, and the one with which it ends a sequence. Both must be given.
+  std::int32_t start = -1;
+  std::int32_t end = -1;
   std::int64_t beams = 4;
   /// α. A score is the log-probability over ((5 + length) / 6)^α, with the end counted in the length.
   double length_penalty = 0.6;

@@ -154,13 +154,13 @@ template <tensor Logits, tensor Labels>
   constexpr bool fits = same_mesh<Logits, Labels> && std::signed_integral<element_of<Labels>> &&
                         !partial_tensor<Labels> && layout_of<Labels>.ndim() == rows.ndim() &&
                         rows.refines(layout_of<Labels>);
-  static_assert(
-      scores,
-      "nn::cross_entropy: the logits must be floating-point [..., V], and not partial; cast or all_reduce them");
-  static_assert(
-      fits || !scores,
-      "nn::cross_entropy: the labels must be integers over the logits' leading dimensions, split as those are "
-      "or less; cast or shard them");
+  static_assert(scores,
+                "nn::cross_entropy or token_losses: the logits must be floating-point [..., V], and not partial; cast "
+                "or all_reduce them");
+  static_assert(fits || !scores,
+                "nn::cross_entropy or token_losses: the labels must be integers over the logits' leading dimensions, "
+                "split as those are "
+                "or less; cast or shard them");
   using result = tensor_for<accumulator_t<T>, mesh_of<Logits>, rows>;
   if constexpr (scores && fits) {
     constexpr const char* operation = "nn::cross_entropy";

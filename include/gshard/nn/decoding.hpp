@@ -1,8 +1,5 @@
 #pragma once
 
-// Both searches call step(decode_step) for each position, which returns logits [B, slots, V] and keeps its own caches.
-// They are collectives, and give every rank every sequence. `limits` has the most tokens for each of the B.
-
 #include <algorithm>
 #include <cstdint>
 #include <span>
@@ -36,10 +33,15 @@ template <class Logits>
 void check_step_logits(const char* operation, const Logits& logits, index_t sequences, index_t slots) {
   static_assert(floating_element<element_of<Logits>> && Logits::ndim == 3 && !partial_tensor<Logits>,
                 "nn::greedy_search or nn::beam_search: the step must return floating-point logits [B, slots, V] that "
-                "are not partial");
+                "are not partial; cast, reshape or all_reduce them");
   if (logits.shape()[0] == sequences && logits.shape()[1] == slots) return;
   fail(error_kind::shape, operation, ": the step was given tokens [", sequences, ", ", slots, "], but gave logits ",
        logits.shape());
+}
+
+inline void check_marks(const char* operation, const nn::decode_options& options) {
+  if (options.start >= 0 && options.end >= 0) return;
+  fail(error_kind::invalid_argument, operation, ": give .start and .end, the vocabulary's tokens for them");
 }
 
 inline std::vector<std::int32_t> last_tokens(std::span<const beam> beams, std::size_t slots, std::int32_t start) {
@@ -67,11 +69,15 @@ inline std::vector<bool> ancestor_mask(std::span<const beam> beams, std::size_t 
 
 namespace nn {
 
+/// Both searches call step(decode_step) for each position, which returns logits [B, slots, V] and keeps its own caches.
+/// They are collectives, and give every rank every sequence. `limits` has the most tokens for each of the B.
+///
 /// Always takes the likeliest token. There is one slot, and no mask.
 template <class Batch, class Mesh, class Step>
 [[nodiscard]] std::vector<std::vector<std::int32_t>> greedy_search(const Mesh& mesh,
                                                                    const std::vector<std::int64_t>& limits, Step&& step,
-                                                                   const decode_options& options = {}) {
+                                                                   const decode_options& options) {
+  detail::check_marks("nn::greedy_search", options);
   std::vector<std::vector<std::int32_t>> sequences(limits.size());
   std::vector<std::int32_t> last(limits.size(), options.start);
   const auto is_open = [&](std::size_t b, std::int64_t position) {
@@ -97,7 +103,8 @@ template <class Batch, class Mesh, class Step>
 template <class Batch, class Mesh, class Step>
 [[nodiscard]] std::vector<std::vector<hypothesis>> beam_search(const Mesh& mesh,
                                                                const std::vector<std::int64_t>& limits, Step&& step,
-                                                               const decode_options& options = {}) {
+                                                               const decode_options& options) {
+  detail::check_marks("nn::beam_search", options);
   if (options.beams < 1 || !(options.length_penalty >= 0)) {
     detail::fail(error_kind::invalid_argument,
                  "nn::beam_search: beams must be at least 1, and length_penalty at least 0");

@@ -1,8 +1,5 @@
 #pragma once
 
-// A weight is cast to its input's element type, and gathered along the axes that split the input's rows. So float
-// weights serve bfloat16 activations, and weights may be split over a data axis. The backward pass gathers them again.
-
 #include <utility>
 
 #include "gshard/ops/einsum.hpp"
@@ -30,6 +27,9 @@ inline void check_linear(const dims& x, const dims& w) {
 
 namespace nn {
 
+/// A weight is cast to its input's element type, and gathered along the axes that split the input's rows. So float
+/// weights serve bfloat16 activations, and weights may be split over a data axis. The backward pass gathers them again.
+///
 /// x [..., K] times w [K, N], for up to three leading dimensions. With no `Out`, splitting N splits the features, and
 /// splitting K gives a partial.
 template <class Out = detail::inferred, tensor X, tensor W>

@@ -154,11 +154,11 @@ GSHARD_DETAIL_COMPILED_FLOATS(norm_variable)
 template <class X, class... Weights>
 X normalize(const char* operation, bool centred, double epsilon, const X& x, const Weights&... weights) {
   static_assert(floating_element<element_of<X>> && X::ndim > 0 && !partial_tensor<X>,
-                "layer_norm or rms_norm: the input must be floating-point, with a dimension of features, and not "
+                "nn::layer_norm or rms_norm: the input must be floating-point, with a dimension of features, and not "
                 "partial; cast or all_reduce it");
   static_assert(
       same_mesh<X, Weights...> && ((floating_element<element_of<Weights>> && Weights::ndim == 1) && ...),
-      "layer_norm or rms_norm: the scale and bias must be floating-point vectors on the input's mesh; cast or "
+      "nn::layer_norm or rms_norm: the scale and bias must be floating-point vectors on the input's mesh; cast or "
       "reshape them");
   const std::array<const variable*, 2> given{&access::get(operation, weights)...};
   return access::make<X>(

@@ -46,7 +46,7 @@ template <tensor Table>
 [[nodiscard]] auto relative_bias(const Table& table, std::int64_t queries, std::int64_t keys,
                                  const relative_bias_options& options = {}) {
   using namespace detail;
-  static_assert(Table::ndim == 2, "nn::relative_bias: the table must be [H, buckets]");
+  static_assert(Table::ndim == 2, "nn::relative_bias: the table must be [H, buckets]; reshape it");
   const index_t buckets = table.shape().back();
   const index_t exact = buckets / (options.bidirectional ? 4 : 2);
   if (exact < 1 || options.max_distance <= exact) {

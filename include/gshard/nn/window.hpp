@@ -21,7 +21,7 @@ class spatial {
   template <std::integral... Numbers>
   spatial(Numbers... numbers) : numbers_{static_cast<std::int64_t>(numbers)...} {
     static_assert(sizeof...(Numbers) <= detail::most_spatial_dims,
-                  "nn::spatial: there are at most three spatial dimensions");
+                  "nn::spatial: there are at most three spatial dimensions; give one number, or one for each");
   }
 
  private:

@@ -173,30 +173,31 @@ auto apply_uniform(const char* operation, Xs&... operands) {
 
 // A static_assert takes only a literal, so naming the operation in one takes a macro.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are literals and names
-#define GSHARD_DETAIL_CHECK_ELEMENTWISE(label, rule)                                                               \
-  static_assert(rule.fault != detail::elementwise_fault::meshes,                                                   \
-                label ": the operands are on different meshes; make them on one");                                 \
-  static_assert(rule.fault != detail::elementwise_fault::kinds,                                                    \
-                label ": tokens combine only with tokens of the same dispatch, a vector of features or a scalar"); \
-  static_assert(rule.fault != detail::elementwise_fault::elements,                                                 \
-                label ": the element types differ, and tensors never promote; cast one operand");                  \
-  static_assert(rule.fault != detail::elementwise_fault::fraction,                                                 \
-                label ": a floating-point scalar would be truncated to the tensor's type; cast the tensor");       \
-  static_assert(rule.fault != detail::elementwise_fault::needs_number,                                             \
-                label ": bool is not a number; cast the tensor");                                                  \
-  static_assert(rule.fault != detail::elementwise_fault::needs_floating,                                           \
-                label ": the elements are not floating-point; cast the tensor");                                   \
-  static_assert(rule.fault != detail::elementwise_fault::needs_boolean,                                            \
-                label ": the elements are not bool; compare them first");                                          \
-  static_assert(rule.fault != detail::elementwise_fault::conflict,                                                 \
-                label ": the operands' splits conflict; give them one layout with shard or shard_like");           \
-  static_assert(rule.fault != detail::elementwise_fault::nonlinear,                                                \
-                label ": an operand is partial, and the operation is not linear in it; all_reduce it first");      \
-  static_assert(rule.fault != detail::elementwise_fault::unequal_addends, label                                    \
-                ": a partial adds only to a partial over the same axes, or the other operand would count "         \
-                "once per rank; all_reduce it first");                                                             \
-  static_assert(rule.fault != detail::elementwise_fault::shared_partial_axis, label                                \
-                ": an operand is partial over an axis that the other is not replicated over; all_reduce it "       \
+#define GSHARD_DETAIL_CHECK_ELEMENTWISE(label, rule)                                                             \
+  static_assert(rule.fault != detail::elementwise_fault::meshes,                                                 \
+                label ": the operands are on different meshes; make them on one");                               \
+  static_assert(rule.fault != detail::elementwise_fault::kinds, label                                            \
+                ": tokens combine only with tokens of the same dispatch, a vector of features or a scalar; use " \
+                "per_expert, or combine first");                                                                 \
+  static_assert(rule.fault != detail::elementwise_fault::elements,                                               \
+                label ": the element types differ, and tensors never promote; cast one operand");                \
+  static_assert(rule.fault != detail::elementwise_fault::fraction,                                               \
+                label ": a floating-point scalar would be truncated to the tensor's type; cast the tensor");     \
+  static_assert(rule.fault != detail::elementwise_fault::needs_number,                                           \
+                label ": bool is not a number; cast the tensor");                                                \
+  static_assert(rule.fault != detail::elementwise_fault::needs_floating,                                         \
+                label ": the elements are not floating-point; cast the tensor");                                 \
+  static_assert(rule.fault != detail::elementwise_fault::needs_boolean,                                          \
+                label ": the elements are not bool; compare them first");                                        \
+  static_assert(rule.fault != detail::elementwise_fault::conflict,                                               \
+                label ": the operands' splits conflict; give them one layout with shard or shard_like");         \
+  static_assert(rule.fault != detail::elementwise_fault::nonlinear,                                              \
+                label ": an operand is partial, and the operation is not linear in it; all_reduce it first");    \
+  static_assert(rule.fault != detail::elementwise_fault::unequal_addends, label                                  \
+                ": a partial adds only to a partial over the same axes, or the other operand would count "       \
+                "once per rank; all_reduce it first");                                                           \
+  static_assert(rule.fault != detail::elementwise_fault::shared_partial_axis, label                              \
+                ": an operand is partial over an axis that the other is not replicated over; all_reduce it "     \
                 "first")
 
 #define GSHARD_DETAIL_UNARY(function, label, Op, takes, linear)                                      \

@@ -2,6 +2,7 @@
 
 // Tensors from a program's own data.
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -12,26 +13,27 @@
 #include "gshard/ops/read.hpp"
 
 namespace gshard {
+namespace detail {
 
-/// Memory for `from_local` to use without a copy. See `adopt`.
 template <class T, class Space = host_space>
 struct adopted {
   std::span<const T> values;
   std::shared_ptr<const void> owner;
 };
 
-/// gshard never writes to adopted memory. It must stay unchanged for as long as any tensor uses it; the tensors keep
-/// `owner` alive for that long. Where tensors live on a GPU, host memory is copied after all.
+}  // namespace detail
+
+/// Memory for `from_local` to use without a copy. gshard never writes to it. It must stay unchanged for as long as any
+/// tensor uses it, and the tensors keep `owner` alive for that long. Where tensors live on a GPU, host memory is copied
+/// after all.
 template <std::ranges::contiguous_range Range>
   requires std::ranges::borrowed_range<Range>
-[[nodiscard]] adopted<std::ranges::range_value_t<Range>> adopt(Range&& values, std::shared_ptr<const void> owner = {}) {
+[[nodiscard]] detail::adopted<std::ranges::range_value_t<Range>> adopt(Range&& values,
+                                                                       std::shared_ptr<const void> owner = {}) {
   return {std::forward<Range>(values), std::move(owner)};
 }
 
 namespace detail {
-
-template <class Range, class Mesh, class Spec>
-using tensor_of_range = sharded_tensor<std::ranges::range_value_t<Range>, Mesh, Spec>;
 
 template <class = void>
 void upload_shard(const array& to, const void* whole, index_t count) {
@@ -86,7 +88,19 @@ inline std::vector<index_t> gather_from_all(const char* operation, const context
 template <class = void>
 void check_pieces(const array& x, index_t count) {
   const operation_span span(x, "from_local");
-  if (all_reduce_host<index_t>(*x.ranks, "from_local", count != x.local.size() ? 1 : 0, reduce_op::max) == 0) return;
+  // The marks are equal only if every rank has this shape and a piece that fits it.
+  hasher seen = hasher() << (count == x.local.size() ? -1 : x.ranks->rank());
+  for (const index_t size : x.shape) seen = seen << size;
+  const auto mark = static_cast<index_t>(seen.value() >> 22U);
+  const index_t total = all_reduce_host(*x.ranks, "from_local", mark, reduce_op::sum);
+  if (count == x.local.size() && total == mark * x.ranks->mesh().size()) return;
+  const std::vector<index_t> shapes = gather_from_all("from_local", x.ranks, x.shape);
+  for (auto theirs = shapes.begin(); theirs != shapes.end(); theirs += x.shape.size()) {
+    if (std::equal(theirs, theirs + x.shape.size(), shapes.begin())) continue;
+    fail(error_kind::shape, "from_local: the shape is global, but ranks 0 and ",
+         (theirs - shapes.begin()) / x.shape.size(),
+         " gave different ones; pad the pieces to one length, or use from_uneven");
+  }
   std::vector<index_t> expected(static_cast<std::size_t>(x.ranks->mesh().size()));
   for (std::size_t rank = 0; rank < expected.size(); ++rank) expected[rank] = x.box_of(static_cast<int>(rank)).size();
   fail(error_kind::shape, "from_local: ", x.shape, " as ", describe(x.placed, x.ranks->mesh().names),
@@ -94,62 +108,6 @@ void check_pieces(const array& x, index_t count) {
        joined(gather_from_all("from_local", x.ranks, {count})), "; ask local_range for the sizes, or use from_uneven");
 }
 GSHARD_DETAIL_COMPILED(check_pieces<>)
-
-/// Where each shard's piece starts along `dim`, and then the total, from every rank's element count and piece shape.
-inline std::vector<index_t> piece_starts(const context_ptr& ranks, axis_list split, int dim, const dims& piece,
-                                         index_t count) {
-  const grid& mesh = ranks->mesh();
-  const std::vector<index_t> counts = gather_from_all("from_uneven", ranks, {count});
-  const std::vector<index_t> shapes = gather_from_all("from_uneven", ranks, piece);
-  const auto shape_of = [&](int rank) {
-    const auto ndim = static_cast<std::size_t>(piece.size());
-    return dims::from(std::span(shapes).subspan(static_cast<std::size_t>(rank) * ndim, ndim));
-  };
-  std::vector<index_t> starts(static_cast<std::size_t>(mesh.size(split.set())) + 1, -1);
-  for (int rank = 0; rank < mesh.size(); ++rank) {
-    const dims theirs = shape_of(rank);
-    check_shape("from_uneven", theirs);
-    if (product(theirs) != counts[static_cast<std::size_t>(rank)]) {
-      fail(error_kind::shape, "from_uneven: rank ", rank, " gave ", counts[static_cast<std::size_t>(rank)],
-           " elements for a piece of ", theirs);
-    }
-    index_t& length = starts[static_cast<std::size_t>(mesh.shard_index(rank, split)) + 1];
-    if (length < 0) length = theirs[dim];
-    if (theirs != with_size(shape_of(0), dim, length)) {
-      fail(error_kind::shape, "from_uneven: rank ", rank, "'s piece is ", theirs, ", but must be ",
-           with_size(shape_of(0), dim, length), " to match its replicas and the other pieces");
-    }
-  }
-  starts[0] = 0;
-  for (std::size_t i = 1; i < starts.size(); ++i) starts[i] += starts[i - 1];
-  return starts;
-}
-
-template <class = void>
-array rebalance(const context_ptr& ranks, dtype type, const layout& placed, int dim, const dims& piece,
-                const void* values, index_t count) {
-  const operation_span span(*ranks, "from_uneven");
-  const std::vector<index_t> starts = piece_starts(ranks, placed[dim], dim, piece, count);
-  const auto piece_of = [&](int rank) {
-    const auto shard = static_cast<std::size_t>(ranks->mesh().shard_index(rank, placed[dim]));
-    box part{dims::filled(piece.size(), 0), piece};
-    part.set(dim, {starts[shard], starts[shard + 1] - starts[shard]});
-    return part;
-  };
-  array given = outline("from_uneven", ranks, type, placed, with_size(piece, dim, starts.back()));
-  given.local = piece_of(ranks->rank());
-  allocate("from_uneven", given);
-  given.space().to_device(given.storage.get(), values, count * bytes_of(type));
-  const axis_set axes = placed[dim].set();
-  if (!ranks->spans_ranks(axes)) return given;
-
-  array result = uninitialized_like("from_uneven", given, type);
-  const group& members = ranks->group_along(axes);
-  ranks->all_to_all(collective::exchange, call_for(collective::exchange, "from_uneven", axes, given, placed),
-                    overlaps(given, members, result), overlaps(result, members, piece_of));
-  return result;
-}
-GSHARD_DETAIL_COMPILED(rebalance<>)
 
 }  // namespace detail
 
@@ -188,10 +146,10 @@ template <class Spec, class Mesh>
 }
 
 /// Each rank passes the part that `local_range` names, or its addend; replicas must be equal. A collective checks the
-/// sizes, and all ranks throw if any is wrong.
+/// shape and the sizes, and all ranks throw if any is wrong.
 template <class Spec, class Mesh, class T, class Space>
 [[nodiscard]] sharded_tensor<T, Mesh, Spec> from_local(const Mesh& mesh, const detail::shape_for<Spec>& shape,
-                                                       const adopted<T, Space>& memory) {
+                                                       const detail::adopted<T, Space>& memory) {
   using namespace detail;
   array result =
       outline("from_local", access::context_of(mesh), dtype_of<T>, spec_layout<Mesh, Spec>, dims::from(shape));
@@ -214,20 +172,6 @@ template <class Spec, class Mesh, std::ranges::contiguous_range Range>
   check_pieces(result, std::ranges::ssize(values));
   result.storage = result.space().upload<T>("from_local", values);
   return access::make<sharded_tensor<T, Mesh, Spec>>(std::move(result));
-}
-
-/// Joins the ranks' pieces, of any lengths along `Dim`, in shard order, and rebalances them with one exchange. `piece`
-/// is the shape of this rank's own.
-template <int Dim, class Spec, class Mesh, std::ranges::contiguous_range Range>
-[[nodiscard]] auto from_uneven(const Mesh& mesh, const detail::shape_for<Spec>& piece, const Range& values) {
-  using namespace detail;
-  using result = tensor_of_range<Range, Mesh, Spec>;
-  constexpr layout placed = layout_of<result>;
-  constexpr int dim = dim_index<result, Dim>;
-  static_assert(placed.split_axes() == placed[dim].set(),
-                "from_uneven: the spec splits a dimension other than Dim; keep the others whole, and shard the result");
-  return access::make<result>(rebalance(access::context_of(mesh), dtype_of<element_of<result>>, placed, dim,
-                                        dims::from(piece), std::ranges::data(values), std::ranges::ssize(values)));
 }
 
 }  // namespace gshard

@@ -200,6 +200,7 @@ GSHARD_SCALAR_OP(isnan_op, std::isnan(x))
 GSHARD_SCALAR_OP(isinf_op, std::isinf(x))
 GSHARD_SCALAR_OP(isfinite_op, std::isfinite(x))
 GSHARD_SCALAR_OP(relu_op, x < 0 ? A{0} : x)
+GSHARD_SCALAR_OP(softplus_op, (x < 0 ? A{0} : x) + std::log1p(std::exp(-std::abs(x))))
 #undef GSHARD_SCALAR_OP
 
 // `read` is 0 if the gradient is a function of the operand, and the_result if of the result. Either is called v.
@@ -227,6 +228,7 @@ GSHARD_SCALAR_GRADIENT(tanh, the_result, (1 - v * v) * dy)
 GSHARD_SCALAR_GRADIENT(erf, 0, 2 * std::numbers::inv_sqrtpi_v<A> * std::exp(-v * v) * dy)
 GSHARD_SCALAR_GRADIENT(relu, the_result, v <= 0 ? 0 : dy)
 GSHARD_SCALAR_GRADIENT(sigmoid, the_result, (1 - v) * v * dy)
+GSHARD_SCALAR_GRADIENT(softplus, 0, dy / (1 + std::exp(-v)))
 #undef GSHARD_SCALAR_GRADIENT
 
 struct base_gradient {
@@ -277,6 +279,8 @@ GSHARD_DETAIL_BINARY(pow, "pow", pow_op, floating, none)
 
 GSHARD_DETAIL_UNARY(relu, "relu", relu_op, number, none)
 GSHARD_DETAIL_UNARY(sigmoid, "sigmoid", sigmoid_op, floating, none)
+/// log(1 + exp(x)), which does not overflow.
+GSHARD_DETAIL_UNARY(softplus, "softplus", softplus_op, floating, none)
 /// x · sigmoid(x), also called swish.
 GSHARD_DETAIL_UNARY(silu, "silu", silu_op, floating, none)
 /// The exact form, by erf.

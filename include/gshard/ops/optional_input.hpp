@@ -19,11 +19,14 @@ struct optional_input : std::optional<Tensor> {
 
   template <tensor X>
   optional_input(const X& x) {
-    constexpr bool fits = same_mesh<Tensor, X> && same_element<Tensor, X> && slices_to<X, Tensor>;
-    static_assert(
-        fits,
-        "padding or bias: padding and masks must be bool [batch, ...], split as the batch is or less, a router's bias "
-        "a replicated [E] of the gates' type, and attention's [H, queries, keys] of at least float; cast or shard it");
+    constexpr bool type_fits = same_mesh<Tensor, X> && same_element<Tensor, X>;
+    constexpr bool fits = type_fits && slices_to<X, Tensor>;
+    static_assert(type_fits,
+                  "padding, mask or bias: it has the wrong mesh or element type; cast padding and masks to bool, and a "
+                  "bias to the scores' type, which is at least float");
+    static_assert(fits || !type_fits,
+                  "padding, mask or bias: it has the wrong dimensions, or a split that the input lacks; reshape or "
+                  "replicate it");
     if constexpr (fits) this->emplace(shard<spec_of<Tensor>>(x));
   }
 };

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <ostream>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -33,21 +32,6 @@ std::vector<T> host_copy(const char* operation, array x) {
   return download<T>(all, all.local.size());
 }
 
-/// A collective: gives every rank the text of one. The others add zeros to it, eight bytes to a number.
-template <class = void>
-std::string text_of_rank(const char* operation, const context_ptr& ranks, int sender, std::string own) {
-  if (ranks->mesh().size() == 1 || ranks->space().is_dry()) return own;
-  if (ranks->rank() != sender) own.clear();
-  const auto length = all_reduce_host<index_t>(*ranks, operation, std::ssize(own), reduce_op::max);
-  array addend =
-      outline(operation, ranks, dtype::i64, {{axis_list{}}, ranks->mesh().all_axes()}, {ceil_div(length, 8)});
-  own.resize(static_cast<std::size_t>(addend.data().bytes()));
-  addend.storage = ranks->space().upload<char>(operation, own);
-  const std::vector<index_t> words = host_copy<index_t>(operation, std::move(addend));
-  return {reinterpret_cast<const char*>(words.data()), static_cast<std::size_t>(length)};
-}
-GSHARD_DETAIL_COMPILED(text_of_rank<>)
-
 template <class T>
 void print_shard(std::ostream& out, const array& x) {
   constexpr index_t most_shown = 8;
@@ -73,12 +57,6 @@ template <tensor X>
   const detail::array& data = detail::access::get("item", x);
   if (x.size() != 1) detail::fail(error_kind::shape, "item: the shape is ", data.shape, ", not one element");
   return detail::host_copy<element_of<X>>("item", data).front();
-}
-
-/// A collective: gives every rank what rank 0 passes, such as a line that only it can read.
-template <class... Axes>
-[[nodiscard]] std::string broadcast(const mesh<Axes...>& ranks, std::string bytes) {
-  return detail::text_of_rank("broadcast", detail::access::context_of(ranks), 0, std::move(bytes));
 }
 
 /// Prints the type, the shape and the start of this rank's shard. It does not communicate.

@@ -155,7 +155,7 @@ template <int Dim = -1, tensor X>
 }
 
 /// Removes `Dim`.
-template <int Dim = -1, tensor X>
+template <int Dim, tensor X>
 [[nodiscard]] auto logsumexp(X x) {
   GSHARD_DETAIL_CHECK_ELEMENTWISE("logsumexp", detail::softmax_rule<X>);
   return detail::softmax_family<detail::softmax_output::log_total, Dim, detail::softmax_rule<X>>("logsumexp", x);

@@ -21,7 +21,7 @@ struct cost {
   /// Its seconds leave out what is hidden behind products.
   gshard::traffic traffic;
 
-  [[nodiscard]] double utilisation() const { return seconds > 0 ? seconds_at_peak / seconds : 0; }
+  [[nodiscard]] double utilization() const { return seconds > 0 ? seconds_at_peak / seconds : 0; }
 };
 
 /// What a dry run found. It prints as a table.
@@ -51,7 +51,7 @@ struct dry_run_options {
   /// By default the one at the mesh's first place, which has the largest shards.
   std::optional<int> rank = std::nullopt;
   /// After so many, an exception that is not a std::exception ends the body.
-  std::int64_t most_steps = 20;
+  std::int64_t max_steps = 20;
 };
 
 namespace detail {

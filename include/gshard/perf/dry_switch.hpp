@@ -57,7 +57,7 @@ struct dry_request {
     machine = find_topology(name != nullptr ? name : "h100");
     if (const auto rank = number_setting("GSHARD_DRY_RANK", 0, max_ranks)) options.rank = static_cast<int>(*rank);
     if (const auto steps = number_setting("GSHARD_DRY_STEPS", 1, 1e15))
-      options.most_steps = static_cast<index_t>(*steps);
+      options.max_steps = static_cast<index_t>(*steps);
     try {
       if (asked.assign_ranks) asked.assign_ranks(mesh);
     } catch (const error&) {

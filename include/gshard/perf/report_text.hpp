@@ -33,7 +33,7 @@ std::string report_table(const cost_report& report) {
   row("step time", in_units(step.seconds, "s"),
       report.steps == 0 ? ", for the whole run, which has no steps" : text(", the median of ", report.steps));
   row("FLOPs", in_units(step.flops, "FLOP"));
-  row("FLOPs utilisation", std::setprecision(3), 100 * step.utilisation(), '%');
+  row("FLOPs utilisation", std::setprecision(3), 100 * step.utilization(), '%');
   row("communication", in_units(step.traffic.total().seconds, "s"));
   for (std::size_t i = 0; i < collective_names.size(); ++i) {
     const traffic_count& count = step.traffic[static_cast<collective>(i)];
@@ -55,7 +55,7 @@ json cost_json(const cost& spent) {
   }
   return {{"seconds", spent.seconds},
           {"flops", spent.flops},
-          {"utilisation", spent.utilisation()},
+          {"utilization", spent.utilization()},
           {"collectives", collectives}};
 }
 

@@ -29,11 +29,11 @@ inline cost operator-(const cost& later, const cost& earlier) {
 template <class = void>
 class dry_rank final : public recorder {
  public:
-  dry_rank(context& ranks, const topology& machine, index_t most_steps, bool keeps_events)
+  dry_rank(context& ranks, const topology& machine, index_t max_steps, bool keeps_events)
       : recorder(ranks.space(), keeps_events, false),
         ranks_(&ranks),
         model_(machine, ranks.mesh().size(), ranks.rank()),
-        most_steps_(most_steps) {
+        max_steps_(max_steps) {
     ranks.connect(std::make_unique<dry_transport>(model_, clock_));
   }
 
@@ -66,7 +66,7 @@ class dry_rank final : public recorder {
     recorder::start_step(is_first);
     end_step();
     if (is_first) steps_.clear();
-    stopped_ = std::ssize(steps_) >= most_steps_;
+    stopped_ = std::ssize(steps_) >= max_steps_;
     if (stopped_) throw enough_steps{};
     start_ = so_far();
   }
@@ -101,7 +101,7 @@ class dry_rank final : public recorder {
 
   context* ranks_;
   cost_model model_;
-  index_t most_steps_;
+  index_t max_steps_;
   double clock_ = 0;
   double seconds_at_peak_ = 0;
   std::vector<cost> steps_;
@@ -123,11 +123,11 @@ inline int rank_to_run(const grid& mesh, std::optional<int> chosen) {
 }
 
 template <class = void>
-std::shared_ptr<dry_rank<>> connect_dry(context& self, const topology& machine, index_t most_steps,
+std::shared_ptr<dry_rank<>> connect_dry(context& self, const topology& machine, index_t max_steps,
                                         const run_settings& settings) {
   if (const std::string fault = fault_in(machine); !fault.empty())
     fail(error_kind::invalid_argument, "topology: ", fault);
-  auto meter = std::make_shared<dry_rank<>>(self, machine, most_steps, settings.trace_file != nullptr);
+  auto meter = std::make_shared<dry_rank<>>(self, machine, max_steps, settings.trace_file != nullptr);
   self.space().sink = meter;
   self.pads_slots = settings.pads_slots.value_or(machine.pads_slots);
   return meter;
@@ -136,10 +136,10 @@ std::shared_ptr<dry_rank<>> connect_dry(context& self, const topology& machine, 
 template <class = void>
 cost_report run_dry(const grid& mesh, const topology& machine, const dry_run_options& options,
                     const run_settings& settings, rank_body body) {
-  if (options.most_steps < 1) fail(error_kind::invalid_argument, "dry run: most_steps must be at least 1");
+  if (options.max_steps < 1) fail(error_kind::invalid_argument, "dry run: max_steps must be at least 1");
   start_backend(0);
   const auto self = std::make_shared<context>(mesh, rank_to_run(mesh, options.rank), dry_setup(machine));
-  const auto meter = connect_dry(*self, machine, options.most_steps, settings);
+  const auto meter = connect_dry(*self, machine, options.max_steps, settings);
   // Tensors may outlive the run, and must not reach the meter then.
   const std::shared_ptr<context> in_use(self.get(), [](context* ended) {
     ended->space().sink = nullptr;
