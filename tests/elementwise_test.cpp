@@ -122,7 +122,7 @@ void check_functions(const line& mesh, double roundings) {
   CHECK_FUNCTION(isfinite, std::isfinite(v) ? 1 : 0);
   CHECK_FUNCTION(relu, std::isnan(v) ? v : std::max(v, 0.0));
   CHECK_FUNCTION(sigmoid, 1 / (1 + std::exp(-v)));
-  CHECK_FUNCTION(softplus, std::log(1 + std::exp(v)));
+  CHECK_FUNCTION(softplus, v > 40 ? v : std::log1p(std::exp(v)));
   CHECK_FUNCTION(silu, v / (1 + std::exp(-v)));
   CHECK_FUNCTION(gelu, v * (1 + std::erf(v / std::numbers::sqrt2)) / 2);
   CHECK_FUNCTION(gelu_tanh, v * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v))) / 2);

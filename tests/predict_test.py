@@ -2,16 +2,14 @@
 
 import csv
 import json
-import os
 import shlex
 import struct
-import subprocess
 import tempfile
 import unittest
 from pathlib import Path
 
 from support import compiler
-from support.programs import ProgramTest, needs_mpi, run
+from support.programs import BUILD, ProgramTest, needs_mpi, run
 
 MATMUL = "einsum ab,bc->ac --size a=64,b=32,c=256"
 PAPER_LAYER = "moe --width 1024 --hidden 8192 --dry-run --topology tpu-v3 --json"

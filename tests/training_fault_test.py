@@ -95,6 +95,24 @@ class Threads(ProgramTest):
         self.assertLess(held["late_resident"] - held["early_resident"], 1 << 20)
 
 
+class Limits(ProgramTest):
+    def test_an_index_past_a_limit_is_refused_under_a_memory_cap(self):
+        tensor = '{"format":"gshard","version":1,"id":"0","mesh":[1],"tensors":{"t":{"dtype":"F32","shape":%s}}}'
+        for contents, cause in (
+            (" " * 100_000_001, "at most 100 MB"),
+            ("[" * 30_000_000, "nested deeper"),
+            ("[" + "{}," * 10_000_000, "10000000 values"),
+            (tensor % ([1] * 9), "more than 8 dimensions"),
+            (tensor % [2**30, 2**30], "more than 2^59 elements"),
+        ):
+            with self.subTest(cause), tempfile.TemporaryDirectory() as folder:
+                index = Path(folder, "series/step-0/gshard.index.json")
+                index.parent.mkdir(parents=True)
+                index.write_text(contents)
+                capped = ["prlimit", "--data=1000000000"]
+                self.refused(run("training_faults", "resume", folder, prefix=capped, OMP_NUM_THREADS="1"), cause)
+
+
 @needs_mpi
 class Mpi(Threads):
     ranks = 4
