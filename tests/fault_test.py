@@ -51,6 +51,9 @@ class Mpi(ProgramTest):
         self.refused(done, "rank 3 threw: zeros")
         self.assertEqual(done.stderr.count("gshard:"), 1)
 
+    def test_a_tensor_outlives_mpi_but_cannot_communicate(self):
+        self.assertEqual(self.output(fault("outlive", 4)).count("MPI has ended"), 4)
+
     def test_wrong_process_count(self):
         self.refused(fault("none", 3), "needs 4 ranks, but MPI has 3")
 

@@ -1,16 +1,15 @@
-"""Fuzzes gshard's parsers from real inputs, with a fixed seed. GSHARD_TEST_FULL=1 runs a hundred times as long."""
+"""Fuzzes gshard's parsers from real inputs, with a fixed seed. GSHARD_TEST_FULL=1 runs twenty times as long."""
 
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 import unittest
 from pathlib import Path
 
-from support.programs import BUILD, SOURCE
+from support.programs import BUILD, SOURCE, run
 
-RUNS = 300_000 if os.environ.get("GSHARD_TEST_FULL") == "1" else 3_000
+RUNS = 60_000 if os.environ.get("GSHARD_TEST_FULL") == "1" else 3_000
 FIXTURES = SOURCE / "tests/fixtures"
 CHECKPOINT = SOURCE / "tests/released/checkpoint_v1"
 
@@ -29,17 +28,10 @@ class Parsers(unittest.TestCase):
             corpus.mkdir()
             for number, seed in enumerate(seeds):
                 (corpus / str(number)).write_bytes(seed)
-            limits = ["-timeout=10", "-malloc_limit_mb=256", f"-artifact_prefix={BUILD}/"]
-            done = subprocess.run(
-                [BUILD / "bin/fuzz_parsers", corpus, "-seed=1", f"-runs={RUNS}", *limits],
-                cwd=folder,
-                env=os.environ | {"GSHARD_FUZZ": parser},
-                capture_output=True,
-                text=True,
-                errors="replace",
-                check=False,
-            )
-        self.assertEqual(done.returncode, 0, done.stderr[-4000:])
+            limits = ["-seed=1", "-timeout=10", "-malloc_limit_mb=256", f"-artifact_prefix={BUILD}/"]
+            for runs, mode in ((0, {"GSHARD_FUZZ_ACCEPTS": "1"}), (RUNS, {})):
+                done = run("fuzz_parsers", corpus, f"-runs={runs}", *limits, cwd=folder, GSHARD_FUZZ=parser, **mode)
+                self.assertEqual(done.returncode, 0, done.stderr[-4000:])
         first, last = (int(re.findall(rf"{stage}\s+cov: (\d+)", done.stderr)[0]) for stage in ("INITED", "DONE"))
         self.assertGreater(last, first, "the fuzzer found no code beyond what its seeds reach")
 

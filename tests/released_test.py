@@ -22,15 +22,15 @@ class Released(ProgramTest):
     def test_a_program_that_owns_mpi(self):
         self.assertEqual(self.output(run("released_mpi_eigen", ranks=3)).count("tokens"), 6)
 
+    @unittest.skipUnless((BUILD / "examples/libtokenizing.a").exists(), "built without the training programs")
     def test_the_training_programs_resume_their_runs(self):
-        for program, loss in json.loads((RELEASED / "runs/losses.json").read_text()).items():
+        for program, losses in json.loads((RELEASED / "runs/losses.json").read_text()).items():
             with self.subTest(program), tempfile.TemporaryDirectory() as folder:
-                if not (BUILD / "bin" / program).exists():
-                    self.skipTest("it is not built")
                 shutil.copytree(RELEASED / "runs" / program, Path(folder, "run"))
                 self.output(run(program, "--checkpoints", "run", "--log", "log.csv", cwd=folder))
-                first_step = Path(folder, "log.csv").read_text().splitlines()[1]
-                self.assertAlmostEqual(float(first_step.split(",")[1]), loss, delta=1e-3)
+                rows = Path(folder, "log.csv").read_text().splitlines()[1:]
+                for row, loss in zip(rows, losses, strict=True):
+                    self.assertAlmostEqual(float(row.split(",")[1]), loss, delta=1e-3)
 
 
 if __name__ == "__main__":

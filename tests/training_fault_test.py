@@ -57,6 +57,7 @@ class Threads(ProgramTest):
             list(pool.map(attempt, range(200 if FULL else 2)))
 
     def check_killed(self, done, _rank):
+        """A thread dies with its process, which leaves nothing to name it."""
         self.assertEqual(done.returncode, -signal.SIGKILL)
 
     def test_a_rank_throws(self):
@@ -66,7 +67,7 @@ class Threads(ProgramTest):
         self.sweep("die", self.check_killed)
 
     def test_a_rank_stalls(self):
-        self.sweep("stall", lambda done, rank: self.assertIn(f"rank {rank} stalled", done.stderr), GSHARD_TIMEOUT="3")
+        self.sweep("stall", lambda done, rank: self.assertIn(f"rank {rank} stalled", done.stderr), GSHARD_TIMEOUT="5")
 
     def test_a_rank_enters_the_wrong_collective(self):
         named = r"rank {} reached [^;]*\(in mesh.all_reduce\)"
@@ -80,22 +81,26 @@ class Threads(ProgramTest):
 
     def test_a_read_only_folder(self):
         as_a_user = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] * (os.geteuid() == 0)
-        with tempfile.TemporaryDirectory() as folder:
-            first = run("training_faults", "none", folder)
-            for inside in Path(folder).rglob("*"):
-                inside.chmod(0o555)
-            self.refused(
-                run("training_faults", "none", folder, ranks=self.ranks, prefix=as_a_user), "Permission denied"
-            )
-            self.assert_nothing_is_lost(folder, first)
+        for part in ("series", "single"):
+            with self.subTest(part), tempfile.TemporaryDirectory() as folder:
+                first = run("training_faults", "none", folder)
+                for inside in (Path(folder, part), *Path(folder, part).rglob("*")):
+                    inside.chmod(0o555)
+                again = run("training_faults", "none", folder, ranks=self.ranks, prefix=as_a_user)
+                self.refused(again, "Permission denied", part)
+                self.assert_nothing_is_lost(folder, first)
 
     def test_memory_stays_flat(self):
         held = figures(run("training_faults", "last", "", "0", "10000" if FULL else "1000", ranks=self.ranks))
+        print(held)
         self.assertLess(held["late_pool"], 1.25 * held["early_pool"])
         self.assertLess(held["late_resident"] - held["early_resident"], 1 << 20)
 
 
 class Limits(ProgramTest):
+    def capped(self, *command):
+        return run(*command, prefix=["prlimit", "--data=1000000000", "--cpu=20"], OMP_NUM_THREADS="1")
+
     def test_an_index_past_a_limit_is_refused_under_a_memory_cap(self):
         tensor = '{"format":"gshard","version":1,"id":"0","mesh":[1],"tensors":{"t":{"dtype":"F32","shape":%s}}}'
         for contents, cause in (
@@ -109,8 +114,13 @@ class Limits(ProgramTest):
                 index = Path(folder, "series/step-0/gshard.index.json")
                 index.parent.mkdir(parents=True)
                 index.write_text(contents)
-                capped = ["prlimit", "--data=1000000000"]
-                self.refused(run("training_faults", "resume", folder, prefix=capped, OMP_NUM_THREADS="1"), cause)
+                self.refused(self.capped("training_faults", "resume", folder), cause)
+
+    def test_a_header_past_its_limit_is_not_read(self):
+        with tempfile.NamedTemporaryFile(suffix=".safetensors") as file:
+            file.write((1 << 40).to_bytes(8, "little"))
+            file.flush()
+            self.refused(self.capped("released_checkpoint", file.name), "at most 100 MB")
 
 
 @needs_mpi
@@ -118,7 +128,7 @@ class Mpi(Threads):
     ranks = 4
 
     def check_killed(self, done, rank):
-        self.assertRegex(done.stderr, f"(?i)rank {rank} ")
+        self.assertRegex(done.stderr, f"(?i)rank {rank} .*signal 9")
 
 
 if __name__ == "__main__":

@@ -75,7 +75,8 @@ void parse(const std::string& parser, const std::string& input) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   try {
     fuzz::parse(gshard::detail::environment("GSHARD_FUZZ"), {data, data + size});
-  } catch (const gshard::error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
+  } catch (const gshard::error&) {
+    if (gshard::detail::environment("GSHARD_FUZZ_ACCEPTS") != nullptr) throw;  // as it must the seeds
   }
   return 0;
 }

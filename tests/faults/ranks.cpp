@@ -41,6 +41,18 @@ void misbehave_on_borrowed_communicator(std::string_view what) {
     std::this_thread::sleep_for(std::chrono::hours(1));  // the other ranks must learn of it without this one's help
   }
 }
+
+int outlive_mpi() {
+  MPI_Init(nullptr, nullptr);
+  const auto t = gs::zeros<float, gs::spec<a>>(plane(MPI_COMM_WORLD, {2, 2}), {4});
+  MPI_Finalize();
+  try {
+    return static_cast<int>(gs::to_vector(t).size());
+  } catch (const gs::error& fault) {
+    std::cout << fault.what() << '\n';
+    return 0;
+  }
+}
 #endif
 
 }  // namespace
@@ -48,6 +60,7 @@ void misbehave_on_borrowed_communicator(std::string_view what) {
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): the planned one is caught
   const std::string_view fault = argc > 1 ? argv[1] : "";
 #ifdef GSHARD_HAS_MPI
+  if (fault == "outlive") return outlive_mpi();
   if (fault.starts_with("borrowed-")) misbehave_on_borrowed_communicator(fault.substr(fault.find('-') + 1));
 #endif
   return gs::launch<plane>(argc, argv, {2, 2}, [&](const plane& mesh) { misbehave(fault, mesh); });

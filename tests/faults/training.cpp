@@ -1,10 +1,11 @@
 // A training run that fails where training_fault_test.py says: training_faults MODE FOLDER [RANK POINT].
 
-#include <sys/resource.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <functional>
 #include <gshard/gshard.hpp>
 #include <iomanip>
@@ -140,10 +141,9 @@ void watch_memory(const Mesh& mesh, std::int64_t steps) {
   run state(mesh);
   for (const std::string when : {"early", "late"}) {
     while (state.step < (when == "early" ? steps / 10 : steps)) state.advance();
-    rusage usage{};
-    getrusage(RUSAGE_SELF, &usage);
-    say(mesh, (when + "_resident").c_str(),
-        mesh.all_reduce(1024.0 * static_cast<double>(usage.ru_maxrss), gs::reduce_op::max));
+    double pages = 0;
+    std::ifstream("/proc/self/statm") >> pages >> pages;
+    say(mesh, (when + "_resident").c_str(), mesh.all_reduce(pages * getpagesize(), gs::reduce_op::max));
     say(mesh, (when + "_pool").c_str(),
         mesh.all_reduce(static_cast<double>(mesh.memory().reserved_bytes), gs::reduce_op::max));
   }

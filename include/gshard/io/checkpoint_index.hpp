@@ -4,6 +4,7 @@
 
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gshard/core/mesh_request.hpp"
@@ -85,7 +86,7 @@ checkpoint_index::entry entry_in(const std::filesystem::path& path, const std::s
 template <class = void>
 checkpoint_index read_index(const std::filesystem::path& path) {
   checkpoint_index index;
-  read_json(path, [&](const json& fields) {
+  read_json(path, [&](json fields) {
     if (fields.at("format") != "gshard") fail_file(path, "it is not a gshard index");
     if (const auto version = fields.at("version").get<index_t>(); version != checkpoint_index::version) {
       fail_file(path, "its format is version ", version, ", but this gshard reads version ", checkpoint_index::version);
@@ -95,8 +96,9 @@ checkpoint_index read_index(const std::filesystem::path& path) {
     for (const auto& [name, tensor] : fields.at("tensors").get_ref<const json::object_t&>()) {
       index.tensors[name] = entry_in(path, name, tensor, index.mesh);
     }
+    const json stated = fields.at("xxh64");
     if (index.id.empty() || index.id.find_first_not_of("0123456789abcdef") != std::string::npos ||
-        fields.at("xxh64") != checksum_of_index(fields)) {
+        stated != checksum_of_index(std::move(fields))) {
       fail_file(path, "it is corrupt: its checksum or id is wrong");
     }
   });

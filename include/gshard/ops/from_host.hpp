@@ -88,10 +88,10 @@ inline std::vector<index_t> gather_from_all(const char* operation, const context
 template <class = void>
 void check_pieces(const array& x, index_t count) {
   const operation_span span(x, "from_local");
-  // The marks are equal only if every rank has this shape and a piece that fits it.
+  // Unless every rank has this shape and a piece that fits it, the marks are unrelated, and none is their mean.
   hasher seen = hasher() << (count == x.local.size() ? -1 : x.ranks->rank());
   for (const index_t size : x.shape) seen = seen << size;
-  const auto mark = static_cast<index_t>(seen.value() >> 22U);
+  const auto mark = static_cast<index_t>((seen << 0 << 0).value() >> 22U);
   const index_t total = all_reduce_host(*x.ranks, "from_local", mark, reduce_op::sum);
   if (count == x.local.size() && total == mark * x.ranks->mesh().size()) return;
   const std::vector<index_t> shapes = gather_from_all("from_local", x.ranks, x.shape);
