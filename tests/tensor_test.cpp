@@ -126,7 +126,7 @@ TEST_CASE("Eigen's matrices are read row by row, however they are stored") {
     CHECK(values_of(gs::from_local<spec<x, whole>>(mesh, {4, 3}, m.array() + 6.0 * mesh.rank())) == counting(12));
     CHECK(values_of(gs::from_uneven<0, spec<x, whole>>(mesh, {1, 3}, m.row(mesh.rank()))) == counting(6));
     CHECK_ERROR((gs::from_global<spec<x, whole>>(mesh, {3, 2}, m)), shape, "transpose");
-    const Eigen::MatrixXd own = mesh.rank() == 0 ? m : m.transpose().eval();
+    const Eigen::MatrixXd own = mesh.rank() == 0 ? m : Eigen::MatrixXd(m.transpose());
     CHECK_ERROR((gs::from_local<spec<x, whole>>(mesh, {4, 3}, own)), shape, "transpose");
   });
 }
