@@ -58,7 +58,8 @@ class Headers(unittest.TestCase):
                 start = next((starts[first] for first in common if first in included_by(name)), HEADER_ONLY)
                 return compiler.check(f"#include <gshard/{name}>", *start).stderr
 
-            self.assertEqual("".join(pool.map(errors_of, names)), "")
+            errors = "".join(pool.map(errors_of, names))
+        self.assertEqual(len(errors), 0, errors)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@
 #include <string>
 #include <type_traits>
 
+#include "gshard/base/config.hpp"
 #include "gshard/core/mesh_request.hpp"
 #include "gshard/io/json_file.hpp"
 #include "gshard/perf/topology.hpp"
