@@ -107,7 +107,7 @@ search_result rank_shardings(const std::vector<einsum_request>& requests, const 
       ++result.tried;
       least_bytes = std::min(least_bytes, report.peak_bytes);
       if (static_cast<double>(report.peak_bytes) > memory_limit) continue;
-      result.ranking.push_back({request, report.step.seconds, report.peak_bytes});
+      result.ranking.push_back({request, result.tried, report.step.seconds, report.peak_bytes});
     }
   }
   if (result.tried == 0) refuse("--ring: no sharding gathers an operand or starts on the result with a reduce-scatter");
@@ -116,8 +116,8 @@ search_result rank_shardings(const std::vector<einsum_request>& requests, const 
            least_bytes);
   }
   // Equal times differ in their last bits, because each is a difference of two readings of a clock.
-  std::ranges::stable_sort(result.ranking, {}, [](const candidate& c) {
-    return std::tuple(std::round(c.predicted_seconds * 1e10), c.peak_bytes, c.request.ring);
+  std::ranges::sort(result.ranking, {}, [](const candidate& c) {
+    return std::tuple(std::round(c.predicted_seconds * 1e10), c.peak_bytes, c.request.ring, c.place);
   });
   return result;
 }

@@ -14,6 +14,7 @@ inline constexpr const char* any_sharding = "any";
 
 struct candidate {
   einsum_request request;
+  std::size_t place = 0;  // in the order tried, which breaks ties
   double predicted_seconds = 0;
   std::int64_t peak_bytes = 0;
   std::optional<double> measured_seconds = std::nullopt;

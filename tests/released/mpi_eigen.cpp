@@ -45,7 +45,7 @@ MatrixXf reference(const MatrixXf& x, const Weights& w) {
     const Eigen::RowVectorXf p = (x.row(t) * w.gate).array().exp();
     std::vector<int> order(E);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](int a, int b) { return p[a] > p[b]; });
+    std::ranges::sort(order, [&](int a, int b) { return p[a] > p[b]; });
     for (const Eigen::Index e : {order[0], order[1]})
       y.row(t) += p[e] / (p[order[0]] + p[order[1]]) * (x.row(t) * w.wi.middleRows(e * M, M)).cwiseMax(0.F) *
                   w.wo.middleRows(e * H, H);
