@@ -29,8 +29,11 @@ class Parsers(unittest.TestCase):
             for number, seed in enumerate(seeds):
                 (corpus / str(number)).write_bytes(seed)
             limits = ["-seed=1", "-timeout=10", "-malloc_limit_mb=256", f"-artifact_prefix={BUILD}/"]
-            for runs, mode in ((0, {"GSHARD_FUZZ_ACCEPTS": "1"}), (RUNS, {})):
-                done = run("fuzz_parsers", corpus, f"-runs={runs}", *limits, cwd=folder, GSHARD_FUZZ=parser, **mode)
+            for inputs, mode in (
+                (list(corpus.iterdir()), {"GSHARD_FUZZ_ACCEPTS": "1"}),
+                ([corpus, f"-runs={RUNS}"], {}),
+            ):
+                done = run("fuzz_parsers", *inputs, *limits, cwd=folder, GSHARD_FUZZ=parser, **mode)
                 self.assertEqual(done.returncode, 0, done.stderr[-4000:])
         first, last = (int(re.findall(rf"{stage}\s+cov: (\d+)", done.stderr)[0]) for stage in ("INITED", "DONE"))
         self.assertGreater(last, first, "the fuzzer found no code beyond what its seeds reach")
