@@ -93,7 +93,8 @@ class Threads(ProgramTest):
     def test_memory_stays_flat(self):
         held = figures(run("training_faults", "last", "", "0", "10000" if FULL else "1000", ranks=self.ranks))
         print(held)
-        self.assertLess(held["late_pool"], 1.25 * held["early_pool"])
+        self.assertEqual(held["late_in_use"], held["early_in_use"])
+        # This has the pool's cache too, which gains a block when routing gives a new number of rows.
         self.assertLess(held["late_resident"] - held["early_resident"], 1 << 20)
 
 

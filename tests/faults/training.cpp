@@ -144,8 +144,8 @@ void watch_memory(const Mesh& mesh, std::int64_t steps) {
     double pages = 0;
     std::ifstream("/proc/self/statm") >> pages >> pages;
     say(mesh, (when + "_resident").c_str(), mesh.all_reduce(pages * getpagesize(), gs::reduce_op::max));
-    say(mesh, (when + "_pool").c_str(),
-        mesh.all_reduce(static_cast<double>(mesh.memory().reserved_bytes), gs::reduce_op::max));
+    say(mesh, (when + "_in_use").c_str(),
+        mesh.all_reduce(static_cast<double>(mesh.memory().bytes_in_use), gs::reduce_op::max));
   }
 }
 
