@@ -57,6 +57,8 @@ struct run_flags {
   std::int64_t eval_every = 0;
   std::int64_t eval_tokens = 1000000;
   std::string log;
+  bool evaluates = false;
+  bool generates = false;
   bool dry_run = false;
   bool json = false;
   std::string topology = "tpu-v3";
@@ -65,6 +67,8 @@ struct run_flags {
     return std::min(r.steps, stop_at.value_or(r.steps));
   }
   [[nodiscard]] bool trains(const training_recipe& r) const { return resume_from.value_or(0) < last_step(r); }
+  /// Whether it evaluates or trains, rather than only writing.
+  [[nodiscard]] bool needs_data(const training_recipe& r) const { return evaluates || (!generates && trains(r)); }
 
   /// Loads the checkpoint that the run resumes from.
   template <class Tree>

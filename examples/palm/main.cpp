@@ -71,7 +71,7 @@ int run_program(int argc, char** argv, options o) {
   }
   recipe& r = o.recipe;
   o.prompt = common::as_text(o.prompt, "--prompt");
-  const bool reads_text = !o.flags.resume_from || o.evaluates || (!o.generates && o.flags.trains(r.training));
+  const bool reads_text = !o.flags.resume_from || o.flags.needs_data(r.training);
   const auto text =
       reads_text ? read_tokens(r.text, {r.shape.vocabulary, r.context + 1, true}) : common::tokenized_text{};
   const common::vocabulary pieces(r.text.pieces);
@@ -82,8 +82,8 @@ int run_program(int argc, char** argv, options o) {
         mesh, r, o.flags, {text.tokens, r.context + 1, r.context},
         initial_weights<W>(mesh, r.shape, r.training.key_for(purpose::weights)), &loss_of<T, W>);
     if (text.has_changed) say(mesh, common::changed_text_warning);
-    if (o.evaluates) return trainer.print_held_out_loss();
-    if (!o.generates && !trainer.run({{}, r.training.dropout, 0, o.flags.remat})) return;
+    if (o.flags.evaluates) return trainer.print_held_out_loss();
+    if (!o.flags.generates && !trainer.run({{}, r.training.dropout, 0, o.flags.remat})) return;
     report_utilisation<T>(mesh, o, trainer.done(), common::count_of(trainer.weights()));
     if (o.compares_pods) compare_pods(trainer.weights());
     write_sample<T>(trainer.weights(), o, pieces);

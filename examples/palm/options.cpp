@@ -49,8 +49,9 @@ void add_flags(CLI::App& app, options& o) {
   flag("--temperature", o.temperature, "0 always takes the likeliest token")->check(within(0, many));
 
   flag.heading = "With a checkpoint, in place of training";
-  CLI::Option* evaluate = flag.toggle("--evaluate", o.evaluates, "Print the held-out loss")->excludes("--compare-pods");
-  flag.toggle("--generate", o.generates, "Only write the sample")->excludes(evaluate);
+  CLI::Option* evaluate =
+      flag.toggle("--evaluate", o.flags.evaluates, "Print the held-out loss")->excludes("--compare-pods");
+  flag.toggle("--generate", o.flags.generates, "Only write the sample")->excludes(evaluate);
   common::add_dry_run_flags(app, o.flags, "Predict the costs of PaLM 540B, changed by any other flags");
 }
 
@@ -90,7 +91,7 @@ std::optional<options> parse_options(int argc, char** argv) {
     parser::keep_flag(o.flags, "--width", saved->shape.width, shape.width);
     parser::keep_flag(o.flags, "--heads", saved->shape.heads, shape.heads);
     parser::keep_flag(o.flags, "--head-width", saved->shape.head_width, shape.head_width);
-  } else if (o.evaluates || o.generates) {
+  } else if (o.flags.evaluates || o.flags.generates) {
     parser::refuse_without_checkpoint(o.flags);
   } else if (o.recipe.text.path.empty()) {
     start_small(o);

@@ -24,8 +24,6 @@ struct recipe {
 struct options {
   palm::recipe recipe;
   common::run_flags flags;
-  bool evaluates = false;
-  bool generates = false;
   bool compares_pods = false;
   double peak_flops = 0;
   std::int64_t sample = 100;

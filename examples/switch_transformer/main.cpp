@@ -74,9 +74,9 @@ void run_rank(const Mesh& mesh, const options& o, const tokenized_text& text, co
       });
   if (text.has_changed) say(mesh, changed_text_warning);
   generator<T> answer(trainer.weights(), pieces, o);
-  if (o.evaluates) {
+  if (o.flags.evaluates) {
     trainer.print_held_out_loss();
-  } else if (o.generates) {
+  } else if (o.flags.generates) {
     answer_lines(mesh, std::ref(answer));
     answer.finish();
   } else if (trainer.run(training_pass(o)) && !text.tokens.empty()) {
@@ -97,13 +97,13 @@ int run_program(int argc, char** argv, options o) {
     print_dry_run(o);
     return 0;
   }
-  if (o.generates) std::ios::sync_with_stdio(false);  // or std::cin cannot say whether more input is ready
+  if (o.flags.generates) std::ios::sync_with_stdio(false);  // or std::cin cannot say whether more input is ready
   recipe& r = o.recipe;
   const bool learns_pieces = r.text.pieces.empty();
   if (!learns_pieces && pieces_of(o).size() > r.shape.vocabulary)
     throw std::runtime_error(r.pretrained +
                              "config.json: vocab_size is less than the pieces of spiece.model and 100 sentinels");
-  const bool reads_text = learns_pieces || o.evaluates || (!o.generates && o.flags.trains(r.training));
+  const bool reads_text = learns_pieces || o.flags.needs_data(r.training);
   const auto text = reads_text ? read_tokens(r.text, {r.shape.vocabulary - with_sentinels::count, r.context, false})
                                : tokenized_text{};
   const with_sentinels pieces = pieces_of(o);

@@ -57,9 +57,9 @@ void add_flags(CLI::App& app, options& o) {
   common::add_mesh_flags(app, o.flags);
 
   flag.heading = "With a checkpoint or --pretrained, in place of training";
-  CLI::Option* evaluate = flag.toggle("--evaluate", o.evaluates, "Print the held-out loss");
+  CLI::Option* evaluate = flag.toggle("--evaluate", o.flags.evaluates, "Print the held-out loss");
   CLI::Option* generate =
-      flag.toggle("--generate", o.generates, "Answer standard input, line by line")->excludes(evaluate);
+      flag.toggle("--generate", o.flags.generates, "Answer standard input, line by line")->excludes(evaluate);
   flag("--max-tokens", o.max_tokens, "In an answer")->check(within(1, 100000));
   flag("--beams", o.beams, "1 is greedy")->check(within(1, 64));
   flag("--logits", o.logits, "A folder in which to save each answer's logits")->needs(generate);
@@ -145,7 +145,7 @@ std::optional<options> parse_options(int argc, char** argv) {
     }
   } else if (!o.recipe.pretrained.empty()) {
     start_from_folder(o, line);
-  } else if (o.evaluates || o.generates) {
+  } else if (o.flags.evaluates || o.flags.generates) {
     parser::refuse_without_checkpoint(o.flags);
   } else if (o.recipe.text.path.empty()) {
     start_small(o, line);
@@ -155,7 +155,7 @@ std::optional<options> parse_options(int argc, char** argv) {
   const architecture& shape = o.recipe.shape;
   if (shape.experts > 0 && shape.encoder.expert_period == 2 && std::max(shape.encoder.blocks, shape.decoder.blocks) < 2)
     throw std::runtime_error("experts start in the second block, so give more layers, or --experts 0");
-  if (!o.generates && !o.evaluates && o.recipe.batch % o.recipe.groups != 0)
+  if (!o.flags.generates && !o.flags.evaluates && o.recipe.batch % o.recipe.groups != 0)
     throw std::runtime_error("--batch must be a multiple of --groups, which is " + std::to_string(o.recipe.groups));
   return o;
 }

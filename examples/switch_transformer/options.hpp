@@ -28,8 +28,6 @@ struct recipe {
 struct options {
   t5::recipe recipe;
   common::run_flags flags;
-  bool evaluates = false;
-  bool generates = false;
   std::int64_t max_tokens = 64;
   std::int64_t beams = 1;
   std::string logits;

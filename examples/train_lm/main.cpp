@@ -29,7 +29,7 @@ void write_sample(const transformer<W>& weights, const options& o, const alphabe
 int run_program(int argc, char** argv, options given) {
   recipe& r = given.recipe;
   const run_flags& flags = given.flags;
-  const bool reads_text = !flags.resume_from || given.evaluates || (!given.generates && flags.trains(r.training));
+  const bool reads_text = !flags.resume_from || flags.needs_data(r.training);
   if (!r.text.empty()) r.text = std::filesystem::absolute(r.text).string();
   const std::string source = text_or_story(r.text);
   std::string text = reads_text ? read_text(source) : "";
@@ -50,8 +50,8 @@ int run_program(int argc, char** argv, options given) {
         mesh, r, flags, {ids, r.shape.context + 1, r.shape.context},
         initial_weights<W>(mesh, r.shape, r.training.key_for(purpose::weights)), &loss_of<T, W>);
     if (flags.resume_from && r.text_hash != text_before) say(mesh, changed_text_warning);
-    if (given.evaluates) return trainer.print_held_out_loss();
-    if (given.generates || trainer.run({{}, r.training.dropout, r.shape.capacity_factor, flags.remat}))
+    if (flags.evaluates) return trainer.print_held_out_loss();
+    if (flags.generates || trainer.run({{}, r.training.dropout, r.shape.capacity_factor, flags.remat}))
       write_sample<T>(trainer.weights(), given, letters, prompt);
   });
 }

@@ -33,8 +33,8 @@ void add_flags(CLI::App& app, options& o) {
   flag("--prompt", o.prompt, "What the sample starts with");
   flag("--temperature", o.temperature, "0 always takes the likeliest character")->check(within(0, many));
   flag.heading = "With a checkpoint, in place of training";
-  CLI::Option* evaluate = flag.toggle("--evaluate", o.evaluates, "Print the held-out loss");
-  flag.toggle("--generate", o.generates, "Only write the sample")->excludes(evaluate);
+  CLI::Option* evaluate = flag.toggle("--evaluate", o.flags.evaluates, "Print the held-out loss");
+  flag.toggle("--generate", o.flags.generates, "Only write the sample")->excludes(evaluate);
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ std::optional<options> parse_options(int argc, char** argv) {
     parser::keep_flag(o.flags, "--width", saved->shape.width, shape.width);
     parser::keep_flag(o.flags, "--context", saved->shape.context, shape.context);
     parser::keep_flag(o.flags, "--experts", saved->shape.experts, shape.experts);
-  } else if (o.evaluates || o.generates) {
+  } else if (o.flags.evaluates || o.flags.generates) {
     parser::refuse_without_checkpoint(o.flags);
   }
   if (shape.width % shape.heads != 0) throw std::runtime_error("--width must be a multiple of --heads");

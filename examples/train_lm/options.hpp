@@ -24,8 +24,6 @@ struct recipe {
 struct options {
   lm::recipe recipe;
   run_flags flags;
-  bool evaluates = false;
-  bool generates = false;
   std::int64_t sample = 300;
   std::string prompt;
   double temperature = 0.8;

@@ -60,7 +60,7 @@ void add_flags(CLI::App& app, options& o) {
   add_mesh_flags(app, o.flags);
 
   flag.heading = "With a checkpoint, in place of training";
-  CLI::Option* evaluate = flag.toggle("--evaluate", o.evaluates, "Print each held-out set's loss");
+  CLI::Option* evaluate = flag.toggle("--evaluate", o.flags.evaluates, "Print each held-out set's loss");
   flag.toggle("--translate", o.translates, "Translate standard input, line by line")->excludes(evaluate);
   flag("--beams", o.search.beams, "1 is greedy")->check(within(1, 64));
   flag("--length-penalty", o.search.length_penalty, "More favours longer translations")->check(within(0, 10));
@@ -135,7 +135,7 @@ std::optional<options> parse_options(int argc, char** argv) {
     start_from_paper(o, line);
   } else if (const auto saved = line.resume(o)) {
     keep_model(o, saved->shape);
-  } else if (o.evaluates || o.translates) {
+  } else if (o.flags.evaluates || o.translates) {
     parser::refuse_without_checkpoint(o.flags);
   } else if (o.train.empty()) {
     start_small(o, line);

@@ -36,12 +36,11 @@ struct options {
   run_flags flags;
   file_lists train;
   file_lists valid;
-  bool evaluates = false;
   bool translates = false;
   nn::decode_options search{vocabulary::start, vocabulary::end};
   std::string paper = published_models.front().name;
 
-  [[nodiscard]] bool trains() const { return !evaluates && !translates && flags.trains(recipe.training); }
+  [[nodiscard]] bool trains() const { return !flags.evaluates && !translates && flags.trains(recipe.training); }
 };
 
 /// Gives nothing once it has printed the help. Flags that are not given take their values from the last checkpoint,

@@ -36,10 +36,10 @@ class trainer {
 
   void run() {
     for (const std::string& note : work_->notes) say(mesh_, note);
-    if (work_->evaluates) report(false);
+    if (work_->flags.evaluates) report(false);
     if (work_->translates)
       answer_lines(mesh_, [this](const std::vector<std::string>& lines) { return translated(lines); });
-    if (work_->evaluates || work_->translates) return;
+    if (work_->flags.evaluates || work_->translates) return;
     announce(mesh_, work_->flags, count_of(state_.weights));
     const training_task task{
         [this](gs::random::key key) { return learn(key); }, [this] { return held_out_loss(work_->held_out); },
