@@ -82,7 +82,7 @@ class Package(ProgramTest):
             project(twice CXX)
             find_package(gshard QUIET)
             find_package(gshard REQUIRED)
-            message(STATUS "left: <${gshard_target}${float_gemm}>")
+            message(STATUS "left: <${gshard_target}${float_gemm}${MPI_CXX_SKIP_MPICXX}>")
         """)
         printed = self.output(self.configure(f"-DCMAKE_PREFIX_PATH={self.install()}", *FEWEST))
         self.assertIn("left: <>", printed)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shlex
 import struct
 import tempfile
@@ -148,7 +149,8 @@ class Search(InFolder):
         self.assertLess(result["winner"]["check_error"], 3e-2)
         measured = [c["time_ms"] for c in result["ranking"] if c["time_ms"] is not None]
         self.assertEqual((len(measured), result["winner"]["time_ms"]), (2, min(measured)))
-        self.output(compiler.check(f"#include <gshard/gshard.hpp>\n{result['code']}"))
+        source = f"#include <gshard/gshard.hpp>\n{result['code']}"
+        self.output(compiler.check(source, "-O0", "-o", os.devnull, action="-c"))
 
 
 class Trace(InFolder):
