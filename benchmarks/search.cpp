@@ -72,11 +72,12 @@ std::vector<einsum_request> every_sharding(einsum_request open, const grid& mesh
   std::vector<einsum_request> requests{open};
   for (std::size_t i = 0; i <= terms.inputs.size(); ++i) {
     const bool is_result = i == terms.inputs.size();
-    const std::string given = ',' + (is_result ? *open.output : open.inputs[i]);
-    if (!given.ends_with(gs::detail::text(',', any_sharding))) continue;
+    const std::string& given = is_result ? *open.output : open.inputs[i];
+    const std::size_t comma = given.rfind(',');
+    const bool has_start = comma != std::string::npos;
+    if (given.substr(has_start ? comma + 1 : 0) != any_sharding) continue;
     const labels names = distinct(is_result ? terms.output : terms.inputs[i]);
-    const std::string start = given.substr(0, given.rfind(','));
-    const layout fixed = parse_sharding(start.empty() ? "" : start.substr(1), names, mesh, "--search");
+    const layout fixed = parse_sharding(given.substr(0, has_start ? comma : 0), names, mesh, "--search");
     if (fixed.partial != 0) refuse("--search: a partial sharding cannot end in any");
     const std::vector<std::string> choices = shardings_of(names, fixed, mesh, most);
     if (choices.size() * requests.size() > most) {

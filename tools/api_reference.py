@@ -19,8 +19,8 @@ FLAGS = [
     "-isystem/usr/include/eigen3",
     "-DGSHARD_USE_COMPILED",
     "-DGSHARD_HAS_MPI",
+    "-DOMPI_SKIP_MPICXX",
 ]
-FLAGS += ["-DOMPI_SKIP_MPICXX"]
 SCOPES = {"STRUCT_DECL", "CLASS_DECL", "CLASS_TEMPLATE", "CLASS_TEMPLATE_PARTIAL_SPECIALIZATION", "ENUM_DECL"}
 MEMBERS = {"CXX_METHOD", "CONSTRUCTOR", "CONVERSION_FUNCTION", "FIELD_DECL", "ENUM_CONSTANT_DECL", "FRIEND_DECL"}
 OTHERS = {
@@ -30,8 +30,8 @@ OTHERS = {
     "CONCEPT_DECL",
     "TYPE_ALIAS_DECL",
     "TYPE_ALIAS_TEMPLATE_DECL",
+    "UNEXPOSED_DECL",  # a variable template
 }
-OTHERS |= {"UNEXPOSED_DECL"}  # a variable template
 PLAINER = [
     (r"(?<!=) \{ ?\}$", ""),
     (r'\[\[nodiscard\(""\)\]\] ?|\binline |\bgshard::| : (public )?detail::(handle|tag::\w+)', ""),

@@ -1,5 +1,6 @@
 """Runs the compiler with the build's own flags. GSHARD_TEST_COMPILER replaces it."""
 
+import functools
 import json
 import os
 import shlex
@@ -8,6 +9,7 @@ import subprocess
 from support.programs import BUILD
 
 
+@functools.cache
 def command():
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     compiler, *flags = shlex.split(next(e["command"] for e in entries if e["file"].endswith("faults/ranks.cpp")))
