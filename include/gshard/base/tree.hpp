@@ -30,6 +30,12 @@ struct buffer {
   Tree value;
 };
 
+/// A part of a tree that earlier checkpoints lack. Loading one of those leaves zeros and empty strings in it.
+template <class Tree>
+struct zero_if_absent {
+  Tree value;
+};
+
 namespace detail {
 
 namespace tag {
@@ -75,7 +81,7 @@ constexpr bool borrows() {
   } else if constexpr (tree_struct<X>) {
     return !std::is_move_assignable_v<X> ||
            any_borrows<Depth - 1>(decltype(fields_by_value(std::declval<X&>().gshard_fields())){});
-  } else if constexpr (tree_tuple<X> || is_instance<X, gshard::buffer>) {
+  } else if constexpr (tree_tuple<X> || is_instance<X, gshard::buffer> || is_instance<X, zero_if_absent>) {
     return any_borrows<Depth - 1>(static_cast<X*>(nullptr));
   } else if constexpr (tree_list<X> || is_instance<X, std::optional> || is_instance<X, std::map>) {
     return borrows<typename X::value_type, Depth - 1>();
@@ -107,9 +113,10 @@ constexpr std::string_view nth_name(std::string_view names, std::size_t index) {
 struct tree_place {
   std::string path;
   bool in_buffer = false;
+  bool may_be_absent = false;
 
   [[nodiscard, gnu::noinline]] tree_place child(std::string_view name) const {
-    return {path.empty() ? std::string(name) : path + '.' + std::string(name), in_buffer};
+    return {path.empty() ? std::string(name) : path + '.' + std::string(name), in_buffer, may_be_absent};
   }
   [[nodiscard]] tree_place child(std::size_t index) const { return child(std::to_string(index)); }
 
@@ -148,7 +155,9 @@ void walk_tree(const tree_place& place, const Visit& visit, Tree& tree, Others&.
   } else if constexpr (tree_tuple<X>) {
     walk_members(std::make_index_sequence<std::tuple_size_v<X>>{}, place, visit, tree, others...);
   } else if constexpr (is_instance<X, gshard::buffer>) {
-    walk_tree({place.path, true}, visit, tree.value, others.value...);
+    walk_tree({place.path, true, place.may_be_absent}, visit, tree.value, others.value...);
+  } else if constexpr (is_instance<X, zero_if_absent>) {
+    walk_tree({place.path, place.in_buffer, true}, visit, tree.value, others.value...);
   } else if constexpr (is_instance<X, std::optional>) {
     place.check_alike(((others.has_value() == tree.has_value()) && ...));
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the others have a value if the tree has

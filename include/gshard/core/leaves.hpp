@@ -15,6 +15,7 @@ struct leaf {
   std::string path;
   variable* value;
   bool in_buffer;
+  bool may_be_absent;
 
   [[nodiscard]] bool is_weight() const { return !in_buffer && is_floating(value->type); }
 };
@@ -32,7 +33,7 @@ void add_leaf(const char* operation, leaves& found, const tree_place& place, con
          "' is empty; it was moved from or never assigned");
   }
   if (!found.empty()) check_same_mesh(operation, *found.front().value, value);
-  found.push_back({std::move(path), &value, place.in_buffer});
+  found.push_back({std::move(path), &value, place.in_buffer, place.may_be_absent});
 }
 GSHARD_DETAIL_COMPILED(add_leaf<>)
 

@@ -36,6 +36,7 @@ struct plain_leaf {
   void* address;
   /// Whether the value fits the field. It is stored unless the address is null.
   bool (*assign)(void* address, const plain& value);
+  bool may_be_absent;
 };
 
 /// All of a tree that a checkpoint holds.
@@ -76,7 +77,7 @@ struct saved_collector {
       add_leaf(operation, found->tensors, place, x);
     } else if constexpr (std::is_arithmetic_v<X> || std::is_enum_v<X> || std::same_as<X, random::key> ||
                          std::same_as<X, std::string>) {
-      found->plains.push_back({place.path, as_plain(x), const_cast<X*>(&x), assign_plain<X>});
+      found->plains.push_back({place.path, as_plain(x), const_cast<X*>(&x), assign_plain<X>, place.may_be_absent});
     } else {
       static_assert(std::is_empty_v<X> || !std::is_trivially_copyable_v<X>,
                     "save or load: a part is not a tensor, number, key or string, so a checkpoint would lose it; if it "

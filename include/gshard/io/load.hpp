@@ -22,7 +22,7 @@ class load_job {
     tensor_source<> source(path);
     for (const leaf& part : tree_->tensors) {
       with_name(part.path,
-                [&](const std::string& name) { tensors_.push_back(read_tensor(source, name, *part.value)); });
+                [&](const std::string& name) { tensors_.push_back(read_tensor(source, name, part)); });
     }
     for (const plain_leaf& part : tree_->plains) {
       with_name(part.path, [&](const std::string& name) { plains_.push_back(read_plain(source, name, part)); });
@@ -62,7 +62,10 @@ class load_job {
     return conversion;
   }
 
-  static array read_tensor(tensor_source<>& source, const std::string& name, const array& form) {
+  static array read_tensor(tensor_source<>& source, const std::string& name, const leaf& part) {
+    const array& form = *part.value;
+    if (part.may_be_absent && !source.has(name))
+      return zero_filled(operation, form.ranks, form.type, form.placed.summed(), form.shape);
     const converter conversion = checked_converter(source, name, form.type, form.shape);
     array result = uninitialized(operation, form.ranks, form.type, form.placed.summed(), form.shape);
     std::vector<std::byte> staged(host_reads_tensors ? 0 : static_cast<std::size_t>(result.data().bytes()));
@@ -93,6 +96,7 @@ class load_job {
   static plain read_plain(tensor_source<>& source, const std::string& name, const plain_leaf& part) {
     plain value = part.value;
     if (!source.is_ours() && !source.has(name)) return value;
+    if (part.may_be_absent && !source.has(name)) return std::visit([]<class T>(const T&) { return plain(T{}); }, value);
     std::visit([&](auto& held) { read_value(source, name, held); }, value);
     if (!part.assign(nullptr, value)) fail_file(source.path(), "its number does not fit the tree's field");
     return value;

@@ -26,6 +26,8 @@ constexpr auto find_tensor_types() {
     }(std::make_index_sequence<std::tuple_size_v<X>>{});
   } else if constexpr (tree_list<X> || is_instance<X, std::optional> || is_instance<X, std::map>) {
     return find_tensor_types<typename X::value_type>();
+  } else if constexpr (is_instance<X, zero_if_absent>) {
+    return find_tensor_types<decltype(X::value)>();
   } else {
     return type_list<>{};
   }

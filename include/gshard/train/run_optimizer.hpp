@@ -115,7 +115,8 @@ step_report step_optimizer(optimizer_core& self, const leaves& params, const lea
   const double scale = (report.gradient_norm > limit ? limit / report.gradient_norm : 1) / count;
   const auto update_all = [&](const auto& rule) {
     for (std::size_t i = 0; i < weights.size(); ++i) {
-      const auto& [path, weight, in_buffer] = weights[i];
+      const std::string& path = weights[i].path;
+      variable* const weight = weights[i].value;
       const bool decays = !self.options.decays || self.options.decays(path, weight->shape.size());
       update_weight(rule, *weight,
                     {{},
