@@ -2,6 +2,7 @@
 
 // What the encoder-decoder models share. T is the type of the activations, and the weights are float or double.
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -56,6 +57,7 @@ struct sentence_stream {
     const auto [sentences, length, width] = input.shape();
     const std::int64_t size = sentences / groups * length;
     moe.router.capacity_factor = how.capacity_factor;
+    if (how.capacity > 0) moe.router.capacity = std::min(how.capacity, size);
     const auto out =
         moe(gs::reshape<gs::spec<batch, whole, whole>>(input, {groups, size, width}),
             {.key = how.key_for(1), .padding = gs::reshape<gs::spec<batch, whole>>(padding, {groups, size})});

@@ -21,6 +21,8 @@ struct pass {
   double capacity_factor = gs::moe::dropless;
   bool remat = false;
   double expert_dropout = 0;
+  /// An expert's slots in a group. Unless it is 0, it takes the place of the factor.
+  std::int64_t capacity = 0;
 
   [[nodiscard]] optional_key key_for(std::uint64_t use) const {
     return key ? optional_key(gs::random::fold_in(*key, use)) : std::nullopt;
@@ -28,7 +30,7 @@ struct pass {
 
   /// The same, with a key of its own.
   [[nodiscard]] pass part(std::uint64_t number) const {
-    return {key_for(number), dropout, capacity_factor, remat, expert_dropout};
+    return {key_for(number), dropout, capacity_factor, remat, expert_dropout, capacity};
   }
 };
 

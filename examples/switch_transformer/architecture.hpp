@@ -26,8 +26,10 @@ struct conventions {
   bool scales_output = true;
   std::int32_t start = 1;
   std::int32_t end = 2;
+  /// An expert's slots for each sequence, outside training; 0 for no limit.
+  gshard::zero_if_absent<std::int64_t> expert_capacity{};
 
-  GSHARD_FIELDS(epsilon, max_distance, scales_output, start, end)
+  GSHARD_FIELDS(epsilon, max_distance, scales_output, start, end, expert_capacity)
 };
 
 struct architecture {
@@ -44,8 +46,12 @@ struct architecture {
   bool gated = false;
   bool tied = true;
   conventions rules;
+  /// Whether a stack has embeddings that are not the shared ones.
+  gshard::zero_if_absent<bool> encoder_embeds{};
+  gshard::zero_if_absent<bool> decoder_embeds{};
 
-  GSHARD_FIELDS(vocabulary, encoder, decoder, width, heads, head_width, hidden, experts, buckets, gated, tied, rules)
+  GSHARD_FIELDS(vocabulary, encoder, decoder, width, heads, head_width, hidden, experts, buckets, gated, tied, rules,
+                encoder_embeds, decoder_embeds)
 };
 
 }  // namespace t5

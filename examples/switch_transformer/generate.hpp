@@ -6,16 +6,19 @@
 #include <map>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/any_mesh.hpp"
 #include "switch_transformer/model.hpp"
 #include "switch_transformer/options.hpp"
 #include "switch_transformer/sentinels.hpp"
+#include "switch_transformer/transformers_beams.hpp"
 
 namespace t5 {
 
-/// The step of a search. It encodes the sources once, and keeps each block's keys and values.
+/// The step of a search. It encodes the sources once, and keeps each block's keys and values. As in
+/// Transformers, a step routes its token alone, so the decoder's experts drop none.
 template <class T, class W = gs::accumulator_t<T>>
 class decoder {
  public:
@@ -27,7 +30,7 @@ class decoder {
   }
 
   tensor<T, batch, whole, model> operator()(const nn::decode_step<Mesh, batch>& step) {
-    stream<T> s = embedded<T>(*w_, step.tokens, step.tokens.shape()[0], {});
+    stream<T> s = embedded<T>(*w_, w_->decoder, step.tokens, step.tokens.shape()[0], {});
     const seen_keys<T> seen{.mask = step.mask, .bias = bias_for(step)};
     for (std::size_t i = 0; i < memories_.size(); ++i)
       run_block(s, w_->decoder.blocks[i], memories_[i], source_padding_, seen, {});
@@ -75,9 +78,12 @@ class generator {
     const auto start = std::chrono::steady_clock::now();
     std::vector<std::int64_t> limits(sources.size());
     std::ranges::transform(sources, limits.begin(),
-                           [&](const token_list& source) { return source.size() > 1 ? o_->max_tokens : 0; });
-    const auto found =
-        best_outputs(mesh_, decoder<T>(*w_, padded(sources)), limits, {w_->rules.start, w_->rules.end, o_->beams});
+                           [&](const token_list& source) { return source.size() > 1 ? o_->search.max_tokens : 0; });
+    const search_settings& how = o_->search;
+    decoder<T> step(*w_, padded(sources));
+    const auto found = how.beams > 1 && !o_->recipe.pretrained.empty()
+                           ? transformers_beam_search(mesh_, step, limits, how)
+                           : best_outputs(mesh_, std::move(step), limits, {how.start, how.end, how.beams});
     seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     for (std::size_t i = 0; i < found.size(); ++i) {
       tokens_ += std::min(std::ssize(found[i]) + 1, limits[i]);
@@ -104,8 +110,10 @@ class generator {
 
   /// With a row for each token, and one for what follows them.
   void keep_logits(const token_list& source, token_list output) {
-    output.push_back(w_->rules.end);
-    const auto logits = logits_of(forward<T>(*w_, padded({&source, 1}), padded({&output, 1}), 1, {}).x, *w_);
+    output.push_back(o_->search.end);
+    transformer<W> w = *w_;
+    w.rules.start = o_->search.start;
+    const auto logits = logits_of(forward<T>(w, padded({&source, 1}), padded({&output, 1}), 1, {}).x, w);
     logits_.emplace(std::to_string(logits_.size() + 1), gs::replicate(gs::cast<float>(logits)));
   }
 

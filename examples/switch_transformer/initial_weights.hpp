@@ -51,6 +51,8 @@ transformer<W> initial_weights(const Mesh& mesh, const architecture& a, optional
   if (!a.tied) draw(w.output.emplace(), {a.vocabulary, a.width}, a.width);
   fill_stack(w.encoder, a.encoder, false);
   fill_stack(w.decoder, a.decoder, true);
+  if (a.encoder_embeds.value) draw(w.encoder.embeddings.emplace(), {a.vocabulary, a.width}, 1);
+  if (a.decoder_embeds.value) draw(w.decoder.embeddings.emplace(), {a.vocabulary, a.width}, 1);
   return w;
 }
 

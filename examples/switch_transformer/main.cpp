@@ -8,6 +8,7 @@
 #include "common/dry_run.hpp"
 #include "common/input_lines.hpp"
 #include "common/text_trainer.hpp"
+#include "switch_transformer/folder_text.hpp"
 #include "switch_transformer/generate.hpp"
 #include "switch_transformer/pretrained.hpp"
 #include "switch_transformer/spans.hpp"
@@ -38,9 +39,9 @@ void print_dry_run(const options& o) {
 /// A window's spans follow from where it starts, so held-out losses can be compared between runs.
 text_windows corrupted_windows(const token_list& tokens, const recipe& r, const with_sentinels& pieces) {
   const span_corruption task(r.context);
-  const auto corrupt = [task, first = pieces.first_sentinel(), end = r.shape.rules.end](std::int64_t start, auto window,
-                                                                                        auto row) {
-    task.corrupt(window, gs::random::key(static_cast<std::uint64_t>(start)), first, end, row);
+  const auto corrupt = [task, sentinels = pieces.sentinels(), end = r.shape.rules.end](std::int64_t start, auto window,
+                                                                                       auto row) {
+    task.corrupt(window, gs::random::key(static_cast<std::uint64_t>(start)), sentinels, end, row);
   };
   return {tokens, r.context, r.context, task.inputs() + task.targets(), task.targets(), corrupt};
 }
@@ -62,13 +63,14 @@ void show_examples(generator<T> answer, const text_windows& text, const with_sen
 
 template <class T, class W = gs::accumulator_t<T>>
 void run_rank(const Mesh& mesh, const options& o, const tokenized_text& text, const with_sentinels& pieces) {
-  const recipe& r = o.recipe;
+  recipe r = o.recipe;
+  const bool reads_folder = !o.flags.resume_from && !r.pretrained.empty();
+  if (reads_folder) r.shape = pretrained_reader<W>::untie_unequal(mesh, r.pretrained, r.shape);
   const text_windows windows = corrupted_windows(text.tokens, r, pieces);
   const optional_key key = o.flags.resume_from ? std::nullopt : optional_key(r.training.key_for(purpose::weights));
   text_trainer<W, token_ids, recipe, transformer<W>> trainer(
       mesh, r, o.flags, windows,
-      o.flags.resume_from || r.pretrained.empty() ? initial_weights<W>(mesh, r.shape, key)
-                                                  : pretrained_reader<W>::read(mesh, r.pretrained, r.shape),
+      reads_folder ? pretrained_reader<W>::read(mesh, r.pretrained, r.shape) : initial_weights<W>(mesh, r.shape, key),
       [&](const transformer<W>& w, const token_ids& rows, const pass& how) {
         return loss_of<T>(w, rows, windows.row_length - windows.predicted, how.key ? r.groups : r.batch, how);
       });
@@ -86,7 +88,7 @@ void run_rank(const Mesh& mesh, const options& o, const tokenized_text& text, co
 
 with_sentinels pieces_of(const options& o) {
   try {
-    return with_sentinels(o.recipe.text.pieces);
+    return {o.recipe.text.pieces, o.recipe.added_tokens.value};
   } catch (const std::runtime_error& fault) {
     throw std::runtime_error(o.recipe.pretrained + "spiece.model: " + fault.what());
   }
@@ -101,12 +103,14 @@ int run_program(int argc, char** argv, options o) {
   recipe& r = o.recipe;
   const bool learns_pieces = r.text.pieces.empty();
   if (!learns_pieces && pieces_of(o).size() > r.shape.vocabulary)
-    throw std::runtime_error(r.pretrained +
-                             "config.json: vocab_size is less than the pieces of spiece.model and 100 sentinels");
+    throw std::runtime_error(
+        r.pretrained +
+        "config.json: vocab_size is less than the pieces of spiece.model, the sentinels and the added tokens");
   const bool reads_text = learns_pieces || o.flags.needs_data(r.training);
-  const auto text = reads_text ? read_tokens(r.text, {r.shape.vocabulary - with_sentinels::count, r.context, false})
-                               : tokenized_text{};
+  auto text = reads_text ? read_tokens(r.text, {r.shape.vocabulary - with_sentinels::count, r.context, false})
+                         : tokenized_text{};
   const with_sentinels pieces = pieces_of(o);
+  if (reads_text && !r.pretrained.empty()) fit_to_tokenizer(text, r, pieces);
   if (learns_pieces) r.shape.vocabulary = pieces.size();
   return launch<Mesh>(argc, argv, mesh_sizes(o.flags), r.training,
                       [&]<class T>(const Mesh& mesh, T /*type*/) { run_rank<T>(mesh, o, text, pieces); });

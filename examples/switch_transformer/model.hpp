@@ -71,8 +71,9 @@ struct stack {
   tensor<W, model, whole> position_bias;  // H buckets, for all its blocks
   std::vector<block<W>> blocks;
   rms_norm<W> norm;
+  std::optional<tensor<W, model, fsdp>> embeddings;  // V M, unless the shared ones serve
 
-  GSHARD_FIELDS(position_bias, blocks, norm)
+  GSHARD_FIELDS(position_bias, blocks, norm, embeddings)
 };
 
 template <class W>
@@ -149,11 +150,13 @@ stream<T> run_whole_block(stream<T> s, const block<gs::accumulator_t<T>>& w, con
 }
 
 template <class T, class W>
-stream<T> embedded(const transformer<W>& w, const token_ids& ids, std::int64_t groups, const pass& how) {
-  return stream<T>::start(gs::cast<T>(nn::embed(w.embeddings, ids)), ids, groups, how);
+stream<T> embedded(const transformer<W>& w, const stack<W>& own, const token_ids& ids, std::int64_t groups,
+                   const pass& how) {
+  return stream<T>::start(gs::cast<T>(nn::embed(own.embeddings.value_or(w.embeddings), ids)), ids, groups, how);
 }
 
 /// The decoder if there is a source, and else the encoder. The experts' loads and losses add to the source's.
+/// Outside training, each sequence must be a group, since the model's capacity is for one.
 template <class T, class W>
 stream<T> run_stack(const transformer<W>& w, const token_ids& ids, const stream<T>* source, std::int64_t groups,
                     const pass& how) {
@@ -161,7 +164,7 @@ stream<T> run_stack(const transformer<W>& w, const token_ids& ids, const stream<
   const std::int64_t length = ids.shape()[1];
   const position_bias<T> bias =
       nn::relative_bias(own.position_bias, length, length, {source == nullptr, w.rules.max_distance});
-  stream<T> s = embedded<T>(w, ids, groups, how);
+  stream<T> s = embedded<T>(w, own, ids, groups, how);
   const padding_flags padding = source ? source->padding : s.padding;
   std::optional<activations<T>> encoded;
   if (source) {
@@ -170,7 +173,8 @@ stream<T> run_stack(const transformer<W>& w, const token_ids& ids, const stream<
     s.loads = source->loads;
   }
   for (std::uint64_t number = 0; const block<W>& b : own.blocks) {
-    const pass part = how.part(++number);
+    pass part = how.part(++number);
+    if (!how.key) part.capacity = w.rules.expert_capacity.value;
     s = how.remat ? gs::remat(&run_whole_block<T>, s, b, bias, encoded, padding, part)
                   : run_whole_block(std::move(s), b, bias, encoded, padding, part);
   }

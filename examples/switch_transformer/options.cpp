@@ -7,6 +7,7 @@
 #include "common/command_line.hpp"
 #include "common/training_loop.hpp"
 #include "switch_transformer/config.hpp"
+#include "switch_transformer/generation_config.hpp"
 
 namespace t5 {
 namespace {
@@ -60,8 +61,10 @@ void add_flags(CLI::App& app, options& o) {
   CLI::Option* evaluate = flag.toggle("--evaluate", o.flags.evaluates, "Print the held-out loss");
   CLI::Option* generate =
       flag.toggle("--generate", o.flags.generates, "Answer standard input, line by line")->excludes(evaluate);
-  flag("--max-tokens", o.max_tokens, "In an answer")->check(within(1, 100000));
-  flag("--beams", o.beams, "1 is greedy")->check(within(1, 64));
+  flag("--max-tokens", o.asked.max_tokens, "In an answer")
+      ->default_str("the folder's, or 64")
+      ->check(within(1, most_tokens));
+  flag("--beams", o.asked.beams, "1 is greedy")->default_str("the folder's, or 1")->check(within(1, most_beams));
   flag("--logits", o.logits, "A folder in which to save each answer's logits")->needs(generate);
   common::add_dry_run_flags(app, o.flags, "Predict the costs of Switch-C, changed by any other flags")
       ->excludes("--pretrained");
@@ -123,6 +126,8 @@ void check_logits_folder(const std::string& folder) {
 void start_from_folder(options& o, const parser& line) {
   o.recipe.shape = read_architecture(o.recipe.pretrained);
   o.recipe.text.pieces = read_pieces(o.recipe.pretrained);
+  o.recipe.added_tokens.value = read_added_tokens(o.recipe.pretrained);
+  o.recipe.generation.value = read_generation_file(o.recipe.pretrained);
   o.recipe.training.learning_rate = 1e-3;
   line.parse_into(o);
 }
@@ -151,6 +156,7 @@ std::optional<options> parse_options(int argc, char** argv) {
     start_small(o, line);
   }
   o.recipe.pretrained = full_path(o.recipe.pretrained);
+  o.search = search_for(o);
   if (!o.logits.empty()) check_logits_folder(o.logits);
   const architecture& shape = o.recipe.shape;
   if (shape.experts > 0 && shape.encoder.expert_period == 2 && std::max(shape.encoder.blocks, shape.decoder.blocks) < 2)

@@ -7,6 +7,7 @@
 #include "common/settings.hpp"
 #include "common/tokenized_text.hpp"
 #include "switch_transformer/architecture.hpp"
+#include "switch_transformer/search_settings.hpp"
 
 namespace t5 {
 
@@ -21,15 +22,19 @@ struct recipe {
   std::int64_t groups = 4;
   double capacity_factor = 1.25;
   double expert_dropout = 0;
+  // Of the pretrained folder.
+  gshard::zero_if_absent<std::string> added_tokens{};
+  gshard::zero_if_absent<generation_file> generation{};
 
-  GSHARD_FIELDS(text, pretrained, shape, training, batch, context, groups, capacity_factor, expert_dropout)
+  GSHARD_FIELDS(text, pretrained, shape, training, batch, context, groups, capacity_factor, expert_dropout,
+                added_tokens, generation)
 };
 
 struct options {
   t5::recipe recipe;
   common::run_flags flags;
-  std::int64_t max_tokens = 64;
-  std::int64_t beams = 1;
+  search_flags asked;
+  search_settings search;
   std::string logits;
 };
 

@@ -18,6 +18,23 @@ namespace t5 {
 template <class W>
 class pretrained_reader {
  public:
+  /// A collective. As in Transformers, a stored copy of the embeddings is tied to them only if it is equal.
+  static architecture untie_unequal(const Mesh& mesh, const std::string& folder, architecture a) {
+    const auto shapes = gs::stored_shapes(folder);
+    const std::string shared = embeddings_name(folder);
+    const auto differs = [&](const std::string& name) {
+      if (name == shared || !shapes.contains(name)) return false;
+      pretrained_reader reader("");
+      for (const std::string& each : {shared, name}) reader.expect(each, mesh, a.vocabulary, a.width);
+      reader.load(folder);
+      return gs::item(gs::sum(gs::cast<std::int64_t>(reader.taken(shared) != reader.taken(name)))) > 0;
+    };
+    a.tied = a.tied && !differs("lm_head.weight");
+    a.encoder_embeds.value = differs("encoder.embed_tokens.weight");
+    a.decoder_embeds.value = differs("decoder.embed_tokens.weight");
+    return a;
+  }
+
   static transformer<W> read(const Mesh& mesh, const std::string& folder, const architecture& a) {
     transformer<W> w = initial_weights<W>(mesh, a, std::nullopt);
     pretrained_reader reader(a.experts > 0 ? "mlp." : "DenseReluDense.");
@@ -25,8 +42,7 @@ class pretrained_reader {
     if (w.output) reader.want("lm_head.weight", *w.output);
     reader.want_stack("encoder.", w.encoder);
     reader.want_stack("decoder.", w.decoder);
-    gs::load(folder, std::tie(reader.matrices_, reader.vectors_),
-             {.allow_unused = true, .rename = [](const std::string& path) { return path.substr(2); }});
+    reader.load(folder);
     for (const auto& place : reader.placements_) place();
     return w;
   }
@@ -38,6 +54,11 @@ class pretrained_reader {
 
   void expect(const std::string& name, const Mesh& mesh, std::int64_t rows, std::int64_t columns) {
     matrices_[name] = gs::zeros<W, gs::spec_of<stored>>(mesh, {rows, columns});
+  }
+
+  void load(const std::string& folder) {
+    gs::load(folder, std::tie(matrices_, vectors_),
+             {.allow_unused = true, .rename = [](const std::string& path) { return path.substr(2); }});
   }
 
   stored taken(const std::string& name) { return std::move(matrices_.at(name)); }
@@ -119,6 +140,7 @@ class pretrained_reader {
   void want_stack(const std::string& prefix, stack<W>& w) {
     want_transposed(prefix + "block.0.layer.0.SelfAttention.relative_attention_bias.weight", w.position_bias,
                     w.position_bias.shape()[0]);
+    if (w.embeddings) want(prefix + "embed_tokens.weight", *w.embeddings);
     want(prefix + "final_layer_norm.weight", w.norm);
     for (int number = 0; block<W> & b : w.blocks) {
       const std::string layers = prefix + "block." + std::to_string(number++) + ".layer.";

@@ -27,7 +27,8 @@ span_corruption::span_corruption(std::int64_t window_length)
       spans(at_least_one(static_cast<double>(hidden) / 3)) {}
 
 void span_corruption::corrupt(std::span<const std::int32_t> tokens, gshard::random::key key,
-                              std::int32_t first_sentinel, std::int32_t end, std::span<std::int32_t> row) const {
+                              std::span<const std::int32_t> sentinels, std::int32_t end,
+                              std::span<std::int32_t> row) const {
   const auto [for_shown, for_hidden] = gshard::random::split<2>(key);
   const std::vector<std::int64_t> shown_lengths = random_lengths(window - hidden, spans, for_shown);
   const std::vector<std::int64_t> hidden_lengths = random_lengths(hidden, spans, for_hidden);
@@ -36,7 +37,7 @@ void span_corruption::corrupt(std::span<const std::int32_t> tokens, gshard::rand
   auto target = row.begin() + inputs();
   for (std::size_t i = 0; i < shown_lengths.size(); ++i) {
     input = std::copy_n(from, shown_lengths[i], input);
-    *input++ = *target++ = first_sentinel - static_cast<std::int32_t>(i);
+    *input++ = *target++ = sentinels[i];
     target = std::copy_n(from + shown_lengths[i], hidden_lengths[i], target);
     from += shown_lengths[i] + hidden_lengths[i];
   }

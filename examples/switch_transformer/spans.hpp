@@ -16,8 +16,8 @@ struct span_corruption {
   [[nodiscard]] std::int64_t inputs() const { return window - hidden + spans + 1; }
   [[nodiscard]] std::int64_t targets() const { return hidden + spans + 1; }
 
-  /// Writes the input and then the target. Sentinels count down from the first.
-  void corrupt(std::span<const std::int32_t> tokens, gshard::random::key key, std::int32_t first_sentinel,
+  /// Writes the input and then the target. There must be a sentinel for each span.
+  void corrupt(std::span<const std::int32_t> tokens, gshard::random::key key, std::span<const std::int32_t> sentinels,
                std::int32_t end, std::span<std::int32_t> row) const;
 
   std::int64_t window;
