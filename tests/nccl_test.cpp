@@ -1,5 +1,6 @@
 // The NCCL transport against a stand-in for NCCL. Builds for a GPU run the whole suite on the real one instead.
 
+#include <gshard/backend/gpu_choice.hpp>
 #include <gshard/comm/nccl.hpp>
 
 #include "support/reference.hpp"
@@ -11,7 +12,11 @@ using gs::detail::context_ptr;
 using gs::detail::seconds;
 
 struct mock_queue {
-  std::function<void(seconds)> watchdog;
+  std::function<void()> on_wait;
+  bool stalls = false;
+  [[nodiscard]] std::function<bool()> mark(int /*stream*/) const {
+    return [ends = !stalls] { return ends; };
+  }
   static void fence() {}
   static int stream() { return 0; }
   int fork() { return ++forks; }
@@ -20,12 +25,14 @@ struct mock_queue {
   int joins = 0;
 };
 
-void on_mock_nccl(const std::vector<int>& sizes, const std::function<void(const context_ptr&, mock_queue&)>& body) {
+void on_mock_nccl(const std::vector<int>& sizes, const std::function<void(const context_ptr&, mock_queue&)>& body,
+                  seconds timeout = seconds(60)) {
   std::vector<mock_queue> queues(static_cast<std::size_t>(grid_of(sizes).size()));
   run_ranks(grid_of(sizes), {}, [&](const context_ptr& ranks) {
     mock_queue& queue = queues[static_cast<std::size_t>(ranks->rank())];
-    ranks->connect(std::make_unique<gs::detail::nccl_transport<mock_queue>>(ranks->disconnect(), ranks->space(), queue,
-                                                                            ranks->rank(), seconds(5)));
+    const auto links = std::make_shared<gs::detail::nccl_communicators>(ranks->rank(), timeout);
+    ranks->connect(
+        std::make_unique<gs::detail::nccl_transport<mock_queue>>(ranks->disconnect(), ranks->space(), queue, links));
     body(ranks, queue);
   });
 }
@@ -55,27 +62,50 @@ TEST_CASE("over NCCL a ring's transfers go on a second stream") {
   });
 }
 
-TEST_CASE("an error in the background, or a stream that never drains, aborts NCCL and reaches every rank") {
+void add_ones(const context_ptr& ranks) { all_reduce_host<double>(*ranks, "test", 1, gs::reduce_op::sum); }
+
+TEST_CASE("a run that ends well finalises its communicators on all ranks, and only then destroys them") {
   if (processes()) return;
-  const auto failing = [](const std::function<void(mock_queue&)>& fault) {
-    on_mock_nccl({2}, [&](const context_ptr& ranks, mock_queue& queue) {
-      all_reduce_host<double>(*ranks, "test", 1, gs::reduce_op::sum);
+  const std::pair<int, int> before{mock_nccl_aborts, mock_nccl_destroys};
+  on_mock_nccl({3}, [](const context_ptr& ranks, mock_queue& /*queue*/) { add_ones(ranks); });
+  CHECK(mock_nccl_aborts == before.first);
+  CHECK(mock_nccl_destroys == before.second + 3);
+}
+
+TEST_CASE("the watchdog aborts NCCL while the rank is blocked elsewhere, and every rank hears of it") {
+  if (processes()) return;
+  const auto failing = [](bool stalls) {
+    const int before = mock_nccl_aborts;
+    const auto body = [&](const context_ptr& ranks, mock_queue& queue) {
+      queue.stalls = stalls && ranks->rank() == 1;
+      add_ones(ranks);
       if (ranks->rank() == 1) {
-        queue.watchdog(seconds(4));
-        const int before = mock_nccl_aborts;
-        CHECK_THROWS_AS(fault(queue), gs::error);
-        CHECK(mock_nccl_aborts == before + 1);
+        if (!stalls) mock_nccl_failing = 1;
+        while (mock_nccl_aborts == before) std::this_thread::yield();  // as a call into the driver would wait
+        mock_nccl_failing = -1;
+        CHECK_THROWS_AS(queue.on_wait(), gs::error);
       }
-      all_reduce_host<double>(*ranks, "test", 1, gs::reduce_op::sum);
-    });
+      add_ones(ranks);
+    };
+    on_mock_nccl({2}, body, seconds(stalls ? 1 : 60));
   };
-  const auto stall = [](mock_queue& queue) { queue.watchdog(seconds(6)); };
-  const auto lose_peer = [](mock_queue& queue) {
-    mock_nccl_state = ncclRemoteError;
-    queue.watchdog(seconds(0));
-  };
-  CHECK_ERROR(failing(stall), timeout, "rank 1's GPU stalled", "all_reduce");
-  CHECK_ERROR(failing(lose_peer), backend, "remote process exited on rank 1");
+  CHECK_ERROR(failing(true), timeout, "rank 1's GPU stalled", "all_reduce");
+  CHECK_ERROR(failing(false), backend, "remote process exited on rank 1");
+}
+
+TEST_CASE("a peer that never connects ends the first connection at the timeout") {
+  if (processes()) return;
+  mock_nccl_absent = 1;
+  const auto body = [](const context_ptr& ranks, mock_queue& /*queue*/) { add_ones(ranks); };
+  CHECK_ERROR(on_mock_nccl({2}, body, seconds(0.1)), timeout, "the first connection");
+  mock_nccl_absent = -1;
+}
+
+TEST_CASE("KOKKOS_VISIBLE_DEVICES lists the GPUs that ranks take") {
+  CHECK(gs::detail::listed_devices(nullptr, 3) == std::vector{0, 1, 2});
+  CHECK(gs::detail::listed_devices("3,1", 4) == std::vector{3, 1});
+  CHECK_ERROR(gs::detail::listed_devices("0,4", 4), invalid_argument, "'0,4'", "from 0 to 3");
+  CHECK_ERROR(gs::detail::listed_devices("first", 4), invalid_argument, "KOKKOS_VISIBLE_DEVICES");
 }
 
 }  // namespace

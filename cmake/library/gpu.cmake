@@ -4,6 +4,11 @@ if(Kokkos_ENABLE_CUDA)
   find_package(CUDAToolkit 12.5 REQUIRED)  # the first with cublasGemmGroupedBatchedEx
   target_link_libraries(${gshard_target} INTERFACE CUDA::cublas CUDA::cublasLt CUDA::cudart)
   if(NOT Kokkos_CXX_COMPILER_ID STREQUAL "Clang")
+    include("${CMAKE_CURRENT_LIST_DIR}/kokkos_versions.cmake")
+    gshard_check_kokkos_with_nvcc("${Kokkos_VERSION}" "${CUDAToolkit_VERSION}" "${Kokkos_ENABLE_IMPL_VIEW_LEGACY}" mismatch)
+    if(mismatch)
+      message(FATAL_ERROR "gshard: ${mismatch}")
+    endif()
     # Kernels use std::array and std::min, and so does Eigen.
     target_compile_options(${gshard_target} INTERFACE $<$<COMPILE_LANGUAGE:CXX,CUDA>:--expt-relaxed-constexpr>)
   endif()

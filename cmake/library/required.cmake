@@ -27,6 +27,9 @@ gshard_need(GSHARD_XXHASH_DIR "xxHash: install libxxhash-dev, or set GSHARD_XXHA
 if(NOT GSHARD_BACKEND STREQUAL "tbb" AND NOT TARGET Kokkos::kokkos)
   find_package(Kokkos QUIET)
 endif()
+if(TARGET Kokkos::kokkos AND NOT Kokkos_VERSION AND Kokkos_SOURCE_DIR)  # it is a subdirectory of the user's project
+  get_directory_property(Kokkos_VERSION DIRECTORY "${Kokkos_SOURCE_DIR}" DEFINITION Kokkos_VERSION)
+endif()
 set(gshard_uses_kokkos OFF)
 if(NOT GSHARD_BACKEND STREQUAL "tbb" AND TARGET Kokkos::kokkos AND NOT "${Kokkos_VERSION}" MATCHES "^([0-3]\\.|4\\.[0-3]\\.)")
   set(gshard_uses_kokkos ON)

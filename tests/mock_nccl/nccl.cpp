@@ -20,9 +20,13 @@ struct ncclComm {
   int id;
   int size;
   int rank;
+  int meetings = 1;   // the connection, and then the teardown; each is in progress until all members have come to it
+  int polls_due = 0;  // before the last call counts as queued
 };
 
-thread_local ncclResult_t mock_nccl_state = ncclSuccess;
+std::atomic<int> mock_nccl_failing = -1;
+std::atomic<int> mock_nccl_absent = -1;
+std::atomic<int> mock_nccl_destroys = 0;
 std::atomic<int> mock_nccl_aborts = 0;
 
 namespace mock {
@@ -34,6 +38,8 @@ using message = std::vector<std::byte>;
 std::mutex post_office;
 std::condition_variable delivered;
 std::map<std::array<int, 3>, std::deque<message>> mailboxes;  // by communicator, sender and receiver
+std::map<std::array<int, 2>, int> arrivals;                   // by communicator and meeting
+thread_local ncclComm_t grouped = nullptr;
 thread_local bool in_group = false;
 thread_local std::vector<std::function<void()>> deferred;
 
@@ -50,6 +56,17 @@ message take(ncclComm_t comm, int sender, std::size_t bytes) {
   CHECK(taken.size() == bytes);
   taken.resize(bytes);
   return taken;
+}
+
+bool is_in_progress(ncclComm_t comm) {
+  const std::scoped_lock lock(post_office);
+  return comm->polls_due > 0 || arrivals[{comm->id, comm->meetings}] < comm->size;
+}
+
+ncclResult_t arrive(ncclComm_t comm) {
+  const std::scoped_lock lock(post_office);
+  if (comm->rank != mock_nccl_absent) ++arrivals[{comm->id, comm->meetings}];
+  return ncclInProgress;
 }
 
 ncclResult_t at_end_of_group(const std::function<void()>& receive) {
@@ -95,24 +112,37 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
   CHECK(id.number > 0);
+  CHECK(config->blocking == 0);
   *comm = new ncclComm{id.number, size, rank};
-  return ncclSuccess;
+  return mock::arrive(*comm);
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  CHECK(!mock::is_in_progress(comm));
+  ++comm->meetings;
+  return mock::arrive(comm);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  CHECK((comm->meetings == 2 && !mock::is_in_progress(comm)));  // or the real one could wait for ever
+  ++mock_nccl_destroys;
   delete comm;
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   ++mock_nccl_aborts;
-  return ncclCommDestroy(comm);
+  delete comm;
+  return ncclSuccess;
 }
 
-ncclResult_t ncclCommGetAsyncError(ncclComm_t /*comm*/, ncclResult_t* state) {
-  *state = mock_nccl_state;
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
+  *state = comm->rank == mock_nccl_failing ? ncclRemoteError
+           : mock::is_in_progress(comm)    ? ncclInProgress
+                                           : ncclSuccess;
+  comm->polls_due = std::max(comm->polls_due - 1, 0);
   return ncclSuccess;
 }
 
@@ -124,11 +154,15 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   mock::in_group = false;
   for (const auto& receive : std::exchange(mock::deferred, {})) receive();
-  return ncclSuccess;
+  if (mock::grouped == nullptr) return ncclSuccess;
+  std::exchange(mock::grouped, nullptr)->polls_due = 2;
+  return ncclInProgress;
 }
 
 ncclResult_t ncclSend(const void* in, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       int /*stream*/) {
+  CHECK(!mock::is_in_progress(comm));
+  if (mock::in_group) mock::grouped = comm;
   const auto* bytes = static_cast<const std::byte*>(mock::unmarked(in));
   const std::scoped_lock lock(mock::post_office);
   mock::mailboxes[{comm->id, comm->rank, peer}].emplace_back(bytes, bytes + mock::bytes_in(count, type));

@@ -7,7 +7,7 @@
 #include <cstddef>
 
 // NOLINTBEGIN(performance-enum-size): NCCL's own are plain enumerations
-enum ncclResult_t { ncclSuccess, ncclRemoteError };
+enum ncclResult_t { ncclSuccess, ncclRemoteError, ncclInProgress };
 enum ncclDataType_t { ncclUint8, ncclInt32, ncclInt64, ncclFloat32, ncclFloat64 };
 enum ncclRedOp_t { ncclSum, ncclMin, ncclMax };
 // NOLINTEND(performance-enum-size)
@@ -15,16 +15,24 @@ enum ncclRedOp_t { ncclSum, ncclMin, ncclMax };
 struct ncclUniqueId {
   int number;
 };
+struct ncclConfig_t {
+  int blocking;
+};
+#define NCCL_CONFIG_INITIALIZER {1}
 struct ncclComm;
 using ncclComm_t = ncclComm*;
 
-/// What ncclCommGetAsyncError reports on this thread, and how many communicators any thread has aborted.
-extern thread_local ncclResult_t mock_nccl_state;
+/// The member whose communicators report an error, and the one that never connects, or -1.
+extern std::atomic<int> mock_nccl_failing;
+extern std::atomic<int> mock_nccl_absent;
+/// How many communicators any thread has aborted, and has destroyed.
 extern std::atomic<int> mock_nccl_aborts;
+extern std::atomic<int> mock_nccl_destroys;
 
 const char* ncclGetErrorString(ncclResult_t result);
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id);
-ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank);
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank, ncclConfig_t* config);
+ncclResult_t ncclCommFinalize(ncclComm_t comm);
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 ncclResult_t ncclCommAbort(ncclComm_t comm);
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state);

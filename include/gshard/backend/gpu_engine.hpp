@@ -1,10 +1,11 @@
 #pragma once
 
-#include <chrono>
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -21,11 +22,12 @@ class gpu_blas;
 class engine {
  public:
   explicit engine(const engine_setup& setup) {
-    gpu::use_device(setup.borrowed != nullptr ? gpu::device_of(*setup.borrowed)
-                                              : setup.place_on_node % gpu::device_count());
-    if (setup.borrowed == nullptr) own_stream_ = gpu::make_stream();
+    const int chosen =
+        setup.borrowed != nullptr ? gpu::device_of(*setup.borrowed) : gpu::device_of_thread(setup.thread);
+    gpu::use_device(chosen);
+    if (setup.borrowed == nullptr) own_stream_.emplace(chosen);
     const std::scoped_lock lock(instances_mutex());
-    instance_.reset(setup.borrowed != nullptr ? new kokkos_space(*setup.borrowed) : new kokkos_space(own_stream_));
+    instance_.reset(own_stream_ ? new kokkos_space(own_stream_->get()) : new kokkos_space(*setup.borrowed));
   }
   engine(const engine&) = delete;
   engine& operator=(const engine&) = delete;
@@ -33,8 +35,6 @@ class engine {
     blas.reset();
     const std::scoped_lock lock(instances_mutex());
     instance_.reset();
-    if (own_stream_ != nullptr) gpu::destroy(own_stream_);
-    if (side_stream_ != nullptr) gpu::destroy(side_stream_);
   }
 
   [[nodiscard]] int workers() const { return instance_->concurrency(); }
@@ -56,30 +56,36 @@ class engine {
   /// A second stream, which starts after the work so far. The rank's own waits for it from `join` on.
   gpu::stream fork() {
     const gpu::stream own = stream();
-    if (side_stream_ == nullptr) side_stream_ = gpu::make_stream();
-    gpu::order_after(side_stream_, own);
-    return side_stream_;
+    if (!side_stream_) side_stream_.emplace(device());
+    gpu::order_after(side_stream_->get(), own);
+    return side_stream_->get();
   }
-  void join() const { gpu::order_after(stream(), side_stream_); }
+  void join() const { gpu::order_after(stream(), side_stream_->get()); }
+
+  [[nodiscard]] std::function<bool()> mark(gpu::stream queue) const { return gpu::mark(queue, device()); }
 
   template <class Kernel>
   void for_each(index_t items, index_t /*cost*/, const Kernel& kernel) {
-    if (items == 0) return;
     static std::mutex mutex;  // Kokkos fills an unlocked table of its own on a kernel's first launch on each device
     const std::scoped_lock lock(mutex);
     // Without the hint Kokkos passes a large functor through constant memory, and makes the host wait for it.
     using policy = Kokkos::RangePolicy<kokkos_space, Kokkos::IndexType<index_t>>;
-    Kokkos::parallel_for(Kokkos::Experimental::require(policy(*instance_, 0, items),
-                                                       Kokkos::Experimental::WorkItemProperty::HintLightWeight),
-                         kernel);
-    gpu::check_launch();
+    constexpr index_t most_per_launch = index_t{1} << 31;  // Kokkos before 4.6 counts a launch's threads in 32 bits
+    for (index_t first = 0; first < items; first += most_per_launch) {
+      const policy range(*instance_, first, std::min(items, first + most_per_launch));
+      Kokkos::parallel_for(
+          Kokkos::Experimental::require(range, Kokkos::Experimental::WorkItemProperty::HintLightWeight), kernel);
+      gpu::check_launch();
+    }
   }
 
   /// Polls, because a collective on the stream may never end.
   void fence() {
     const gpu::stream queue = stream();
-    for (const auto start = std::chrono::steady_clock::now(); !gpu::is_idle(queue); std::this_thread::yield()) {
-      if (watchdog) watchdog(std::chrono::steady_clock::now() - start);
+    for (bool is_idle = false; !is_idle;) {
+      is_idle = gpu::is_idle(queue);
+      if (on_wait) on_wait();
+      if (!is_idle) std::this_thread::yield();
     }
   }
 
@@ -91,8 +97,9 @@ class engine {
   }
   static void release(std::byte* data, index_t /*bytes*/) { gpu::deallocate(data); }
 
-  /// Called while a fence waits, with the time so far. It throws to end the wait.
-  std::function<void(std::chrono::duration<double>)> watchdog;
+  /// Called while a fence waits, and once more when the stream is idle, which an aborted collective leaves it too. It
+  /// throws to end the wait.
+  std::function<void()> on_wait;
   std::shared_ptr<gpu_blas> blas;
 
  protected:
@@ -113,8 +120,8 @@ class engine {
     fence();
   }
 
-  gpu::stream own_stream_ = nullptr;
-  gpu::stream side_stream_ = nullptr;
+  std::optional<gpu::borrowed_stream> own_stream_;
+  std::optional<gpu::borrowed_stream> side_stream_;
   instance_ptr instance_;
 };
 

@@ -31,18 +31,18 @@ struct product_kernel {
   gemm_ending ending;
 
   GSHARD_FUNCTION void operator()(index_t item) const {
-    using A = accumulator_t<T>;
+    using A = long_sum_t<T>;
     const index_t column = item % task.c.columns;
     const index_t row = item / task.c.columns % task.c.rows;
     const auto start = batch.at(item / task.c.columns / task.c.rows);
     Out& result = task.c.moved(start[2])(row, column);
-    A total = ending == gemm_ending::add ? widened(result) : 0;
+    A total = ending == gemm_ending::add ? convert<A>(result) : 0;
     for (index_t pass = 0; pass < depth.size(); ++pass) {
       const auto shift = depth.at(pass);
       const matrix<const T> a = task.a.moved(start[0] + shift[0]);
       const matrix<const T> b = task.b.moved(start[1] + shift[1]);
       for (index_t k = 0; k < a.columns; ++k) {
-        total = add_op{}(total, multiply_op{}(widened(a(row, k)), widened(b(k, column))));
+        total = add_op{}(total, multiply_op{}(convert<A>(a(row, k)), convert<A>(b(k, column))));
       }
     }
     result = convert<Out>(ending == gemm_ending::relu && total < 0 ? 0 : total);

@@ -4,7 +4,13 @@
 
 #include <array>
 #include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
 
+#include "gshard/backend/gpu_choice.hpp"
 #include "gshard/backend/platform.hpp"
 #include "gshard/base/error.hpp"
 
@@ -36,6 +42,16 @@ inline int device_count() {
   return count;
 }
 
+inline std::vector<int> visible_devices() {
+  return listed_devices(environment("KOKKOS_VISIBLE_DEVICES"), device_count());
+}
+
+/// The first thread of a process has the GPU that Kokkos chose, and the others take the visible ones after it.
+inline int device_of_thread(int thread) {
+  const std::vector<int> visible = visible_devices();
+  return visible[static_cast<std::size_t>(Kokkos::device_id() + thread) % visible.size()];
+}
+
 inline void use_device(int device) { check(GSHARD_RUNTIME(SetDevice)(device), "to select a device"); }
 
 using bus_address = std::array<char, 32>;
@@ -61,13 +77,59 @@ inline void reach_device(int other) {
   check(status, "to reach another GPU's memory, so use NCCL or MPI");
 }
 
-inline stream make_stream() {
-  stream queue{};
-  check(GSHARD_RUNTIME(StreamCreateWithFlags)(&queue, GSHARD_RUNTIME(StreamNonBlocking)), "to make a stream");
-  return queue;
-}
+/// A stream is never destroyed, only lent again. A program may still hold it in a copy of a rank's instance, or in a
+/// View that it allocated there, and neither keeps it alive.
+class borrowed_stream {
+ public:
+  explicit borrowed_stream(int device) : device_(device) {
+    const std::scoped_lock lock(spares().mutex);
+    if (auto spare = spares().streams.extract(device)) {
+      queue_ = spare.mapped();
+      return;
+    }
+    use_device(device);
+    check(GSHARD_RUNTIME(StreamCreateWithFlags)(&queue_, GSHARD_RUNTIME(StreamNonBlocking)), "to make a stream");
+  }
+  borrowed_stream(const borrowed_stream&) = delete;
+  borrowed_stream& operator=(const borrowed_stream&) = delete;
 
-inline void destroy(stream queue) { static_cast<void>(GSHARD_RUNTIME(StreamDestroy)(queue)); }
+  ~borrowed_stream() {
+    const std::scoped_lock lock(spares().mutex);
+    spares().streams.emplace(device_, queue_);
+  }
+
+  [[nodiscard]] stream get() const { return queue_; }
+
+ private:
+  struct spare_streams {
+    std::mutex mutex;
+    std::multimap<int, stream> streams;  // by device
+  };
+
+  static spare_streams& spares() {
+    static auto* const all = new spare_streams;  // a static tensor may go after any static
+    return *all;
+  }
+
+  int device_;
+  stream queue_{};
+};
+
+/// Gives a test, for any thread, of whether the work that is on the stream so far has ended.
+inline std::function<bool()> mark(stream queue, int device) {
+  using event = GSHARD_RUNTIME(Event_t);
+  event made{};
+  check(GSHARD_RUNTIME(EventCreateWithFlags)(&made, GSHARD_RUNTIME(EventDisableTiming)), "to make an event");
+  const std::shared_ptr<std::remove_pointer_t<event>> reached(
+      made, [](event unused) { static_cast<void>(GSHARD_RUNTIME(EventDestroy)(unused)); });
+  check(GSHARD_RUNTIME(EventRecord)(made, queue), "to record an event");
+  return [reached, device] {
+    static_cast<void>(GSHARD_RUNTIME(SetDevice)(device));
+    const bool is_running = GSHARD_RUNTIME(EventQuery)(reached.get()) == GSHARD_RUNTIME(ErrorNotReady);
+    if (is_running) clear_error();
+    return !is_running;
+  };
+}
 
 /// What is queued on `later` from now on waits for what is on `earlier` so far.
 inline void order_after(stream later, stream earlier) {

@@ -25,7 +25,9 @@ inline void start_backend([[maybe_unused]] int place_on_node) {
   Kokkos::InitializationSettings settings;
   settings.set_disable_warnings(true);  // they ask for OMP_PROC_BIND, which would put every rank's thread on one core
 #ifdef GSHARD_DETAIL_GPU
-  settings.set_device_id(place_on_node % gpu::device_count());
+  // Kokkos would go by a launcher's variables, which not all launchers set. The id counts among the visible GPUs.
+  const auto visible = static_cast<int>(gpu::visible_devices().size());
+  if (!kokkos_is_told_a_device()) settings.set_device_id(place_on_node % visible);
 #endif
   Kokkos::initialize(settings);
   std::atexit([] {

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "gshard/backend/guard.hpp"
 #include "gshard/comm/mpi_progress.hpp"
 #include "gshard/comm/mpi_watch.hpp"
 #include "gshard/comm/staging.hpp"
@@ -29,9 +30,13 @@ inline MPI_Op mpi_op(reduce_op op) { return std::array{MPI_SUM, MPI_MIN, MPI_MAX
 /// counts in `int`, so anything longer than `max_count` elements on any rank goes in pieces.
 class mpi_transport final : public transport {
  public:
-  /// With `through_host`, MPI is given copies in host memory, and never a tensor's own.
-  mpi_transport(std::unique_ptr<mpi_watch> watch, executor& space, index_t max_count, bool through_host)
-      : watch_(std::move(watch)), space_(&space), max_count_(max_count), through_host_(through_host) {
+  /// Where the host cannot read tensors, MPI is given copies. One that is `gpu_aware` gets a tensor's own memory, but
+  /// only to send and receive: Open MPI's non-blocking collectives would touch it from the host.
+  mpi_transport(std::unique_ptr<mpi_watch> watch, executor& space, index_t max_count, bool gpu_aware)
+      : watch_(std::move(watch)),
+        space_(&space),
+        max_count_(max_count),
+        sends_from_device_(gpu_aware && !host_reads_tensors) {
     watch_->guard(space);
   }
 
@@ -87,10 +92,10 @@ class mpi_transport final : public transport {
 
   void all_gather(const call& c, const group& members, const view& in, parcels received) override {
     const staging parts(*space_, c, members.size(), received);
-    const mpi_side& from = to_send(whole_of(in));
-    const mpi_side& to = to_receive(whole_of(parts, c), &parts);
+    const mpi_side& from = to_send(whole_of(in), nullptr, sends_from_device_);
+    const mpi_side& to = to_receive(whole_of(parts, c), &parts, sends_from_device_);
     const auto entered = enter(c, members, parts.length());
-    if (entered.second) {
+    if (entered.second && !sends_from_device_) {
       watch_->complete("MPI_Iallgatherv", [&](MPI_Request* request) {
         return MPI_Iallgatherv(from.data, static_cast<int>(in.size()), mpi_type(c.type), to.data, to.counts.data(),
                                to.offsets.data(), mpi_type(c.type), entered.first, request);
@@ -112,6 +117,7 @@ class mpi_transport final : public transport {
   }
 
   void check() override { watch_->check(); }
+  void progress() override { watch_->progress(); }
 
   error abandon(const error& cause) override { return watch_->abandon(cause); }
 
@@ -122,10 +128,10 @@ class mpi_transport final : public transport {
     const staging outgoing(*space_, c, members.size(), sent, members.self);
     const staging incoming(*space_, c, members.size(), received, members.self);
     outgoing.pack();
-    const mpi_side& from = to_send(whole_of(outgoing, c), &outgoing);
-    const mpi_side& to = to_receive(whole_of(incoming, c), &incoming);
+    const mpi_side& from = to_send(whole_of(outgoing, c), &outgoing, sends_from_device_);
+    const mpi_side& to = to_receive(whole_of(incoming, c), &incoming, sends_from_device_);
     const auto entered = enter(c, members, std::max(outgoing.length(), incoming.length()));
-    if (entered.second) {
+    if (entered.second && !sends_from_device_) {
       MPI_Request request = MPI_REQUEST_NULL;
       check_mpi(MPI_Ialltoallv(from.data, from.counts.data(), from.offsets.data(), mpi_type(c.type), to.data,
                                to.counts.data(), to.offsets.data(), mpi_type(c.type), entered.first, &request),
@@ -154,9 +160,10 @@ class mpi_transport final : public transport {
     return side.data + (parts.stretch(member).data - parts.data());
   }
 
-  const mpi_side& prepare(mpi_side& side, memory data, const staging* parts) const {
-    if (through_host_) side.mirror.resize(std::max<std::size_t>(data.size(), 1));
-    side.data = through_host_ ? side.mirror.data() : data.data();
+  static const mpi_side& prepare(mpi_side& side, memory data, const staging* parts, bool on_device) {
+    side.is_mirrored = !host_reads_tensors && !on_device;
+    if (side.is_mirrored) side.mirror.resize(std::max<std::size_t>(data.size(), 1));
+    side.data = side.is_mirrored ? side.mirror.data() : data.data();
     if (parts != nullptr) {
       side.counts.assign(parts->counts().begin(), parts->counts().end());
       side.offsets.assign(parts->offsets().begin(), parts->offsets().end());
@@ -165,19 +172,19 @@ class mpi_transport final : public transport {
   }
 
   /// MPI knows nothing of streams, so the data is finished when this returns.
-  const mpi_side& to_send(memory data, const staging* parts = nullptr) {
-    const mpi_side& side = prepare(watch_->side(0), data, parts);
+  const mpi_side& to_send(memory data, const staging* parts = nullptr, bool on_device = false) {
+    const mpi_side& side = prepare(watch_->side(0), data, parts, on_device);
     space_->fence();
-    if (through_host_) space_->to_host(side.data, data.data(), std::ssize(data));
+    if (side.is_mirrored) space_->to_host(side.data, data.data(), std::ssize(data));
     return side;
   }
 
-  const mpi_side& to_receive(memory data, const staging* parts = nullptr) {
-    return prepare(watch_->side(1), data, parts);
+  const mpi_side& to_receive(memory data, const staging* parts = nullptr, bool on_device = false) {
+    return prepare(watch_->side(1), data, parts, on_device);
   }
 
   void deliver(const mpi_side& side, memory data) {
-    if (through_host_) space_->to_device(data.data(), side.data, std::ssize(data));
+    if (side.is_mirrored) space_->to_device(data.data(), side.data, std::ssize(data));
   }
 
   /// Waits for the whole mesh, and gives the group's communicator and whether every rank's `length` fits one call.
@@ -203,14 +210,15 @@ class mpi_transport final : public transport {
     std::vector<MPI_Request> requests;
     for (int member = 0; member < std::ssize(incoming.counts()); ++member) {
       in_pieces(c, incoming.count(member), [&](index_t at, int count) {
-        check_mpi(MPI_Irecv(stretch(to, incoming, member) + at, count, mpi_type(c.type), member, 0, comm,
+        check_mpi(MPI_Irecv(unmarked(stretch(to, incoming, member)) + at, count, mpi_type(c.type), member, 0, comm,
                             &requests.emplace_back()),
                   "MPI_Irecv");
       });
       const auto part = part_for(member);
       in_pieces(c, part.second, [&](index_t at, int count) {
-        check_mpi(MPI_Isend(part.first + at, count, mpi_type(c.type), member, 0, comm, &requests.emplace_back()),
-                  "MPI_Isend");
+        check_mpi(
+            MPI_Isend(unmarked(part.first) + at, count, mpi_type(c.type), member, 0, comm, &requests.emplace_back()),
+            "MPI_Isend");
       });
     }
     watch_->wait(requests);
@@ -219,7 +227,7 @@ class mpi_transport final : public transport {
   std::unique_ptr<mpi_watch> watch_;
   executor* space_;
   index_t max_count_;
-  bool through_host_;
+  bool sends_from_device_;
   std::map<axis_set, communicator> communicators_;
 };
 

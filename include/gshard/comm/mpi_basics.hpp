@@ -3,6 +3,8 @@
 #include <mpi.h>
 
 #include <array>
+#include <functional>
+#include <memory>
 
 #include "gshard/base/error.hpp"
 
@@ -22,6 +24,18 @@ inline void check_mpi(int code, const char* function) {
   int length = 0;
   MPI_Error_string(code, message.data(), &length);
   fail(error_kind::backend, function, ": ", message.data());
+}
+
+/// MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF, last first. Every process gets there.
+inline void at_mpi_finalize(std::function<void()> work) {
+  const auto run = [](MPI_Comm /*self*/, int /*key*/, void* held, void* /*extra*/) {
+    (*std::unique_ptr<std::function<void()>>(static_cast<std::function<void()>*>(held)))();
+    return MPI_SUCCESS;
+  };
+  int key = MPI_KEYVAL_INVALID;
+  check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, run, &key, nullptr), "MPI_Comm_create_keyval");
+  check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, new std::function<void()>(std::move(work))), "MPI_Comm_set_attr");
+  MPI_Comm_free_keyval(&key);
 }
 
 /// Owns a communicator. A tensor may outlive MPI_Finalize, after which nothing may be freed.

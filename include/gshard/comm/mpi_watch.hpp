@@ -26,7 +26,8 @@ namespace gshard::detail {
 /// What a collective sends, or what it receives.
 struct mpi_side {
   std::byte* data = nullptr;
-  std::vector<std::byte> mirror;  // what `data` points to, if tensors are staged through the host
+  bool is_mirrored = false;  // if so, `data` points to a copy on the host
+  std::vector<std::byte> mirror;
   std::vector<int> counts;
   std::vector<int> offsets;
 };
@@ -36,9 +37,11 @@ struct mpi_side {
 /// missing.
 class mpi_watch {
  public:
-  mpi_watch(MPI_Comm ranks, const grid& mesh, seconds timeout, bool may_abort)
-      : mesh_(mesh), timeout_(timeout), may_abort_(may_abort) {
+  /// A rank that has `failed` already goes on to `abandon`, where the others compare their meshes.
+  mpi_watch(MPI_Comm ranks, const grid& mesh, seconds timeout, bool may_abort, const error* failed = nullptr)
+      : mesh_(mesh), timeout_(timeout), may_abort_(may_abort), has_started_(failed == nullptr) {
     check_mpi(MPI_Comm_rank(ranks, &rank_), "MPI_Comm_rank");
+    if (failed != nullptr) unreported_ = thrown_error(rank_, *failed);
     call start = meeting("the start of the run", mesh);
     current_ = start;
     complete("MPI_Comm_idup", [&](MPI_Request* request) { return MPI_Comm_idup(ranks, control_.out(), request); });
@@ -48,7 +51,7 @@ class mpi_watch {
     if (mesh.order) {
       for (const int rank : mesh.order->ranks) start.arguments = (hasher(start.arguments) << rank).value();
     }
-    agree(start, 0);
+    if (has_started_) agree(start, 0);
   }
 
   mpi_watch(const mpi_watch&) = delete;
@@ -75,6 +78,12 @@ class mpi_watch {
     if (fault_) throw error(*fault_);
   }
 
+  /// Lets MPI move data, which it does only when it is called, and hears of a rank that has left.
+  void progress() {
+    check();
+    if (mpi_is_running()) listen_for_unwinding();
+  }
+
   [[nodiscard]] MPI_Comm everyone() const { return control_.get(); }
 
   /// Returns the largest `size` on any rank, once all have made this call.
@@ -91,7 +100,7 @@ class mpi_watch {
   error abandon(const error& cause) {
     if (fault_) return *fault_;
     current_ = meeting("the report of an error", mesh_);
-    unreported_ = thrown_error(rank_, cause);
+    if (has_started_) unreported_ = thrown_error(rank_, cause);
     vote({INT64_MAX, INT64_MAX, 0});
     return compare_reports(&cause);
   }
@@ -104,6 +113,7 @@ class mpi_watch {
       if (done != 0) return;
       const seconds waited = clock::now() - start;
       if (waited > patience && connected_) listen();
+      if (may_abort_ && waited > longest_silence) print_unreported();
       if (waited > timeout_) give_up();
       if (waited > patience / 1000) std::this_thread::yield();
     }
@@ -135,6 +145,7 @@ class mpi_watch {
 
   static constexpr seconds patience{0.05};
   static constexpr seconds roll_call_length{1};
+  static constexpr seconds longest_silence{2};  // of a rank with an error, while the others are busy
   // Tags of messages with no content.
   static constexpr int present = 1;
   static constexpr int unwinding = 2;
@@ -157,6 +168,8 @@ class mpi_watch {
       return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, reports.data(), sizeof(report), MPI_BYTE, everyone(),
                             request);
     });
+    const auto is_mine = [&](const report& theirs) { return theirs.threw != 0 && theirs.message == mine.message; };
+    if (!has_started_ && std::ranges::all_of(reports, is_mine)) return fault_.emplace(*cause);
     std::vector<whereabouts> places;
     for (const report& theirs : reports) {
       const auto rank = static_cast<int>(places.size());
@@ -182,11 +195,15 @@ class mpi_watch {
     return heard != 0 ? std::optional(status.MPI_SOURCE) : std::nullopt;
   }
 
-  void listen() {
+  void listen_for_unwinding() {
     if (const auto rank = sender(MPI_ANY_SOURCE, unwinding)) {
       walk_away(
           thrown_error(*rank, {error_kind::rank_failed, text("its mesh was gone before ", describe(current_, mesh_))}));
     }
+  }
+
+  void listen() {
+    listen_for_unwinding();
     if (sender(MPI_ANY_SOURCE, present)) give_up();
   }
 
@@ -200,8 +217,13 @@ class mpi_watch {
     return missing;
   }
 
+  void print_unreported() {
+    if (const auto fault = std::exchange(unreported_, std::nullopt))
+      std::fprintf(stderr, "gshard: %s\n", fault->what());
+  }
+
   [[noreturn]] void give_up() {
-    if (unreported_) std::fprintf(stderr, "gshard: %s\n", unreported_->what());
+    print_unreported();
     const std::vector<int> missing = connected_ ? call_the_roll() : std::vector<int>{};
     const error fault = timeout_error(missing, describe(current_, mesh_), timeout_);
     if (may_abort_) {
@@ -227,6 +249,7 @@ class mpi_watch {
   grid mesh_;
   seconds timeout_;
   bool may_abort_;
+  bool has_started_;
   communicator control_;
   bool connected_ = false;
   int rank_ = 0;

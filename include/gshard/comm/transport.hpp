@@ -126,6 +126,12 @@ class transport {
   /// Throws if this rank already knows that the mesh is poisoned.
   virtual void check() = 0;
 
+  /// The same, for a rank that is waiting for something else. It also lets the transport get on with its own work.
+  virtual void progress() { check(); }
+
+  /// A collective that ends a run in which nothing went wrong.
+  virtual void close() {}
+
   /// Poisons the mesh because this rank cannot go on, and returns the error that all ranks will report.
   virtual error abandon(const error& cause) = 0;
 };
