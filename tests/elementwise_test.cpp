@@ -116,7 +116,7 @@ void check_functions(const line& mesh, double roundings) {
   CHECK_FUNCTION(erf, std::erf(v));
   CHECK_FUNCTION(floor, std::floor(v));
   CHECK_FUNCTION(ceil, std::ceil(v));
-  CHECK_FUNCTION(round, std::round(v));
+  CHECK_FUNCTION(round, std::nearbyint(v));
   CHECK_FUNCTION(isnan, std::isnan(v) ? 1 : 0);
   CHECK_FUNCTION(isinf, std::isinf(v) ? 1 : 0);
   CHECK_FUNCTION(isfinite, std::isfinite(v) ? 1 : 0);

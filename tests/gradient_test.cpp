@@ -129,8 +129,9 @@ TEST_CASE("layout operations") {
       "update_slice", {value, smooth({2, 3, 2}, 6)},
       [](const auto& t, const auto& update) { return gs::update_slice<0>(t * 2, update, 2); });
   check_gradients<spec<a, whole, b>, spec<a, whole, b>>(
-      "update_slice by row", {value, smooth({5, 2, 2}, 6)},
-      [=](const auto& t, const auto& update) { return gs::update_slice<1>(t, update, indices(t.mesh(), spec<a>{})); });
+      "update_slice by row", {value, smooth({5, 2, 2}, 6)}, [=](const auto& t, const auto& update) {
+        return gs::update_slice<1>(t, update, gs::cast<std::int32_t>(indices(t.mesh(), spec<a>{}) > 0));
+      });
   check_gradients<spec<whole, b, whole>>("take", {value},
                                          [=](const auto& t) { return gs::take<1>(t, indices(t.mesh(), spec<a>{})); });
   check_gradients<spec<b, whole>, row_spec>(

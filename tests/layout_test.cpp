@@ -43,9 +43,9 @@ TEST_CASE("along a whole dimension nothing is sent, and the only handle is updat
     auto cache = gs::zeros<float, spec<x, whole>>(mesh, {3, 4});
     const float* memory = cache.local().data();
     const auto update = gs::slice<1>(gs::iota<float, spec<x, whole>>(mesh, {3, 3}), 1, 3);
-    cache = gs::update_slice<1>(std::move(cache), update, gs::from_global<spec<x>>(mesh, {3}, std::array{1, -1, 3}));
+    cache = gs::update_slice<1>(std::move(cache), update, gs::from_global<spec<x>>(mesh, {3}, std::array{1, 0, 2}));
     CHECK((cache.local().data() == memory && mesh.traffic().total().calls == 0));
-    CHECK(values_of(cache) == numbers{0, 1, 2, 0, 5, 0, 0, 0, 0, 0, 0, 7});
+    CHECK(values_of(cache) == numbers{0, 1, 2, 0, 4, 5, 0, 0, 0, 0, 7, 8});
   });
 }
 
@@ -56,21 +56,22 @@ TEST_CASE("pitfall: joining does not add up replicas") {
   });
 }
 
-TEST_CASE("take and scatter_add, with repeated indices and those out of range") {
+TEST_CASE("take and scatter_add, with repeated and negative indices") {
   on_planes([](const plane& mesh) {
     dirty_pool(mesh);
-    const std::array chosen{3, 0, 3, 4, -1, 1};
+    const std::array chosen{3, 0, 3, -4, -1, 1};
     const auto indices = gs::from_global<spec<a, whole>>(mesh, {3, 2}, chosen);
     const auto t = gs::iota<float, spec<whole, b, whole>>(mesh, {5, 4, 3});
     const auto picked = gs::take<1>(t, indices);
     static_assert(has_spec<decltype(picked), partial<spec<whole, a, whole, whole>, b>>);
     CHECK(values_of(picked) == values_from({5, 6, 3}, [&](const position& p) {
             const int j = chosen.at(static_cast<std::size_t>(p[1]));
-            return j < 0 || j > 3 ? 0 : counted(p[0], j, p[2]);
+            return counted(p[0], (j + 4) % 4, p[2]);
           }));
     CHECK(values_of(gs::scatter_add<1>(t, indices, gs::all_reduce<b>(picked))) ==
           values_from({5, 4, 3}, [&](const position& p) {
-            return counted(p[0], p[1], p[2]) * static_cast<double>(1 + std::ranges::count(chosen, p[1]));
+            return counted(p[0], p[1], p[2]) *
+                   static_cast<double>(1 + std::ranges::count(chosen, p[1]) + std::ranges::count(chosen, p[1] - 4));
           }));
     const auto many = gs::scatter_add<0>(gs::zeros<gs::bfloat16, spec<whole>>(mesh, {1}),
                                          gs::zeros<std::int64_t, spec<whole>>(mesh, {512}),

@@ -137,14 +137,20 @@ TEST_CASE("cumsum, take, scatter_add and update_slice match loops on any split")
                   return total;
                 })));
 
-    const dense chosen = tabulated({rows}, [&](const position&) { return static_cast<double>(pick.from(-1, n)); });
+    dense chosen;
+    const auto indices_in = [&](std::int64_t least, std::int64_t most) {
+      chosen = tabulated({rows}, [&](const position&) { return static_cast<double>(pick.from(least, most)); });
+      return place(ranks, chosen, gs::detail::layout::replicated(1), dtype::i64);
+    };
     const auto index = [&](std::int64_t i) {
       return static_cast<std::int64_t>(chosen.values[static_cast<std::size_t>(i)]);
     };
-    const array indices = place(ranks, chosen, gs::detail::layout::replicated(1), dtype::i64);
-    CHECK(holds(gs::detail::take_variable("take", fresh(), 1, indices), tabulated({rows, rows}, [&](const position& p) {
-                  return index(p[1]) < 0 || index(p[1]) == n ? 0 : at(p[0], index(p[1]));
-                })));
+    const array indices = indices_in(-n, n - 1);
+    CHECK(holds(gs::detail::take_variable("take", fresh(), 1, indices, gs::detail::negative_index::from_the_end),
+                tabulated({rows, rows}, [&](const position& p) { return at(p[0], (index(p[1]) + n) % n); })));
+    CHECK(
+        holds(gs::detail::take_variable("embed", fresh(), 1, indices, gs::detail::negative_index::none),
+              tabulated({rows, rows}, [&](const position& p) { return index(p[1]) < 0 ? 0 : at(p[0], index(p[1])); })));
     const auto ones = [&](std::int64_t length) {
       return place(ranks, tabulated({rows, length}, [](const position&) { return 1; }),
                    gs::detail::layout::replicated(2), dtype::f64);
@@ -153,11 +159,13 @@ TEST_CASE("cumsum, take, scatter_add and update_slice match loops on any split")
     CHECK(holds(gs::detail::scatter_variable<double>(target, 1, indices, ones(rows)),
                 tabulated(value.shape, [&](const position& p) {
                   return at(p[0], p[1]) +
-                         static_cast<double>(std::ranges::count(chosen.values, static_cast<double>(p[1])));
+                         static_cast<double>(std::ranges::count(chosen.values, static_cast<double>(p[1])) +
+                                             std::ranges::count(chosen.values, static_cast<double>(p[1] - n)));
                 })));
     const std::int64_t length = pick.from(0, n);
     target = fresh();
-    CHECK(holds(gs::detail::update_variable(target, ones(length), {1, 0, indices}),
+    const array starts = indices_in(0, n - length);
+    CHECK(holds(gs::detail::update_variable(target, ones(length), {1, 0, starts}),
                 tabulated(value.shape, [&](const position& p) {
                   return p[1] >= index(p[0]) && p[1] < index(p[0]) + length ? 1 : at(p[0], p[1]);
                 })));
@@ -192,7 +200,7 @@ TEST_CASE("gradients of the operations that move boundaries") {
                                               [](const auto& t) { return gs::reverse<0>(gs::pad<1>(t, 1, 0)); });
   check_gradients<spec<a, b>, spec<whole, whole>>(
       "update_slice", {input[0], smooth({5, 2}, 2)}, [](const auto& t, const auto& update) {
-        return gs::update_slice<1>(t, update, gs::iota<std::int32_t, spec<a>>(t.mesh(), {5}) - 1);
+        return gs::update_slice<1>(t, update, gs::minimum(gs::iota<std::int32_t, spec<a>>(t.mesh(), {5}), 1));
       });
 }
 

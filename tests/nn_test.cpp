@@ -72,8 +72,6 @@ TEST_CASE("cross-entropy over a split vocabulary, which is never gathered") {
     CHECK(distance(values_of(loss), {mean_of(expected) * 5 / 4}) < 1e-12);
     CHECK(distance(values_of(nn::token_losses(t, truth, options)), expected) < 1e-12);
     CHECK(gs::item(nn::cross_entropy(t, truth * 0 - 1)) == 0);
-    const auto past_the_end = gs::value_and_grad([&](const auto& z) { return nn::cross_entropy(z, truth + 1); }, t);
-    CHECK((std::isnan(gs::item(past_the_end.value)) && std::isnan(gs::item(gs::sum(past_the_end.gradients)))));
     CHECK_ERROR(nn::linear(t, t), shape, "nn::linear: x is [5, 301]");
     const auto masked = gs::where(gs::iota<std::int32_t, spec<a, b>, 1>(mesh, {5, 301}) < 2, t * 0, -inf);
     CHECK(distance(values_of(nn::cross_entropy(gs::cast<gs::bfloat16>(masked), truth * 0)), {std::log(2)}) < 1e-6);

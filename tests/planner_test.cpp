@@ -194,8 +194,8 @@ TEST_CASE("offsets past 2^31 are exact") {
   CHECK(part.offset[0] == 299594);
   const strided_loops<1> elements({599188, 7168}, {row_major_strides({599188, 7168})});
   CHECK(elements.at(part.size())[0] == 2147489792);
-  const float* none = nullptr;
-  const gs::local_view<const float, 2> shard(none, to_range<2>(part));
+  const float* nowhere = nullptr;
+  const gs::local_view<const float, 2> shard(nowhere, to_range<2>(part));
   CHECK(shard.size() == 2147489792);
 }
 

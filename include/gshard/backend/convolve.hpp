@@ -84,14 +84,34 @@ void convolve(executor& space, const char* operation, const convolution_task<T>&
   });
 }
 
-/// Adds to the gradient of w, with the task's y as the incoming one.
+struct add_to_double_op {
+  template <class A>
+  GSHARD_FUNCTION double operator()(double total, A addend) const {
+    return total + addend;
+  }
+};
+
+/// Adds to the gradient of w, with the task's y as the incoming one. After many tiles the sum moves on into doubles.
 template <class T>
 void add_filter_gradient(executor& space, const char* operation, const convolution_task<T>& task,
                          accumulator_t<T>* dw) {
-  const matrix<accumulator_t<T>> sums{dw, task.depth(), task.outputs, task.outputs, 1};
+  using A = accumulator_t<T>;
+  constexpr index_t tiles_per_block = 256;
+  const matrix<A> sums{dw, task.depth(), task.outputs, task.outputs, 1};
+  const view block = view::dense(reinterpret_cast<std::byte*>(dw), dtype_of<A>, {task.depth() * task.outputs});
+  scratch earlier;
+  index_t tiles = 0;
   each_tile(space, operation, task, [&](const matrix<const T>& patches, const matrix<T>& dy) {
-    batched_gemm(space, gemm_task<T, accumulator_t<T>>{patches.transposed(), dy.read_only(), sums}, {}, {}, true);
+    batched_gemm(space, gemm_task<T, A>{patches.transposed(), dy.read_only(), sums}, {}, {}, true);
+    if (++tiles % tiles_per_block != 0) return;
+    if (!earlier.owner) {
+      earlier = scratch(space, operation, dtype::f64, block.shape);
+      clear(space, earlier.data);
+    }
+    map<double, double, A>(space, add_to_double_op{}, earlier.data, earlier.data, block);
+    clear(space, block);
   });
+  if (earlier.owner) map<A, double, A>(space, add_to_double_op{}, block, earlier.data, block);
 }
 
 }  // namespace gshard::detail

@@ -14,6 +14,14 @@
 
 namespace gshard::detail {
 
+/// What a kernel found out of range: `length` elements from `index`, in a dimension of `size`.
+struct bad_index {
+  const char* operation;  // null if it found nothing
+  index_t index;
+  index_t length;
+  index_t size;
+};
+
 /// One rank's engine and memory. Outside kernels and GEMM, only to_host and to_device touch a tensor's memory. In a dry
 /// run there is none: work is counted and not done, and reads give zeros.
 class executor : public engine {
@@ -64,6 +72,25 @@ class executor : public engine {
     ++reads_by_host_;
     if (dry_) std::fill_n(static_cast<std::byte*>(to), bytes, std::byte{0});
     if (!dry_ && bytes > 0) read(to, from, bytes);
+    throw_if_bad_index();
+  }
+
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): a transport that must not throw calls the engine's
+  void fence() {
+    engine::fence();
+    throw_if_bad_index();
+  }
+
+  /// Reads `first_bad_index`, if a kernel may have written it. On a GPU that waits, so it is left to the next wait.
+  void throw_if_bad_index() {
+    if (!first_bad_index) return;
+    bad_index found{};
+    if (!dry_) read(&found, first_bad_index.get(), sizeof(found));
+    first_bad_index = nullptr;
+    if (found.operation == nullptr) return;
+    fail(error_kind::invalid_argument, found.operation, ": the index ", found.index,
+         found.length == 1 ? "" : text(", with ", found.length, " elements from there,"),
+         " is out of range for a size of ", found.size);
   }
 
   /// Each makes the host wait for a GPU.
@@ -77,6 +104,7 @@ class executor : public engine {
     return copy;
   }
 
+  buffer first_bad_index;            // since the host last waited
   std::shared_ptr<trace_sink> sink;  // null unless something listens
 
  private:

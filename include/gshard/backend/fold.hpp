@@ -76,8 +76,8 @@ void fold(executor& space, around_dim sizes, const T* in, accumulator_t<T>* out)
 }
 
 template <class T>
-void sum_squares(executor& space, around_dim sizes, const T* in, accumulator_t<T>* out) {
-  fold_source<add_op>(space, sizes, sizes.inner == 1, squared_rows<stored_rows<T>>{rows_around(sizes, in)}, out);
+void sum_squares(executor& space, index_t count, const T* in, double* out) {
+  fold_source<add_op>(space, {1, count, 1}, true, squared_rows<double_rows<stored_rows<T>>>{{{in, count}}}, out);
 }
 
 /// Sums the dimensions whose bits are set in `summed` out of a dense view. The result holds accumulators.

@@ -67,6 +67,50 @@ void multiply_matrices(executor& space, const matrix<const T>& a, const matrix<c
   }
 }
 
+/// How much of a product's depth, and how many of its passes, one float may sum. A library's own blocks are short,
+/// but it may sum a thin product one term at a time.
+inline index_t depth_per_block(index_t rows, index_t columns) { return std::min(rows, columns) <= 16 ? 1024 : 16384; }
+inline constexpr index_t passes_per_block = 256;
+
+template <class T>
+bool is_too_deep(const gemm_task<T, float>& task, index_t passes) {
+  return passes > passes_per_block || passes * task.a.columns > 4 * depth_per_block(task.c.rows, task.c.columns);
+}
+
+/// Sums each block in float and the blocks in double, so that the error does not grow with the depth.
+template <class T>
+void multiply_in_blocks(executor& space, const gemm_task<T, float>& task, const strided_loops<2>& depth,
+                        bool accumulate) {
+  const matrix<float> c = task.c.row_major() ? task.c : task.c.transposed();
+  const buffer owner = space.allocate("gemm", c.rows * c.columns * bytes_of(dtype::f64));
+  const matrix<double> totals{as<double>(unmarked(owner.get())), c.rows, c.columns, c.columns, 1};
+  std::fill_n(totals.data, c.rows * c.columns, 0.0);
+  const auto add_block = [&] {
+    for (index_t i = 0; i < c.rows; ++i) {
+      for (index_t at = 0; at < c.columns; at += pack_length) {
+        const index_t count = pack_count(c.columns - at);
+        const pack<double> block = pack_of<double>(load(&c(i, at), count));
+        store(apply_to_packs(add_op{}, load(&totals(i, at), count), block), &totals(i, at), count);
+      }
+    }
+  };
+  if (accumulate) add_block();
+  const index_t longest = depth_per_block(c.rows, c.columns);
+  const index_t calls_per_block = std::clamp<index_t>(longest / task.a.columns, 1, passes_per_block);
+  index_t calls = 0;
+  for (index_t i = 0; i < depth.size(); ++i) {
+    const auto pass = task.moved({depth.at(i)[0], depth.at(i)[1], 0});
+    for (index_t first = 0; first < pass.a.columns; first += longest) {
+      const index_t count = std::min(longest, pass.a.columns - first);
+      multiply_matrices(space, pass.a.column_block(first, count), pass.b.row_block(first, count), task.c,
+                        calls % calls_per_block != 0);
+      if (++calls % calls_per_block == 0) add_block();
+    }
+  }
+  if (calls % calls_per_block != 0) add_block();
+  convert_matrix(c, totals);
+}
+
 /// One product, summed over `depth`, on this thread.
 template <class T, class Out>
 void run_gemm(executor& space, const gemm_task<T, Out>& task, const strided_loops<2>& depth, bool accumulate) {
@@ -76,6 +120,9 @@ void run_gemm(executor& space, const gemm_task<T, Out>& task, const strided_loop
     run_gemm(space, gemm_task<T, float>{task.a, task.b, sums.values}, depth, accumulate);
     convert_matrix(task.c, sums.values);
   } else {
+    if constexpr (std::same_as<Out, float>) {
+      if (is_too_deep(task, depth.size())) return multiply_in_blocks(space, task, depth, accumulate);
+    }
     for (index_t i = 0; i < depth.size(); ++i) {
       const auto [a, b, c] = task.moved({depth.at(i)[0], depth.at(i)[1], 0});
       multiply_matrices(space, a, b, c, accumulate || i > 0);

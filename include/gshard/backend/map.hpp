@@ -103,16 +103,15 @@ GSHARD_DETAIL_COMPILED(copy<>)
 
 inline void clear(executor& space, const view& to) { copy(space, to, view{nullptr, to.type, to.shape, to.strides}); }
 
-/// Copies between bfloat16 and float, in either direction.
+/// Copies between views of one type, or of any two floating-point types.
 template <class = void>
 void copy_converting(executor& space, const view& to, const view& from) {
-  if (to.type == from.type) {
-    copy(space, to, from);
-  } else if (to.type == dtype::bf16) {
-    map<bfloat16, float>(space, identity_op{}, to, from);
-  } else {
-    map<float, bfloat16>(space, identity_op{}, to, from);
-  }
+  if (to.type == from.type) return copy(space, to, from);
+  with_floating(to.type, [&]<class To>(To /*type*/) {
+    with_floating(from.type, [&]<class From>(From /*type*/) {
+      if constexpr (!std::same_as<To, From>) map<To, From>(space, identity_op{}, to, from);
+    });
+  });
 }
 GSHARD_DETAIL_COMPILED(copy_converting<>)
 

@@ -169,6 +169,11 @@ GSHARD_FUNCTION inline auto apply_to_packs(const Op& op, const pack<A>&... in) {
   }
 }
 
+template <class To, class From>
+GSHARD_FUNCTION inline pack<To> pack_of(const pack<From>& values) {
+  return apply_to_packs([](From value) { return static_cast<To>(value); }, values);
+}
+
 /// By halves, each of which is one vector instruction.
 template <class Op, class A, std::size_t N>
 GSHARD_FUNCTION inline A fold_lanes(const Op& op, const std::array<A, N>& values) {

@@ -49,7 +49,7 @@ static_assert(on_gpu || std::same_as<Kokkos::DefaultExecutionSpace::memory_space
 /// What a rank's engine is made from.
 struct engine_setup {
   int workers = 1;
-  int place_on_node = 0;  // chooses the GPU
+  int thread = 0;  // among the ranks of one process; it chooses the GPU
   bool dry = false;
   bool tiles_for_cache = !on_gpu;  // a dry run does as the modelled device would
 #ifdef GSHARD_USE_KOKKOS

@@ -18,6 +18,16 @@ struct stored_rows {
   }
 };
 
+/// As doubles, whose sums and squares neither overflow nor vanish for any floats.
+template <class Source>
+struct double_rows {
+  Source source;
+
+  GSHARD_FUNCTION pack<double> operator()(index_t row, index_t column, index_t count) const {
+    return pack_of<double>(source(row, column, count));
+  }
+};
+
 template <class Source>
 struct squared_rows {
   Source source;

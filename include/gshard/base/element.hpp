@@ -30,6 +30,10 @@ using accumulator_t = std::conditional_t<std::same_as<T, bfloat16>, float, T>;
 
 namespace detail {
 
+/// For a sum that takes one addend at a time, however many: a running float would drift.
+template <class T>
+using long_sum_t = std::conditional_t<floating_element<T>, double, T>;
+
 enum class dtype : std::uint8_t { f32, f64, bf16, i32, i64, boolean };
 
 template <class T>

@@ -150,7 +150,7 @@ inline array with_unit_dim(array x, int dim) {
   return x;
 }
 
-/// Converts between bfloat16 and float. An array that already has the type is returned as it is.
+/// Converts between floating-point types. An array that already has the type is returned as it is.
 inline array converted(const char* operation, array x, dtype type) {
   if (x.type == type) return x;
   array result = uninitialized_like(operation, x, type);
@@ -168,21 +168,6 @@ array added(const char* operation, array a, array b) {
   return total;
 }
 GSHARD_DETAIL_COMPILED(added<>)
-
-/// Between any two floating-point types.
-template <class = void>
-array retyped(const char* operation, array x, dtype type) {
-  if (x.type == type || (x.type != dtype::f64 && type != dtype::f64)) return converted(operation, std::move(x), type);
-  if (x.type == dtype::bf16) x = converted(operation, std::move(x), dtype::f32);
-  array result = uninitialized_like(operation, x, type == dtype::f64 ? dtype::f64 : dtype::f32);
-  if (type == dtype::f64) {
-    map<double, float>(x.space(), identity_op{}, result.data(), x.data());
-  } else {
-    map<float, double>(x.space(), identity_op{}, result.data(), x.data());
-  }
-  return converted(operation, std::move(result), type);
-}
-GSHARD_DETAIL_COMPILED(retyped<>)
 
 inline void check_same_mesh(const char* operation, const array& a, const array& b) {
   if (a.ranks == b.ranks) return;

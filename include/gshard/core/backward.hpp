@@ -2,6 +2,7 @@
 
 // The backward pass: runs a tape's rules from last to first, and drops each step, with what it kept, once it has run.
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -16,38 +17,28 @@ class backward_pass {
 
   explicit backward_pass(tape& record) : tape_(&record) {}
 
-  /// Addends that are split alike become one, partial over the axes of both, so that they share one collective.
+  /// A sum that has had many addends goes on in a wider type, where small ones are not rounded away.
   void add(value_id to, array gradient) {
-    tape::value& value = (*tape_)[to.index];
-    if (value.forgotten) {
-      fail(error_kind::invalid_argument, "remat: the loss depends on a tensor that left the function other than in ",
-           "its result; return it in a tuple or a struct with GSHARD_FIELDS");
-    }
-    if (bytes_of(gradient.type) < bytes_of(value.form.type)) {
-      gradient = retyped(operation, std::move(gradient), value.form.type);
-    }
-    for (array& addend : value.addends) {
-      if (addend.placed.splits != gradient.placed.splits || addend.type != gradient.type) continue;
-      const layout both{addend.placed.splits, addend.placed.partial | gradient.placed.partial};
-      addend =
-          added(operation, reshard(operation, std::move(addend), both), reshard(operation, std::move(gradient), both));
-      return;
-    }
-    value.addends.push_back(std::move(gradient));
+    constexpr index_t most_in_bfloat16 = 2;
+    constexpr index_t most_in_float = 256;
+    tape::value& value = reached(to);
+    ++value.additions;
+    const dtype enough = value.additions > most_in_float      ? dtype::f64
+                         : value.additions > most_in_bfloat16 ? dtype::f32
+                                                              : dtype::bf16;
+    const dtype type = wider(gradient.type, wider(value.form.type, enough));
+    merge(value.addends, converted(operation, std::move(gradient), type));
   }
 
   /// Takes a value's whole gradient, in its own layout and type.
   array settled(index_t index) {
     tape::value& value = (*tape_)[index];
-    const array& form = value.form;
-    array total;
-    for (array& addend : value.addends) {
-      array part = retyped(operation, reshard(operation, std::move(addend), form.placed), form.type);
-      total = total.ranks ? added(operation, std::move(total), std::move(part)) : std::move(part);
-    }
-    value.addends.clear();
-    if (!total.ranks) total = zeros_like(operation, form);
-    return total;
+    std::vector<array> addends;
+    for (array& addend : std::exchange(value.addends, {})) merge(addends, std::move(addend));
+    std::vector<array> total;
+    for (array& addend : addends) merge(total, reshard(operation, std::move(addend), value.form.placed));
+    return total.empty() ? zeros_like(operation, value.form)
+                         : converted(operation, std::move(total.front()), value.form.type);
   }
 
   /// Runs the steps after the first `kept`.
@@ -66,6 +57,38 @@ class backward_pass {
   }
 
  private:
+  static dtype wider(dtype a, dtype b) { return bytes_of(a) < bytes_of(b) ? b : a; }
+
+  tape::value& reached(value_id id) {
+    tape::value& value = (*tape_)[id.index];
+    if (!value.forgotten) return value;
+    fail(error_kind::invalid_argument, "remat: the loss depends on a tensor that left the function other than in ",
+         "its result; return it in a tuple or a struct with GSHARD_FIELDS");
+  }
+
+  /// Addends that are split alike become one, partial over the axes of both, so that they share one collective.
+  static void merge(std::vector<array>& addends, array gradient) {
+    for (array& addend : addends) {
+      if (addend.placed.splits != gradient.placed.splits) continue;
+      const layout both{addend.placed.splits, addend.placed.partial | gradient.placed.partial};
+      const auto alike = [&, type = wider(addend.type, gradient.type)](array x) {
+        return converted(operation, reshard(operation, std::move(x), both), type);
+      };
+      addend = added(operation, alike(std::move(addend)), alike(std::move(gradient)));
+      return;
+    }
+    addends.push_back(std::move(gradient));
+  }
+
+  void add(const pullback::patch& patch) {
+    std::vector<array>& addends = reached(patch.input).addends;
+    auto total = std::ranges::find_if(
+        addends, [&](const array& x) { return x.placed == patch.form.placed && x.type == patch.form.type; });
+    if (total == addends.end()) total = addends.insert(total, zeros_like(operation, patch.form));
+    *total = writable(operation, std::move(*total));
+    patch.add_to(*total);
+  }
+
   [[nodiscard]] bool reaches_the_loss(const tape::step& step) const {
     for (index_t i = 0; i < step.outputs; ++i) {
       if (!(*tape_)[step.first_output + i].addends.empty()) return true;
@@ -74,11 +97,12 @@ class backward_pass {
   }
 
   void apply(tape::step& step) {
-    pullback back{step.inputs, {}, {}};
+    pullback back{step.inputs, {}, {}, {}};
     for (index_t i = 0; i < step.outputs; ++i) back.incoming.push_back(settled(step.first_output + i));
     std::exchange(step.rule, nullptr)(back);
     back.incoming.clear();
     for (auto& [input, gradient] : back.outgoing) add(input, std::move(gradient));
+    for (const pullback::patch& patch : back.patches) add(patch);
   }
 
   // The second run records onto the same tape, and its arguments still have their ids.

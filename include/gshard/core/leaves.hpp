@@ -15,7 +15,7 @@ struct leaf {
   std::string path;
   variable* value;
   bool in_buffer;
-  bool may_be_absent;
+  bool may_be_absent = false;
 
   [[nodiscard]] bool is_weight() const { return !in_buffer && is_floating(value->type); }
 };

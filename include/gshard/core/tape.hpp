@@ -39,12 +39,25 @@ struct pullback {
   std::vector<array> incoming;  // in each output's layout, with nothing partial
   std::vector<std::pair<value_id, array>> outgoing;
 
+  struct patch {
+    value_id input;
+    array form;
+    std::function<void(const array& total)> add_to;
+  };
+  std::vector<patch> patches;
+
   array take(std::size_t output = 0) { return std::move(incoming[output]); }
   [[nodiscard]] bool wants(std::size_t input) const { return static_cast<bool>(inputs[input]); }
 
   /// Adds to an input's gradient, in any layout and floating-point type.
   [[gnu::noinline]] void give(std::size_t input, array gradient) {
     if (wants(input)) outgoing.emplace_back(inputs[input], std::move(gradient));
+  }
+
+  /// For a gradient that is zero but for a few elements. `add_to` adds those to a running total with this form, so the
+  /// cost follows the elements that were read, however many operations read one tensor.
+  [[gnu::noinline]] void give_patch(std::size_t input, array form, std::function<void(const array&)> add_to) {
+    if (wants(input)) patches.push_back({inputs[input], std::move(form), std::move(add_to)});
   }
 };
 
@@ -54,6 +67,7 @@ struct tape {
   struct value {
     array form;                  // with no storage
     std::vector<array> addends;  // of its gradient, split in different ways
+    index_t additions = 0;       // so far
     index_t readers = 0;         // steps that have yet to add to it
     bool is_parameter = false;
     bool forgotten = false;  // it was made inside remat
@@ -93,7 +107,7 @@ inline array form_of(array x) {
 
 template <class = void>
 value_id add_value(tape& record, const array& x) {
-  record.values.push_back({form_of(x), {}, 0, false, false});
+  record.values.push_back({form_of(x), {}, 0, 0, false, false});
   record.values.back().form.placed.partial = 0;
   return {record.serial, std::ssize(record.values) - 1};
 }

@@ -17,6 +17,16 @@ constexpr layout block_layout(const layout& weights, axis_list experts, axis_lis
   return placed;
 }
 
+/// Weights that cross ranks go in the narrower type. Any others keep theirs, so that idle experts are not touched.
+template <class = void>
+variable block_weights(const char* operation, const variable& weights, const layout& to, dtype type) {
+  const operation_span span(weights, operation);
+  const bool crosses = weights.ranks->spans_ranks(axes_to_cross(weights.placed, to));
+  const bool narrows = crosses && bytes_of(type) < bytes_of(weights.type);
+  return {reshard(operation, converted(operation, weights, narrows ? type : weights.type), to), weights.id};
+}
+GSHARD_DETAIL_COMPILED(block_weights<>)
+
 template <activation Kind, class T, class Mesh, class Groups, class Experts, class Spec, class Wi, class Wo>
 auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts, Spec> x, const Wi& opening,
                      const Wo& wo, const Wi* linear = nullptr) {
@@ -33,9 +43,16 @@ auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts
     using in = spec_for<Mesh, block_layout(layout_of<Wi>, experts, hidden, 2)>;
     using out = spec_for<Mesh, block_layout(layout_of<Wo>, experts, hidden, 1)>;
     constexpr layout placed{layout::replicated(2).splits, hidden.set()};
-    std::array<variable, 3> weights{access::get(operation, shard<in>(cast<T>(opening)))};
-    if (linear != nullptr) weights[1] = access::get(operation, shard<in>(cast<T>(*linear)));
-    weights[2] = access::get(operation, shard<out>(cast<T>(wo)));
+    const auto for_use = [&]<class W>(const W& w, const layout& to) {
+      if constexpr (floating_element<element_of<W>>) {
+        return block_weights(operation, access::get(operation, w), to, dtype_of<T>);
+      } else {
+        return block_weights(operation, access::get(operation, cast<T>(w)), to, dtype_of<T>);
+      }
+    };
+    std::array<variable, 3> weights{for_use(opening, spec_layout<Mesh, in>)};
+    if (linear != nullptr) weights[1] = for_use(*linear, spec_layout<Mesh, in>);
+    weights[2] = for_use(wo, spec_layout<Mesh, out>);
     return access::make<moe::tokens<T, Mesh, Groups, Experts, spec_for<Mesh, placed>>>(
         run_expert_block<T>(operation, Kind, access::take(operation, x), weights));
   } else {
@@ -48,8 +65,8 @@ auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts
 namespace moe {
 
 /// The feed-forward blocks of nn/, with a matrix for each expert: wi and gate are [E, M, H], and wo is [E, H, N]. A
-/// weight is cast to the tokens' element type, and gathered along any axis that does not split E as in the dispatch, or
-/// wi's H. A split H gives a partial.
+/// weight is cast to the tokens' type for the experts that have tokens, and gathered along any axis that does not split
+/// E as in the dispatch, or wi's H. A split H gives a partial.
 ///
 /// relu(x·wi)·wo.
 template <dispatched X, tensor Wi, tensor Wo>

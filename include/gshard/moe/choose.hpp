@@ -3,6 +3,7 @@
 // How tokens choose their experts, and how experts choose their tokens.
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <utility>
 
@@ -60,11 +61,13 @@ struct group_members_kernel {
   }
 };
 
-/// Each token's k best experts, among those of its best groups.
+/// Each token's k best experts, among those of its best groups. Scores that underflowed or saturated are equal, so the
+/// logits settle ties.
 template <class F>
-array best_experts(const router_recipe& how, const array& scores) {
+array best_experts(const router_recipe& how, const array& scores, const array& logits) {
   const char* operation = how.operation;
-  if (how.kept_groups == how.groups) return largest_per_shard<F>(operation, scores, nullptr, 2, how.k).indices;
+  if (how.kept_groups == how.groups)
+    return largest_per_shard<F>(operation, scores, nullptr, 2, how.k, rows_of<F>(logits)).indices;
   const index_t size = scores.shape[2] / how.groups;
   const auto per_token = [&](dtype type, index_t count) {
     return uninitialized(operation, scores.ranks, type, scores.placed, with_size(scores.shape, 2, count));
@@ -72,20 +75,23 @@ array best_experts(const router_recipe& how, const array& scores) {
   const array totals = per_token(scores.type, how.groups);
   scores.space().for_each(totals.local.size(), size,
                           group_score_kernel<F>{size, scores.values<F>(), totals.values<F>()});
-  const array kept = largest_per_shard<F>(operation, totals, nullptr, 2, how.kept_groups).indices;
+  const array peaks = per_token(scores.type, how.groups);
+  fold<maximum_op>(scores.space(), {peaks.local.size(), size, 1}, logits.values<const F>(), peaks.values<F>());
+  const array kept = largest_per_shard<F>(operation, totals, nullptr, 2, how.kept_groups, rows_of<F>(peaks)).indices;
   const array candidates = per_token(scores.type, how.kept_groups * size);
   const array members = per_token(dtype::i64, how.kept_groups * size);
   scores.space().for_each(
       kept.local.size(), size,
       group_members_kernel<F>{size, how.kept_groups, scores.shape[2], scores.values<F>(), kept.values<index_t>(),
                               candidates.values<F>(), members.values<index_t>()});
-  return largest_per_shard<F>(operation, candidates, members.values<index_t>(), 2, how.k).indices;
+  return largest_per_shard<F>(operation, candidates, members.values<index_t>(), 2, how.k, rows_of<F>(logits)).indices;
 }
 
+/// Padding comes after even a token that an expert cannot have.
 struct unless_padding_op {
   template <class F>
-  GSHARD_FUNCTION F operator()(F probability, bool padding) const {
-    return padding ? -1 : probability;
+  GSHARD_FUNCTION F operator()(F log_probability, bool padding) const {
+    return padding ? maximum_op::neutral<F> : maximum_op{}(log_probability, std::numeric_limits<F>::lowest());
   }
 };
 
@@ -101,9 +107,10 @@ struct taken_token_kernel {
   }
 };
 
-/// [G, S, E]: e where expert e takes the token, and else -1.
+/// [G, S, E]: e where expert e takes the token, and else -1. It ranks log-probabilities, which do not underflow.
 template <class F>
-array best_tokens(const char* operation, array scores, const array& padding, index_t capacity) {
+array best_tokens(const char* operation, const array& logits, const array& padding, index_t capacity) {
+  array scores = normalize_exponentials<F>(operation, logits, 2, softmax_output::log_probabilities);
   const array choices = uninitialized_like(operation, scores, dtype::i64);
   fill(choices.space(), choices.data(), index_t{-1});
   if (padding.ranks) {
@@ -169,12 +176,13 @@ router_choices make_choices(const router_recipe& how, const variable& logits, co
       expert_capacity(operation, how.capacity, how.capacity_factor, how.k, logits.shape[1], router.experts);
   router.padding = padding;
   router.declined_use_slots = how.as_in_paper;
-  const array scores = scores_of<F>(operation, logits, how.gates);
+  const array wide = converted(operation, logits, dtype_of<F>);
+  const array scores = scores_of<F>(operation, wide, how.gates);
   if (how.experts_choose) {
-    router.choices = best_tokens<F>(operation, scores, padding, router.capacity);
+    router.choices = best_tokens<F>(operation, wide, padding, router.capacity);
   } else {
     router.choices = best_experts<F>(
-        how, bias.ranks ? map_arrays<add_op, F, F, F>(operation, scores.placed, {scores, bias}) : scores);
+        how, bias.ranks ? map_arrays<add_op, F, F, F>(operation, scores.placed, {scores, bias}) : scores, wide);
   }
   router.gates = gates_of<F>(operation, logits, scores, router.choices, how.gates);
   if (how.draws_second && key) router.declined = declined_seconds<F>(operation, router.gates, *key);

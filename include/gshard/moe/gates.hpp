@@ -17,9 +17,8 @@ struct gate_rule {
 
 template <class F>
 array scores_of(const char* operation, const array& logits, const gate_rule& rule) {
-  array wide = converted(operation, logits, dtype_of<F>);
-  if (rule.sigmoid) return map_arrays<sigmoid_op, F, F>(operation, logits.placed, {std::move(wide)});
-  return normalize_exponentials<F>(operation, std::move(wide), 2, softmax_output::probabilities);
+  if (rule.sigmoid) return map_arrays<sigmoid_op, F, F>(operation, logits.placed, {logits});
+  return normalize_exponentials<F>(operation, logits, 2, softmax_output::probabilities);
 }
 
 template <class F>

@@ -65,15 +65,16 @@ constexpr placement place_grouped_matmul(const layout& rows, const layout& weigh
 namespace moe {
 
 /// Multiplies each expert's rows by its own matrix of `weights` [E, K, N], with no communication. E is split as in the
-/// dispatch, or less. Splitting N splits the features, and splitting K gives a partial.
+/// dispatch, or less. Splitting N splits the features, and splitting K gives a partial. The weights of the
+/// experts that have tokens are cast to the tokens' type.
 template <class T, class Mesh, class Groups, class Experts, class Spec, tensor W>
 [[nodiscard]] auto grouped_matmul(const tokens<T, Mesh, Groups, Experts, Spec>& x, const W& weights) {
   using namespace detail;
-  constexpr bool types_fit = floating_element<T> && std::same_as<element_of<W>, T> && std::same_as<mesh_of<W>, Mesh>;
+  constexpr bool types_fit = floating_element<T> && floating_element<element_of<W>> && std::same_as<mesh_of<W>, Mesh>;
   constexpr placement where = place_grouped_matmul(
       spec_layout<Mesh, Spec>, layout_of<W>, spec_layout<Mesh, spec<Groups>>[0], spec_layout<Mesh, spec<Experts>>[0]);
   static_assert(types_fit,
-                "moe::grouped_matmul: the tokens and weights need one mesh and one floating-point type; cast one");
+                "moe::grouped_matmul: the tokens and weights must be floating-point, on one mesh; cast them");
   static_assert(where.clash == conflict::none,
                 "moe::grouped_matmul: the weights must be [E, K, N], with E split as in the dispatch, K as the tokens' "
                 "features, and N by an axis of its own or none; shard the weights");

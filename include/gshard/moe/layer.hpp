@@ -11,6 +11,7 @@
 #include "gshard/base/tree.hpp"
 #include "gshard/moe/dispatch.hpp"
 #include "gshard/moe/router_logits.hpp"
+#include "gshard/nn/stray_rows.hpp"
 
 namespace gshard {
 namespace detail {
@@ -120,7 +121,8 @@ class layer {
       layer_output<X> out{{}, route(detail::without_padding(x, padding), for_router), x.mesh().traffic()};
       out.y = shard<spec_of<X>>(combine(experts(dispatch<Axis>(x, out.route)), out.route));
       out.traffic = x.mesh().traffic() - out.traffic;
-      if constexpr (has_shared) out.y = std::move(out.y) + shared(x);
+      if constexpr (has_shared)
+        out.y = std::move(out.y) + shared(detail::with_harmless_padding("moe::layer", x, inputs.padding));
       return out;
     } else {
       return {};

@@ -24,8 +24,9 @@ struct router_choices {
 };
 
 /// A group's K·S claims, in the order that they are served, are cut into chunks that are seated in parallel. Each
-/// has counts for every expert, so more experts make longer chunks, and the counts no more than the claims.
-inline index_t claims_per_chunk(index_t experts) { return std::max<index_t>(64, experts); }
+/// has counts for every expert, so chunks lengthen with E and K: the counts then grow no faster than the claims or the
+/// logits.
+inline index_t claims_per_chunk(index_t experts, index_t k) { return std::max<index_t>({64, experts, 16 * k}); }
 
 struct slot_table {
   router_choices router;
@@ -142,7 +143,7 @@ std::shared_ptr<const slot_table> fill_slots(const char* operation, const router
     return zero_filled(operation, choices.ranks, dtype::i64, placed, shape);
   };
   const index_t groups = choices.shape[0];
-  const index_t chunk_length = claims_per_chunk(router.experts);
+  const index_t chunk_length = claims_per_chunk(router.experts, choices.shape[2]);
   const index_t chunks = ceil_div(choices.shape[1] * choices.shape[2], chunk_length);
   const dims per_chunk{groups, chunks, router.experts};
   slot_table table{router,

@@ -55,7 +55,7 @@ struct attention_options {
  public:
   /// Each query sees the keys up to its own position. The queries are the last positions, if there are fewer of them.
   bool causal = false;
-  /// [B, keys], true on keys that no query sees. A query that sees none gives zeros.
+  /// [B, keys], true on keys that no query sees, whatever they hold. A query that sees none gives zeros.
   flags<whole> padding = std::nullopt;
   /// Multiplies the scores. The default is 1/√D.
   std::optional<double> scale = std::nullopt;

@@ -8,6 +8,7 @@
 #include "gshard/base/tree.hpp"
 #include "gshard/nn/attention.hpp"
 #include "gshard/nn/kv_cache.hpp"
+#include "gshard/nn/stray_rows.hpp"
 #include "gshard/ops/einsum.hpp"
 #include "gshard/ops/random.hpp"
 
@@ -47,11 +48,13 @@ struct attention_layer {
                 std::sqrt(sizes.heads * sizes.head_width)};
   }
 
-  /// Appends the keys and values of x.
+  /// Appends the keys and values of x. Given its padding [B, T], a NaN there does not reach the weights' gradients.
   template <tensor X>
-  void remember(const X& x, cache_for<X>& cache) const {
-    auto keys = projected(x, wk);
-    cache.append(std::move(keys), projected(x, wv));
+  void remember(const X& x, cache_for<X>& cache,
+                const decltype(attention_options<heads_for<X>>::padding)& padding = std::nullopt) const {
+    const X harmless = detail::with_harmless_padding("nn::attention_layer", x, padding);
+    auto keys = projected(harmless, wk);
+    cache.append(std::move(keys), projected(harmless, wv));
   }
 
   /// x attends to what the cache holds: an encoder's output, or its own positions so far.
@@ -67,8 +70,9 @@ struct attention_layer {
   template <tensor X>
   [[nodiscard]] X self(const X& x, const attention_options<heads_for<X>>& options = {}) const {
     cache_for<X> own;
-    remember(x, own);
-    return (*this)(x, own, options);
+    const X harmless = detail::with_harmless_padding("nn::attention_layer", x, options.padding);
+    remember(harmless, own);
+    return (*this)(harmless, own, options);
   }
 
  private:

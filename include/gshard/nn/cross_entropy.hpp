@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "gshard/ops/index_check.hpp"
 #include "gshard/ops/shard.hpp"
 #include "gshard/ops/softmax.hpp"
 #include "gshard/ops/sum.hpp"
@@ -38,31 +39,43 @@ struct class_targets {
   }
 };
 
-/// This rank's part of Σ target · logit.
+/// Logits less their row's largest. All that follows is made of these, so that a shared offset cannot round it away.
+template <class T>
+struct shifted_rows {
+  using A = accumulator_t<T>;
+
+  stored_rows<T> logits;
+  const A* peaks;
+
+  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
+    return apply_to_packs(shift_op{}, logits(row, column, count), uniform_pack(peaks[row]));
+  }
+};
+
+/// This rank's part of Σ target · shifted logit.
 template <class T>
 struct target_logit_kernel {
   using A = accumulator_t<T>;
 
   class_targets<A> targets;
-  const T* logits;
+  shifted_rows<T> logits;
   const A* totals;  // null without smoothing, so that a masked class does not count as 0 · infinity
   A* out;
 
   GSHARD_FUNCTION void operator()(index_t row) const {
     const index_t column = targets.column(row);
-    const A chosen = column < 0 ? 0 : widened(logits[row * targets.classes.size + column]);
+    const A chosen = column < 0 ? 0 : logits(row, column, 1)[0];
     out[row] = targets.on_label * chosen + (totals == nullptr ? 0 : targets.on_each * totals[row]);
   }
 };
 
 template <class A>
 struct token_loss_op {
-  index_t classes;
   A z_weight;
 
-  GSHARD_FUNCTION A operator()(A log_total, A target_logit, index_t label) const {
-    if (label >= classes) return std::numeric_limits<A>::quiet_NaN();
-    return label < 0 ? 0 : log_total - target_logit + z_weight * log_total * log_total;
+  GSHARD_FUNCTION A operator()(A log_total, A peak, A target_logit, index_t label) const {
+    const A unshifted = unshift_op{}(log_total, peak);
+    return label < 0 ? 0 : log_total - target_logit + z_weight * unshifted * unshifted;
   }
 };
 
@@ -71,17 +84,18 @@ struct logit_gradient_rows {
   using A = accumulator_t<T>;
 
   class_targets<A> targets;
-  exponential_rows<T> probabilities;
-  index_t classes;
+  shifted_rows<T> logits;
+  const A* log_totals;
   A z_weight;
   const A* incoming;
 
   GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
     if (targets.labels[row] < 0) return {};
-    const A dy = targets.labels[row] < classes ? incoming[row] : std::numeric_limits<A>::quiet_NaN();
-    const A weight = 1 + 2 * z_weight * probabilities.shifts[row];
+    const A dy = incoming[row];
+    const A weight = 1 + 2 * z_weight * unshift_op{}(log_totals[row], logits.peaks[row]);
     const A even = targets.on_each;
-    pack<A> gradient = apply_to_packs([=](A p) { return dy * (weight * p - even); }, probabilities(row, column, count));
+    const pack<A> probabilities = shifted_exp_op{}(logits(row, column, count), uniform_pack(log_totals[row]));
+    pack<A> gradient = apply_to_packs([=](A p) { return dy * (weight * p - even); }, probabilities);
     const index_t lane = targets.column(row) - column;
     if (lane >= 0 && lane < count) gradient[static_cast<std::size_t>(lane)] -= dy * targets.on_label;
     return gradient;
@@ -102,6 +116,7 @@ variable token_loss_variable(const char* operation, const variable& logits, cons
   const bool in_range = options.label_smoothing >= 0 && options.label_smoothing <= 1 && options.z_loss >= 0;
   if (!in_range)
     fail(error_kind::invalid_argument, operation, ": label_smoothing must be from 0 to 1, and z_loss at least 0");
+  check_index_range(operation, truth, any_negative, classes);
   const class_targets<A> targets{
       truth.values<index_t>(),
       {logits.local.offset[last], logits.local.shape[last]},
@@ -112,27 +127,27 @@ variable token_loss_variable(const char* operation, const variable& logits, cons
   const array peaks = row_statistic<maximum_op, T>(operation, logits, last);
   array log_totals =
       fold_dimension<add_op, A>(operation, logits, last, exponential_rows<T>{rows_of<T>(logits), peaks.values<A>()});
-  log_totals = map_arrays<log_op, A, A>(operation, peaks.placed, {std::move(log_totals)});
-  log_totals = squeezed(map_arrays<unshift_op, A, A, A>(operation, peaks.placed, {std::move(log_totals), peaks}), last);
+  log_totals = squeezed(map_arrays<log_op, A, A>(operation, peaks.placed, {std::move(log_totals)}), last);
 
   array losses = uninitialized_like(operation, truth, dtype_of<A>);
+  const shifted_rows<T> shifted{rows_of<T>(logits), peaks.values<A>()};
   const bool smooths = options.label_smoothing > 0;
   if (smooths)
-    fold<add_op>(logits.space(), around_dim::of(logits.local.shape, last), logits.values<const T>(),
-                 losses.values<A>());
+    fold_source<add_op>(logits.space(), around_dim::of(logits.local.shape, last), true, shifted, losses.values<A>());
   logits.space().for_each(
       losses.local.size(), 1,
-      target_logit_kernel<T>{targets, logits.values<T>(), smooths ? losses.values<A>() : nullptr, losses.values<A>()});
+      target_logit_kernel<T>{targets, shifted, smooths ? losses.values<A>() : nullptr, losses.values<A>()});
   losses = all_reduced(operation, std::move(losses), logits.placed[last].set(), reduce_op::sum);
-  map<A, A, A, index_t>(logits.space(), token_loss_op<A>{classes, z_weight}, losses.data(), log_totals.data(),
-                        losses.data(), truth.data());
+  map<A, A, A, A, index_t>(logits.space(), token_loss_op<A>{z_weight}, losses.data(), log_totals.data(),
+                           squeezed(peaks, last).data(), losses.data(), truth.data());
 
   // `targets` points into the labels, which the rule keeps for it.
   return recorded(std::move(losses), {source_of(logits)}, [=, x = array(logits), kept = truth](pullback& back) {
     const array dy = back.take();
     const array dx = x.can_donate() ? x : uninitialized_like(operation, x, x.type);
-    write_rows<T>(dx, logit_gradient_rows<T>{
-                          targets, {rows_of<T>(x), log_totals.values<A>()}, classes, z_weight, dy.values<A>()});
+    write_rows<T>(dx,
+                  logit_gradient_rows<T>{
+                      targets, {rows_of<T>(x), peaks.values<A>()}, log_totals.values<A>(), z_weight, dy.values<A>()});
     back.give(0, dx);
   });
 }
@@ -143,7 +158,7 @@ GSHARD_DETAIL_COMPILED_FLOATS(token_loss_variable)
 namespace nn {
 
 /// The cross-entropy of each row of `logits` [..., V] with its label, in float or double. A negative label is ignored
-/// and gives 0; one past the last class gives NaN, in the gradient too. A split V costs three all-reduces of one value
+/// and gives 0; one past the last class throws. A split V costs three all-reduces of one value
 /// per row.
 template <tensor Logits, tensor Labels>
 [[nodiscard]] auto token_losses(const Logits& logits, const Labels& labels, const loss_options& options = {}) {

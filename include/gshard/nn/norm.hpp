@@ -16,12 +16,12 @@ struct normalized_rows {
   using A = accumulator_t<T>;
 
   stored_rows<T> x;
-  const A* totals;
+  const A* means;
   A per_feature;
   const A* factors;
 
   GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
-    const A mean = totals == nullptr ? 0 : totals[row] * per_feature;
+    const A mean = means == nullptr ? 0 : means[row];
     const A factor = factors == nullptr ? 1 : factors[row];
     return apply_to_packs([=](A v) { return (v - mean) * factor; }, x(row, column, count));
   }
@@ -61,12 +61,17 @@ struct norm_gradient_rows {
   }
 };
 
-template <class A>
-struct norm_factor_op {
-  A per_feature;
-  A epsilon;
+struct norm_mean_op {
+  double per_feature;
 
-  GSHARD_FUNCTION A operator()(A squares) const { return 1 / std::sqrt(squares * per_feature + epsilon); }
+  GSHARD_FUNCTION double operator()(double total) const { return total * per_feature; }
+};
+
+struct norm_factor_op {
+  double per_feature;
+  double epsilon;
+
+  GSHARD_FUNCTION double operator()(double squares) const { return 1 / std::sqrt(squares * per_feature + epsilon); }
 };
 
 /// A norm's input and row statistics, which are all that its gradient needs.
@@ -77,10 +82,9 @@ class normalization {
 
   normalization(const char* operation, array x, const array& scale, bool centred, double epsilon)
       : operation_(operation), x_(std::move(x)), last_(x_.shape.size() - 1), scale_(per_feature(scale)) {
-    if (centred) totals_ = row_statistic<add_op, T>(operation, x_, last_);
-    factors_ = row_sums(squared_rows<normalized_rows<T>>{unit()});
-    map<A, A>(x_.space(), norm_factor_op<A>{unit().per_feature, static_cast<A>(epsilon)}, factors_.data(),
-              factors_.data());
+    const double share = 1 / static_cast<double>(x_.shape[last_]);
+    if (centred) means_ = statistic(norm_mean_op{share}, double_rows<stored_rows<T>>{rows_of<T>(x_)});
+    factors_ = statistic(norm_factor_op{share, epsilon}, squared_rows<double_rows<normalized_rows<T>>>{{unit()}});
   }
 
   [[nodiscard]] array output(const array* bias) const {
@@ -98,7 +102,7 @@ class normalization {
     if (!back.wants(0)) return;
     using scaled = multiplied_rows<stored_rows<T>, stored_rows<A>>;
     const scaled g{rows_of<T>(dy), {scale_.values<A>(), 0}};
-    const array totals = totals_.ranks ? row_sums(g) : array{};
+    const array totals = means_.ranks ? row_sums(g) : array{};
     const array overlaps = row_sums(multiplied_rows<scaled, normalized_rows<T>>{g, unit()});
     const array dx = dy.can_donate() ? dy : uninitialized_like(operation_, dy, dy.type);
     write_rows<T>(dx, norm_gradient_rows<T>{unit(), g, totals.values<A>(), overlaps.values<A>()});
@@ -107,7 +111,7 @@ class normalization {
 
  private:
   [[nodiscard]] normalized_rows<T> unit() const {
-    return {rows_of<T>(x_), totals_.values<A>(), 1 / static_cast<A>(x_.shape[last_]), factors_.values<A>()};
+    return {rows_of<T>(x_), means_.values<A>(), 1 / static_cast<A>(x_.shape[last_]), factors_.values<A>()};
   }
 
   [[nodiscard]] array per_feature(const array& weights) const {
@@ -115,7 +119,16 @@ class normalization {
     if (weights.shape[0] != x_.shape[last_]) {
       fail(error_kind::shape, operation_, ": the input is ", x_.shape, ", but the scale or bias is ", weights.shape);
     }
-    return retyped(operation_, reshard(operation_, weights, {{x_.placed[last_]}, 0}), dtype_of<A>);
+    return converted(operation_, reshard(operation_, weights, {{x_.placed[last_]}, 0}), dtype_of<A>);
+  }
+
+  /// A function of each row's sum, which is made in double.
+  template <class Op, class Source>
+  [[nodiscard]] array statistic(const Op& op, const Source& source) const {
+    const array sums = fold_dimension<add_op, double>(operation_, x_, last_, source);
+    array result = uninitialized_like(operation_, sums, dtype_of<A>);
+    map<A, double>(x_.space(), op, result.data(), sums.data());
+    return result;
   }
 
   template <class Source>
@@ -135,7 +148,7 @@ class normalization {
   array x_;
   int last_;
   array scale_;
-  array totals_;  // absent in an RMS norm
+  array means_;  // absent in an RMS norm
   array factors_;
 };
 

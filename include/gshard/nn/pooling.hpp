@@ -23,7 +23,7 @@ struct window_sum_kernel {
 
   GSHARD_FUNCTION void operator()(index_t item) const {
     const row_runs::run run = runs.at(item);
-    pack<A> totals{};
+    pack<double> totals{};
     windows.each_pixel(windows.place_of(run.row), [&](index_t tap, index_t pixel) {
       const index_t at = pixel * channels + run.start;
       pack<A> values = load(in + at, run.length);
@@ -33,10 +33,10 @@ struct window_sum_kernel {
         };
         values = apply_to_packs(if_won, values, load(winners + at, run.length));
       }
-      totals = apply_to_packs(add_op{}, totals, values);
+      totals = apply_to_packs(add_op{}, totals, pack_of<double>(values));
     });
-    store(apply_to_packs([by = divisor](A total) { return total / by; }, totals), out + run.row * channels + run.start,
-          run.length);
+    store(apply_to_packs([by = divisor](double total) { return static_cast<A>(total) / by; }, totals),
+          out + run.row * channels + run.start, run.length);
   }
 };
 

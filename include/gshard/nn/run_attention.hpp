@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "gshard/nn/attention.hpp"
+#include "gshard/nn/stray_rows.hpp"
 #include "gshard/ops/contraction.hpp"
 #include "gshard/ops/softmax.hpp"
 
@@ -31,16 +32,14 @@ struct masked_score_rows {
   GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
     constexpr A unseen = -std::numeric_limits<A>::infinity();
     const auto seen = static_cast<int>(pack_count(std::max<index_t>(seen_by_first + row % queries - column, 0)));
-    pack<A> values = scores(row, column, count);
-    for (int i = 0; i < static_cast<int>(lanes); ++i) {
-      const A scaled = values[static_cast<std::size_t>(i)] * scale;
-      values[static_cast<std::size_t>(i)] = choose(i < seen, scaled, unseen);
-    }
+    pack<A> values = apply_to_packs([by = scale](A score) { return score * by; }, scores(row, column, count));
     if (bias != nullptr) {
       const index_t head = row % rows_per_batch / queries;
       values =
           apply_to_packs(add_op{}, values, load(bias + (head * all_queries + row % queries) * keys + column, count));
     }
+    for (int i = 0; i < static_cast<int>(lanes); ++i)
+      values[static_cast<std::size_t>(i)] = choose(i < seen, values[static_cast<std::size_t>(i)], unseen);
     const auto hide = [](A v, bool hidden) { return hidden ? unseen : v; };
     if (padding != nullptr)
       values = apply_to_packs(hide, values, load(padding + row / rows_per_batch * keys + column, count));
@@ -77,13 +76,48 @@ struct score_gradient_rows {
   }
 };
 
+/// Keys that the padding or the mask hides from every query.
+struct unseen_keys {
+  const bool* padding;
+  const bool* mask;
+  index_t queries;
+  index_t keys;
+
+  GSHARD_FUNCTION bool operator()(index_t b, index_t key) const {
+    if (key >= keys) return false;  // it is never read
+    if (padding != nullptr && padding[b * keys + key]) return true;
+    bool hidden = mask != nullptr;
+    for (index_t query = queries - 1; hidden && query >= 0; --query) hidden = mask[(b * queries + query) * keys + key];
+    return hidden;
+  }
+};
+
+/// Queries whose output has no gradient, as those of padding have none.
+template <class T>
+struct unused_queries {
+  stored_rows<T> dy;
+  index_t queries;
+
+  GSHARD_FUNCTION bool operator()(index_t b, index_t query) const {
+    bool is_zero = true;
+    for (index_t i = 0; is_zero && i < dy.width; ++i)
+      is_zero = widened(dy.data[(b * queries + query) * dy.width + i]) == 0;
+    return is_zero;
+  }
+};
+
 template <class T>
 class blocked_attention {
  public:
   static constexpr const char* operation = "nn::attention";
 
   blocked_attention(array q, const array& k, const array& v, attention_call options)
-      : q_(std::move(q)), k_(beside_queries(k)), v_(beside_queries(v)), options_(std::move(options)) {}
+      : q_(std::move(q)), k_(beside_queries(k)), v_(beside_queries(v)), options_(std::move(options)) {
+    if (!may_have_padding()) return;
+    const unseen_keys unseen{options_.padding.values<bool>(), options_.mask.values<bool>(), q_.shape[1], key_count()};
+    k_ = without_stray_rows<T>(operation, k_, unseen);
+    v_ = without_stray_rows<T>(operation, v_, unseen);
+  }
 
   [[nodiscard]] array output() const {
     array y = uninitialized(operation, q_.ranks, q_.type, q_.placed, with_size(q_.shape, 3, v_.shape[3]));
@@ -92,8 +126,12 @@ class blocked_attention {
     return y;
   }
 
-  void operator()(pullback& back) const {
+  void operator()(pullback& back) {
     const array dy = back.take();
+    if (may_have_padding()) {
+      const unused_queries<T> unused{{dy.values<T>(), product(dy.local.shape, 2)}, q_.shape[1]};
+      q_ = without_stray_rows<T>(operation, q_, unused);
+    }
     const array dq = is_empty() ? zeros_like(operation, q_) : uninitialized_like(operation, q_, q_.type);
     const array dk = key_gradient_like(k_);
     const array dv = key_gradient_like(v_);
@@ -133,6 +171,7 @@ class blocked_attention {
     bool is_last;
   };
 
+  [[nodiscard]] bool may_have_padding() const { return options_.padding.ranks || options_.mask.ranks; }
   [[nodiscard]] bool shares_head(const array& keys) const { return keys.shape[2] != q_.shape[2]; }
   [[nodiscard]] index_t key_count() const { return options_.key_count.value_or(k_.shape[1]); }
   [[nodiscard]] bool is_empty() const { return key_count() == 0 || product(q_.local.shape, 0, 3) == 0; }

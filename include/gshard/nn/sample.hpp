@@ -3,10 +3,26 @@
 #include <cmath>
 
 #include "gshard/ops/largest.hpp"
-#include "gshard/ops/math.hpp"
 #include "gshard/ops/random.hpp"
+#include "gshard/ops/softmax.hpp"
 
-namespace gshard::nn {
+namespace gshard {
+
+namespace detail {
+
+/// Less each row's largest, or a large offset would round the noise away.
+template <class A>
+array lowered_logits(array logits) {
+  constexpr const char* operation = "nn::sample";
+  const operation_span span(logits, operation);
+  const layout placed = logits.placed;
+  const array peaks = row_statistic<maximum_op, A>(operation, logits, logits.shape.size() - 1);
+  return map_arrays<shift_op, A, A, A>(operation, placed, {std::move(logits), peaks});
+}
+
+}  // namespace detail
+
+namespace nn {
 
 /// Draws an index along the last dimension from softmax(logits / temperature), or takes the largest for 0. It adds
 /// Gumbel noise and calls `argmax`, so no rank needs a split vocabulary whole, and every mesh draws alike.
@@ -18,7 +34,11 @@ template <tensor Logits>
                  ", but must be finite and at least 0");
   }
   const auto uniform = random::uniform<A, spec_of<Logits>>(logits.mesh(), logits.shape(), key);
-  return argmax<Logits::ndim - 1>(cast<A>(logits) - temperature * log(-log(maximum(uniform, 1e-20))));
+  auto lowered = cast<A>(logits);
+  detail::variable& values = detail::access::held_by("nn::sample", lowered);
+  if (temperature > 0) values = detail::lowered_logits<A>(std::move(values));
+  return argmax<Logits::ndim - 1>(std::move(lowered) - temperature * log(-log(maximum(uniform, 1e-20))));
 }
 
-}  // namespace gshard::nn
+}  // namespace nn
+}  // namespace gshard

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gshard/backend/fold.hpp"
+#include "gshard/ops/contraction_order.hpp"
 #include "gshard/ops/gemm_lowering.hpp"
 
 namespace gshard::detail {
@@ -46,30 +47,10 @@ inline fixed_vector<char, 2 * max_dims> surviving_labels(const std::vector<facto
   return kept;
 }
 
-/// The pair whose product grows the least. It goes by global sizes, so every mesh multiplies in the same order.
-inline std::pair<std::size_t, std::size_t> next_pair(const std::vector<factor>& factors, const labels& output,
-                                                     const by_label<index_t>& sizes) {
-  const auto elements = [&](const auto& names) {
-    double count = 1;
-    for (const char label : names) count *= static_cast<double>(sizes[label]);
-    return count;
-  };
-  std::pair<std::size_t, std::size_t> best{0, 0};
-  double least = std::numeric_limits<double>::infinity();
-  for (std::size_t i = 0; i < factors.size(); ++i) {
-    for (std::size_t j = i + 1; j < factors.size(); ++j) {
-      const auto kept = surviving_labels(factors, i, j, output);
-      const double growth = elements(kept) - elements(factors[i].names) - elements(factors[j].names);
-      if (kept.size() > max_dims || growth >= least) continue;
-      least = growth;
-      best = {i, j};
-    }
-  }
-  if (best.second == 0) {
-    fail(error_kind::shape, "einsum: every product of two operands has more than ", max_dims,
-         " dimensions; merge some labels");
-  }
-  return best;
+inline pair_order order_of(const std::vector<factor>& factors, const labels& output, const by_label<index_t>& sizes) {
+  std::vector<labels> terms(factors.size());
+  std::ranges::transform(factors, terms.begin(), &factor::names);
+  return best_order(terms, output, sizes);
 }
 
 template <class T>
@@ -86,8 +67,8 @@ class contraction {
     for (std::size_t i = 0; i < factors.size(); ++i) {
       factors[i] = narrowed(summed_to(factors[i], labels::from(surviving_labels(factors, i, i, result.names))));
     }
-    while (factors.size() > 2) {
-      const auto [i, j] = next_pair(factors, result.names, sizes_->global);
+    for (const auto& [i, j] : factors.size() > 2 ? order_of(factors, result.names, sizes_->global) : pair_order{}) {
+      if (factors.size() == 2) break;
       const factor both = temporary(labels::from(surviving_labels(factors, i, j, result.names)), dtype_of<T>);
       multiply({factors[i], factors[j], both});
       factors[i] = both;

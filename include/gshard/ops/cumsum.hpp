@@ -11,7 +11,7 @@ namespace detail {
 
 template <class T>
 struct cumsum_kernel {
-  using A = std::conditional_t<floating_element<T>, double, T>;  // one running float would drift
+  using A = long_sum_t<T>;
 
   around_dim sizes;
   row_runs columns;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
@@ -19,6 +20,7 @@ struct einsum_call {
   const labels* output;
   const placement* where;
   std::span<const step> steps;
+  std::shared_ptr<const void> owner;  // of a program that was made at run time
 
   einsum_call(std::span<const labels> inputs, const labels& result, const placement& placed)
       : terms(inputs), output(&result), where(&placed) {}
@@ -42,6 +44,10 @@ struct einsum_call {
 // These are defined in ops/run_einsum.hpp.
 template <class T>
 array run_einsum(const einsum_call& program, std::span<const array> operands);
+/// The same with a gradient, and with whole dimensions of size 1 stretched.
+template <class T>
+variable einsum_variable(const einsum_call& program, std::span<const variable> operands);
+
 /// Gives a result its gradient rule. What `program` refers to must outlive the tape.
 template <class T>
 variable record_einsum(array result, const einsum_call& program, std::span<const array> operands,
@@ -141,16 +147,11 @@ template <class Einsum, class First, class... More>
 auto apply_einsum(const char* operation, const First& first, const More&... more) {
   using T = element_of<First>;
   if constexpr (check_einsum<Einsum>()) {
-    const std::array<array, 1 + sizeof...(More)> operands{access::get(operation, first),
-                                                          access::get(operation, more)...};
+    const std::array<variable, 1 + sizeof...(More)> operands{access::get(operation, first),
+                                                             access::get(operation, more)...};
     const operation_span span(operands.front(), operation);
-    const einsum_call program(Einsum::program);
-    variable result = run_einsum<T>(program, operands);
-    if constexpr (floating_element<T>) {
-      const std::array sources{source_of(access::get(operation, first)), source_of(access::get(operation, more))...};
-      if (any_traced(sources)) result = record_einsum<T>(std::move(result), program, operands, sources);
-    }
-    return access::make<tensor_for<T, mesh_of<First>, Einsum::program.result>>(std::move(result));
+    return access::make<tensor_for<T, mesh_of<First>, Einsum::program.result>>(
+        einsum_variable<T>(einsum_call(Einsum::program), operands));
   } else {
     return tensor_for<T, mesh_of<First>, layout::replicated(Einsum::program.output.size())>{};
   }
@@ -168,7 +169,7 @@ inline constexpr auto ring_einsum_plan = detail::make_einsum_plan<Equation, Out,
 
 /// With no `Out` it never communicates: the result's spec is inferred, and contracting a split label gives a partial.
 /// With `Out` it takes any layouts, and runs the collectives that `einsum_plan` lists. Throws if a label's sizes
-/// differ.
+/// differ, except that a whole dimension of size 1 stretches.
 template <detail::fixed_string Equation, class Out = detail::inferred, tensor First, tensor... More>
 [[nodiscard]] auto einsum(const First& first, const More&... more) {
   return detail::apply_einsum<detail::typed_einsum<Equation, Out, First, More...>>("einsum", first, more...);

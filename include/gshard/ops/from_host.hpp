@@ -11,6 +11,7 @@
 
 #include "gshard/ops/create.hpp"
 #include "gshard/ops/read.hpp"
+#include "gshard/ops/replica_check.hpp"
 
 namespace gshard {
 namespace detail {
@@ -145,8 +146,8 @@ template <class Spec, class Mesh>
       outline("local_range", access::context_of(mesh), {}, spec_layout<Mesh, Spec>, dims::from(shape)).local);
 }
 
-/// Each rank passes the part that `local_range` names, or its addend; replicas must be equal. A collective checks the
-/// shape and the sizes, and all ranks throw if any is wrong.
+/// Each rank passes the part that `local_range` names, or its addend; replicas must have the same bits. It is a
+/// collective, which checks the shape, the sizes and the replicas, and all ranks throw if any is wrong.
 template <class Spec, class Mesh, class T, class Space>
 [[nodiscard]] sharded_tensor<T, Mesh, Spec> from_local(const Mesh& mesh, const detail::shape_for<Spec>& shape,
                                                        const detail::adopted<T, Space>& memory) {
@@ -159,6 +160,7 @@ template <class Spec, class Mesh, class T, class Space>
   result.storage =
       result.adopted ? detail::buffer(memory.owner, reinterpret_cast<std::byte*>(const_cast<T*>(memory.values.data())))
                      : result.space().upload("from_local", memory.values);
+  check_replicas("from_local", result);
   return access::make<sharded_tensor<T, Mesh, Spec>>(std::move(result));
 }
 
@@ -171,6 +173,7 @@ template <class Spec, class Mesh, std::ranges::contiguous_range Range>
       outline("from_local", access::context_of(mesh), dtype_of<T>, spec_layout<Mesh, Spec>, dims::from(shape));
   check_pieces(result, std::ranges::ssize(values));
   result.storage = result.space().upload<T>("from_local", values);
+  check_replicas("from_local", result);
   return access::make<sharded_tensor<T, Mesh, Spec>>(std::move(result));
 }
 

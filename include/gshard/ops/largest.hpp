@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "gshard/backend/rows.hpp"
 #include "gshard/core/reshard.hpp"
 #include "gshard/core/tensor.hpp"
 #include "gshard/ops/elementwise_rule.hpp"
@@ -28,11 +29,14 @@ struct largest_kernel {
     A value;
     index_t index;
 
-    /// NaN is the largest value, as in NumPy, and the lower index wins a tie.
-    [[nodiscard]] GSHARD_FUNCTION bool beats(const entry& other) const {
+    /// NaN is the largest value, as in NumPy. A tie goes to the larger of `tie_breaks`, if there are any, by index, and
+    /// then to the lower index.
+    [[nodiscard]] GSHARD_FUNCTION bool beats(const entry& other, const A* tie_breaks) const {
       if (index < 0 || other.index < 0) return index > other.index;
       if (is_nan(value) != is_nan(other.value)) return is_nan(value);
-      return is_nan(value) || value == other.value ? index < other.index : value > other.value;
+      if (!is_nan(value) && value != other.value) return value > other.value;
+      if (tie_breaks != nullptr && tie_breaks[index] > tie_breaks[other.index]) return true;
+      return index < other.index && (tie_breaks == nullptr || !(tie_breaks[index] < tie_breaks[other.index]));
     }
   };
 
@@ -41,6 +45,7 @@ struct largest_kernel {
     T* values;
     index_t* indices;
     index_t stride;
+    const A* tie_breaks;
 
     [[nodiscard]] GSHARD_FUNCTION entry at(index_t i) const {
       return {widened(values[i * stride]), indices[i * stride]};
@@ -52,8 +57,8 @@ struct largest_kernel {
     GSHARD_FUNCTION void replace_top(const entry& e, index_t size) const {
       index_t hole = 0;
       for (index_t child = 1; child < size; hole = child, child = 2 * hole + 1) {
-        if (child + 1 < size && at(child).beats(at(child + 1))) ++child;
-        if (!e.beats(at(child))) break;
+        if (child + 1 < size && at(child).beats(at(child + 1), tie_breaks)) ++child;
+        if (!e.beats(at(child), tie_breaks)) break;
         put(hole, at(child));
       }
       put(hole, e);
@@ -65,19 +70,21 @@ struct largest_kernel {
   const T* in;
   const index_t* in_indices;  // null when they count up from `first_index`
   index_t first_index;
+  stored_rows<A> tie_breaks;  // a row for each work item, or none
   T* values;
   index_t* indices;
 
   GSHARD_FUNCTION void operator()(index_t item) const {
     const index_t row = item / sizes.inner;
     const index_t column = item % sizes.inner;
-    const heap best{values + row * k * sizes.inner + column, indices + row * k * sizes.inner + column, sizes.inner};
+    const heap best{values + row * k * sizes.inner + column, indices + row * k * sizes.inner + column, sizes.inner,
+                    tie_breaks.data + item * tie_breaks.width};
     for (index_t i = 0; i < k; ++i) best.put(i, {0, -1});
     entry worst = best.at(0);
     for (index_t i = 0; i < sizes.length; ++i) {
       const index_t at = (row * sizes.length + i) * sizes.inner + column;
       const entry next{widened(in[at]), in_indices != nullptr ? in_indices[at] : first_index + i};
-      if (!next.beats(worst)) continue;
+      if (!next.beats(worst, best.tie_breaks)) continue;
       best.replace_top(next, k);
       worst = best.at(0);
     }
@@ -91,12 +98,12 @@ struct largest_kernel {
 
 template <class T>
 ranked<array, array> largest_per_shard(const char* operation, const array& x, const index_t* indices, int dim,
-                                       index_t k) {
+                                       index_t k, stored_rows<accumulator_t<T>> tie_breaks = {}) {
   ranked<array, array> best{uninitialized(operation, x.ranks, x.type, x.placed, per_shard_shape(x, dim, k)), {}};
   best.indices = uninitialized_like(operation, best.values, dtype::i64);
   const around_dim sizes = around_dim::of(x.local.shape, dim);
   x.space().for_each(k == 0 ? 0 : sizes.outer * sizes.inner, sizes.length,
-                     largest_kernel<T>{sizes, k, x.values<T>(), indices, x.local.offset[dim],
+                     largest_kernel<T>{sizes, k, x.values<T>(), indices, x.local.offset[dim], tie_breaks,
                                        best.values.template values<T>(), best.indices.template values<index_t>()});
   return best;
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "gshard/core/tensor.hpp"
+#include "gshard/ops/index_check.hpp"
 #include "gshard/ops/operators.hpp"
 
 namespace gshard {
@@ -28,6 +29,7 @@ array mark_classes(const array& indices, const layout& placed, index_t depth) {
   dims shape = indices.shape;
   shape.push_back(depth);
   array result = zero_filled("one_hot", indices.ranks, dtype_of<T>, placed, shape);
+  check_index_range("one_hot", indices, any_negative, depth);
   const interval classes{result.local.offset.back(), result.local.shape.back()};
   result.space().for_each(indices.local.size(), 1,
                           one_hot_kernel<T>{classes, indices.values<index_t>(), result.values<T>()});
@@ -36,7 +38,8 @@ array mark_classes(const array& indices, const layout& placed, index_t depth) {
 
 }  // namespace detail
 
-/// Appends a dimension of `depth` classes, split by `Split`. An index outside [0, depth) gives a row of zeros.
+/// Appends a dimension of `depth` classes, split by `Split`. A negative index gives a row of zeros, and one past the
+/// last class throws.
 template <class T, class Split = whole, tensor X>
 [[nodiscard]] auto one_hot(const X& indices, std::int64_t depth) {
   using namespace detail;

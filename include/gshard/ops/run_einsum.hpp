@@ -10,6 +10,7 @@
 
 #include "gshard/core/reshard.hpp"
 #include "gshard/ops/ring.hpp"
+#include "gshard/ops/stretched_einsum.hpp"
 
 namespace gshard::detail {
 
@@ -135,5 +136,25 @@ variable record_einsum(array result, const einsum_call& program, std::span<const
   return {std::move(result), entry.id};
 }
 GSHARD_DETAIL_COMPILED_FLOATS(record_einsum)
+
+template <class T>
+variable einsum_variable(const einsum_call& program, std::span<const variable> operands) {
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (stretched_dims(program.terms, operands, i) == 0) continue;
+    std::vector<variable> narrower;
+    const einsum_call rest = without_stretched_dims(program, operands, narrower);
+    return einsum_variable<T>(rest, narrower);
+  }
+  const std::vector<array> values(operands.begin(), operands.end());
+  array result = run_einsum<T>(program, values);
+  if constexpr (floating_element<T>) {
+    if (result.ranks->recording == nullptr) return result;
+    std::vector<value_id> sources(operands.size());
+    std::ranges::transform(operands, sources.begin(), source_of);
+    if (any_traced(sources)) return record_einsum<T>(std::move(result), program, values, sources);
+  }
+  return result;
+}
+GSHARD_DETAIL_COMPILED_NUMBERS(einsum_variable)
 
 }  // namespace gshard::detail

@@ -42,6 +42,23 @@ inline array sliced(const char* operation, const array& x, int dim, interval ran
   return result;
 }
 
+/// Like `copy_shifted`, but it adds to accumulators.
+template <class = void>
+void add_shifted(const array& total, const array& from, int dim, index_t shift) {
+  array arrived = outline("slice", total.ranks, from.type, total.placed, total.shape);
+  arrived.local.set(dim, overlap(total.local[dim], {shift, from.shape[dim]}));
+  if (total.ranks->spans_ranks(total.placed[dim].set())) {
+    allocate("slice", arrived);
+    copy_shifted("slice", arrived, from, dim, shift);
+  } else {
+    arrived.storage = from.storage;
+  }
+  with_floating(from.type, [&]<class T>(T /*type*/) {
+    using A = accumulator_t<T>;
+    map<A, A, T>(total.space(), add_op{}, total.data(arrived.local), total.data(arrived.local), arrived.data());
+  });
+}
+
 inline void check_alike_but_along(const char* operation, const array& a, const array& b, int dim) {
   check_same_mesh(operation, a, b);
   if (with_size(a.shape, dim, 0) == with_size(b.shape, dim, 0)) return;
@@ -56,9 +73,8 @@ variable slice_variable(const variable& x, int dim, index_t start, index_t stop)
   }
   return recorded(sliced("slice", x, dim, {start, stop - start}), {source_of(x)}, [=, shape = x.shape](pullback& back) {
     const array dy = back.take();
-    array dx = zero_filled("slice", dy.ranks, dy.type, dy.placed, shape);
-    copy_shifted("slice", dx, dy, dim, start);
-    back.give(0, std::move(dx));
+    back.give_patch(0, outline("slice", dy.ranks, accumulator_of(dy.type), dy.placed, shape),
+                    [=](const array& total) { add_shifted(total, dy, dim, start); });
   });
 }
 GSHARD_DETAIL_COMPILED(slice_variable<>)

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "gshard/core/reshard.hpp"
+#include "gshard/ops/index_check.hpp"
 #include "gshard/ops/operators.hpp"
 
 namespace gshard {
@@ -52,29 +53,61 @@ struct take_kernel {
   }
 };
 
-/// Each work item owns every `parts`-th row and reads all the indices, so sums are in one order and need no atomics.
+/// Links the indices that name one row into a list, in their order. Each work item owns every `parts`-th row and reads
+/// all the indices, so it needs no atomics.
+struct link_indices_kernel {
+  static constexpr index_t parts = on_gpu ? 1024 : 1;
+
+  indexed_rows rows;
+  index_t* first;  // of each row that is named
+  index_t* next;   // after each index, or -1
+
+  GSHARD_FUNCTION void operator()(index_t part) const {
+    for (index_t i = 0; i < rows.count; ++i) {
+      if (const index_t row = rows.row(i); row >= 0 && row % parts == part) first[row] = -1;
+    }
+    for (index_t i = rows.count - 1; i >= 0; --i) {
+      const index_t row = rows.row(i);
+      if (row < 0 || row % parts != part) continue;
+      next[i] = first[row];
+      first[row] = i;
+    }
+  }
+};
+
+/// The first index of each list adds up the whole list, which may be long.
 template <class T>
 struct scatter_kernel {
-  row_runs runs;
-  index_t parts;  // a power of two
-  indexed_rows rows;
+  using A = accumulator_t<T>;
+  using Sum = long_sum_t<T>;
+  static constexpr std::size_t packs = on_gpu ? 1 : 16;
+
+  row_runs runs;  // of the updates
+  link_indices_kernel lists;
   const T* updates;
-  accumulator_t<T>* out;
+  A* out;
 
   GSHARD_FUNCTION void operator()(index_t item) const {
-    const auto [owner, column, length] = runs.at(item);
-    const index_t outer = owner / parts;
-    const index_t part = owner % parts;
-    for (index_t i = 0; i < rows.count; ++i) {
-      const index_t row = rows.row(i);
-      if (row < 0 || (row & (parts - 1)) != part) continue;
-      accumulator_t<T>* to = out + (outer * rows.sizes.length + row) * rows.sizes.inner + column;
-      const T* from = updates + (outer * rows.count + i) * rows.sizes.inner + column;
-      for (index_t at = 0; at < length; at += pack_length) {
-        const index_t count = pack_count(length - at);
-        store(apply_to_packs(add_op{}, load(to + at, count), load(from + at, count)), to + at, count);
-      }
+    const indexed_rows& rows = lists.rows;
+    const row_runs::run run = runs.at(item);
+    const index_t outer = run.row / rows.count;
+    const index_t start = run.row % rows.count;
+    const index_t row = rows.row(start);
+    if (row < 0 || lists.first[row] != start) return;
+    A* to = out + (outer * rows.sizes.length + row) * rows.sizes.inner + run.start;
+    std::array<pack<Sum>, packs> totals;
+    const auto each_pack = [&](const auto& visit) {
+      for (index_t at = 0; at < run.length; at += pack_length)
+        visit(totals[static_cast<std::size_t>(at / pack_length)], at, pack_count(run.length - at));
+    };
+    each_pack([&](pack<Sum>& total, index_t at, index_t count) { total = pack_of<Sum>(load(to + at, count)); });
+    for (index_t i = start; i >= 0; i = lists.next[i]) {
+      const T* from = updates + (outer * rows.count + i) * rows.sizes.inner + run.start;
+      each_pack([&](pack<Sum>& total, index_t at, index_t count) {
+        total = apply_to_packs(add_op{}, total, pack_of<Sum>(load(from + at, count)));
+      });
     }
+    each_pack([&](const pack<Sum>& total, index_t at, index_t count) { store(total, to + at, count); });
   }
 };
 
@@ -108,32 +141,56 @@ GSHARD_DETAIL_COMPILED(taken<>)
 /// Adds into an array of accumulators.
 template <class T>
 void scatter_into(const array& totals, int dim, const array& indices, const array& updates) {
-  constexpr index_t parts = on_gpu ? 64 : 4;
+  executor& space = totals.space();
   const indexed_rows rows(totals, dim, indices);
-  const row_runs runs(rows.sizes.outer * parts, rows.sizes.inner);
-  totals.space().for_each(runs.size(), runs.cost() * rows.count / parts,
-                          scatter_kernel<T>{runs, parts, rows, updates.values<T>(), totals.values<accumulator_t<T>>()});
+  const scratch links(space, "scatter_add", dtype::i64, {rows.sizes.length + rows.count});
+  const link_indices_kernel lists{rows, as<index_t>(links.data.data), as<index_t>(links.data.data) + rows.sizes.length};
+  space.for_each(link_indices_kernel::parts, rows.count, lists, 16 * rows.count);
+  const row_runs runs(rows.sizes.outer * rows.count, rows.sizes.inner, scatter_kernel<T>::packs * lanes);
+  space.for_each(runs.size(), runs.cost(),
+                 scatter_kernel<T>{runs, lists, updates.values<T>(), totals.values<accumulator_t<T>>()});
+}
+
+enum class negative_index : std::uint8_t { from_the_end, none };
+
+struct wrap_index_op {
+  index_t size;
+
+  GSHARD_FUNCTION index_t operator()(index_t index) const { return index < 0 ? index + size : index; }
+};
+
+/// Checked, and with a negative index left only where it stands for none.
+template <class = void>
+array usable_indices(const char* operation, const array& indices, index_t size, negative_index meaning) {
+  check_index_range(operation, indices, meaning == negative_index::none ? any_negative : -size, size);
+  if (meaning == negative_index::none) return indices;
+  array wrapped = uninitialized_like(operation, indices, dtype::i64);
+  map<index_t, index_t>(indices.space(), wrap_index_op{size}, wrapped.data(), indices.data());
+  return wrapped;
 }
 
 template <class = void>
-variable take_variable(const char* operation, const variable& x, int dim, const array& indices) {
+variable take_variable(const char* operation, const variable& x, int dim, const array& given, negative_index meaning) {
   const operation_span span(x, operation);
-  check_same_mesh(operation, x, indices);
+  check_same_mesh(operation, x, given);
+  const array indices = usable_indices(operation, given, x.shape[dim], meaning);
   return recorded(taken(operation, x, dim, indices), {source_of(x)}, [=, form = form_of(x)](pullback& back) {
-    const array dx = zero_filled(operation, form.ranks, accumulator_of(form.type),
-                                 {form.placed.splits, indices.placed.split_axes()}, form.shape);
-    with_floating(form.type, [&]<class T>(T /*type*/) { scatter_into<T>(dx, dim, indices, back.take()); });
-    back.give(0, dx);
+    const layout placed{form.placed.splits, indices.placed.split_axes()};
+    back.give_patch(0, outline(operation, form.ranks, accumulator_of(form.type), placed, form.shape),
+                    [dim, indices, dy = back.take()](const array& total) {
+                      with_floating(dy.type, [&]<class T>(T /*type*/) { scatter_into<T>(total, dim, indices, dy); });
+                    });
   });
 }
 GSHARD_DETAIL_COMPILED(take_variable<>)
 
 template <class T>
-variable scatter_variable(variable& x, int dim, const array& indices, const variable& updates) {
+variable scatter_variable(variable& x, int dim, const array& given, const variable& updates) {
   static constexpr const char* operation = "scatter_add";
   const operation_span span(x, operation);
-  check_same_mesh(operation, x, indices);
+  check_same_mesh(operation, x, given);
   check_same_mesh(operation, x, updates);
+  const array indices = usable_indices(operation, given, x.shape[dim], negative_index::from_the_end);
   if (updates.shape != spliced(x.shape, dim, indices.shape)) {
     fail(error_kind::shape, operation, ": indices of ", indices.shape, " into dimension ", dim, " of ", x.shape,
          " need updates of ", spliced(x.shape, dim, indices.shape), ", not ", updates.shape);
@@ -168,25 +225,29 @@ constexpr auto check_indices() {
   return integers && own_axes && few_dims;
 }
 
-}  // namespace detail
-
-/// Picks entries along `Dim`, which the indices' dimensions replace. An index out of range gives zeros. It does not
-/// communicate: a split `Dim` gives a partial.
-template <int Dim, tensor X, tensor Indices>
-[[nodiscard]] auto take(const X& x, const Indices& indices) {
-  using namespace detail;
+template <int Dim, class X, class Indices>
+auto take_entries(const char* operation, const X& x, const Indices& indices, negative_index meaning) {
   if constexpr (check_indices<X, Indices>()) {
     constexpr int dim = dim_index<X, Dim>;
     constexpr layout placed = taken_layout(layout_of<X>, dim, layout_of<Indices>);
-    return access::make<tensor_for<element_of<X>, mesh_of<X>, placed>>(
-        take_variable("take", access::get("take", x), dim, access::get("take", cast<index_t>(indices))));
+    return access::make<tensor_for<element_of<X>, mesh_of<X>, placed>>(take_variable(
+        operation, access::get(operation, x), dim, access::get(operation, cast<index_t>(indices)), meaning));
   } else {
     return x;
   }
 }
 
+}  // namespace detail
+
+/// Picks entries along `Dim`, which the indices' dimensions replace. A negative index counts from the end, and one out
+/// of range throws on the ranks that hold it. It does not communicate: a split `Dim` gives a partial.
+template <int Dim, tensor X, tensor Indices>
+[[nodiscard]] auto take(const X& x, const Indices& indices) {
+  return detail::take_entries<Dim>("take", x, indices, detail::negative_index::from_the_end);
+}
+
 /// Adds `updates`, which have the shape of `take<Dim>(x, indices)`, to the entries that the indices name, in their
-/// order. An index out of range adds nothing. It does not communicate: split indices give a partial.
+/// order. The indices are as in `take`. It does not communicate: split indices give a partial.
 template <int Dim, tensor X, tensor Indices, tensor Updates>
 [[nodiscard]] auto scatter_add(X x, const Indices& indices, const Updates& updates) {
   using namespace detail;

@@ -68,6 +68,7 @@ array from_pieces(const context_ptr& ranks, dtype type, const layout& placed, in
   given.local = pieces(ranks->rank());
   allocate(operation, given);
   given.space().to_device(given.storage.get(), values, count * bytes_of(type));
+  check_replicas(operation, given);
   const axis_set axes = placed[dim].set();
   if (!ranks->spans_ranks(axes)) return given;
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "gshard/ops/index_check.hpp"
 #include "gshard/ops/operators.hpp"
 #include "gshard/ops/slice.hpp"
 
@@ -80,6 +81,7 @@ inline update_place checked_place(const array& target, const array& update, upda
     }
     leading.splits.push_back(target.placed[d]);
   }
+  check_index_range(operation, at.starts, 0, target.shape[at.dim], update.shape[at.dim]);
   at.starts = reshard(operation, std::move(at.starts), leading);
   return at;
 }
@@ -142,7 +144,7 @@ template <int Dim, tensor X, tensor Update>
 }
 
 /// The same with a start for each row: `positions` has some or none of the dimensions before `Dim`, such as the batch
-/// of a cache [B, T, H, D]. The update's `Dim` must be whole. Elements that fall outside the tensor are left out.
+/// of a cache [B, T, H, D]. The update's `Dim` must be whole. An update that would not fit throws.
 template <int Dim, tensor X, tensor Update, tensor Positions>
 [[nodiscard]] X update_slice(X x, const Update& update, const Positions& positions) {
   using namespace detail;

@@ -55,16 +55,15 @@ struct scaled_product_op {
   GSHARD_FUNCTION A operator()(A g, A row, A column) const { return scale * g * row * column; }
 };
 
-template <class A>
 struct step_size_op {
-  A learning_rate;
-  A per_element;
-  A clip_rms;
+  double learning_rate;
+  double per_element;
+  double clip_rms;
   bool scale_by_weight;
 
-  GSHARD_FUNCTION A operator()(A update_squares, A weight_squares) const {
-    const A size = scale_by_weight ? maximum_op{}(std::sqrt(weight_squares * per_element), static_cast<A>(1e-3)) : 1;
-    return learning_rate * size / maximum_op{}(A{1}, std::sqrt(update_squares * per_element) / clip_rms);
+  GSHARD_FUNCTION double operator()(double update_squares, double weight_squares) const {
+    const double size = scale_by_weight ? maximum_op{}(std::sqrt(weight_squares * per_element), 1e-3) : 1;
+    return learning_rate * size / maximum_op{}(1.0, std::sqrt(update_squares * per_element) / clip_rms);
   }
 };
 
@@ -133,16 +132,16 @@ template <class A>
 void apply_rule(const adafactor& rule, const weight_update& u) {
   const array& w = u.weight;
   array step = preconditioned<A>(rule, u);
-  array squares = uninitialized(optimizer_name, w.ranks, w.type, layout::replicated(1), {2});
-  sum_squares(w.space(), {1, w.local.size(), 1}, step.values<const A>(), squares.values<A>());
-  sum_squares(w.space(), {1, w.local.size(), 1}, w.values<const A>(), squares.values<A>() + 1);
+  array squares = uninitialized(optimizer_name, w.ranks, dtype::f64, layout::replicated(1), {2});
+  sum_squares(w.space(), w.local.size(), step.values<const A>(), squares.values<double>());
+  sum_squares(w.space(), w.local.size(), w.values<const A>(), squares.values<double>() + 1);
   squares = all_reduced(optimizer_name, std::move(squares), w.placed.split_axes(), reduce_op::sum);
   const array size = uninitialized(optimizer_name, w.ranks, w.type, {}, {});
-  const auto scalar = [&](index_t i) { return view::dense(squares.data().slice(0, i, 1).data, w.type, {}); };
-  map<A, A, A>(w.space(),
-               step_size_op<A>{static_cast<A>(u.learning_rate), 1 / static_cast<A>(product(w.shape)),
-                               static_cast<A>(rule.clip_rms), rule.scale_by_weight},
-               size.data(), scalar(0), scalar(1));
+  const auto scalar = [&](index_t i) { return view::dense(squares.data().slice(0, i, 1).data, dtype::f64, {}); };
+  map<A, double, double>(
+      w.space(),
+      step_size_op{u.learning_rate, 1 / static_cast<double>(product(w.shape)), rule.clip_rms, rule.scale_by_weight},
+      size.data(), scalar(0), scalar(1));
   step = map_arrays<multiply_op, A, A, A>(optimizer_name, w.placed, {std::move(step), size});
   if (rule.momentum > 0) {
     const array& average = writable_state(*u.state, "momentum");

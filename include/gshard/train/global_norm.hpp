@@ -42,10 +42,7 @@ auto norm_type(type_list<First, More...>) -> sharded_tensor<
 struct add_weighted_op {
   double weight;
 
-  template <class A>
-  GSHARD_FUNCTION double operator()(double total, A addend) const {
-    return total + weight * addend;
-  }
+  GSHARD_FUNCTION double operator()(double total, double addend) const { return total + weight * addend; }
 };
 
 /// The sum of all squares, as a replicated double, by one all-reduce. None of the arrays is partial.
@@ -56,12 +53,11 @@ array total_of_squares(const char* operation, const context_ptr& ranks, std::spa
   for (const array& x : arrays) {
     // A replica counts for nothing, unless it is not finite.
     const add_weighted_op add{mesh.is_first_along(ranks->rank(), ~x.placed.split_axes()) ? 1.0 : 0.0};
+    const scratch own(x.space(), operation, dtype::f64, {});
     with_floating(x.type, [&]<class T>(T /*type*/) {
-      using A = accumulator_t<T>;
-      const scratch own(x.space(), operation, dtype_of<A>, {});
-      sum_squares(x.space(), {1, x.local.size(), 1}, x.values<const T>(), as<A>(own.data.data));
-      map<double, double, A>(x.space(), add, total.data(), total.data(), own.data);
+      sum_squares(x.space(), x.local.size(), x.values<const T>(), as<double>(own.data.data));
     });
+    map<double, double, double>(x.space(), add, total.data(), total.data(), own.data);
   }
   return all_reduced(operation, std::move(total), mesh.all_axes(), reduce_op::sum);
 }
@@ -87,14 +83,14 @@ variable norm_of_leaves(const leaves& tree, dtype type) {
   }
   const array squares = total_of_squares(operation, ranks_of(operation, tree), weights);
   const array norm = map_arrays<sqrt_op, double, double>(operation, {}, {squares});
-  return recorded(retyped(operation, norm, type), sources, [weights, norm](pullback& back) {
-    const array dy = retyped(operation, back.take(), dtype::f64);
+  return recorded(converted(operation, norm, type), sources, [weights, norm](pullback& back) {
+    const array dy = converted(operation, back.take(), dtype::f64);
     for (std::size_t i = 0; i < weights.size(); ++i) {
       if (!back.wants(i)) continue;
-      const array wide = retyped(operation, weights[i], dtype::f64);
+      const array wide = converted(operation, weights[i], dtype::f64);
       const array gradient =
           map_arrays<norm_gradient, double, double, double, double>(operation, wide.placed, {wide, dy, norm});
-      back.give(i, retyped(operation, gradient, weights[i].type));
+      back.give(i, converted(operation, gradient, weights[i].type));
     }
   });
 }

@@ -16,7 +16,7 @@ namespace gshard {
 struct optimizer_options {
   /// Gradients whose global norm is larger are scaled down to it.
   std::optional<double> clip_norm = std::nullopt;
-  /// The calls of `step` whose gradients are averaged for each update.
+  /// The calls of `step` whose gradients are averaged, by their batches' weights, for each update.
   std::int64_t accumulate = 1;
   /// Which weights decay, by path and number of dimensions. By default all do.
   std::function<bool(const std::string& path, int ndim)> decays = nullptr;
@@ -25,7 +25,7 @@ struct optimizer_options {
 enum class step_outcome : std::uint8_t {
   updated,
   accumulated,  ///< More gradients are needed first.
-  skipped,      ///< The gradients' norm was not finite, so they were dropped and nothing changed.
+  skipped,      ///< The gradients were not finite, or too large for the rule to square, so nothing changed.
 };
 
 /// The same on every rank.
@@ -50,13 +50,23 @@ using weight_state = std::map<std::string, state_tensor>;
 
 using optimizer_rule = std::variant<sgd, adamw, adafactor>;
 
+/// What the accumulated batches weigh together. Without it, each weighs 1.
+struct accumulated_weight {
+  bool is_known = false;
+  double total = 0;
+  GSHARD_FIELDS(is_known, total)
+};
+
 struct optimizer_state {
   std::int64_t updates = 0;
   std::int64_t skipped = 0;
   std::int64_t accumulated = 0;
   gshard::buffer<std::map<std::string, weight_state>> state;
 
-  GSHARD_FIELDS(updates, skipped, accumulated, state)
+  zero_if_absent<accumulated_weight> batch_weight;
+  /// By path: what rounding to bfloat16 has left out of a weight.
+  zero_if_absent<gshard::buffer<std::map<std::string, state_tensor>>> remainders;
+  GSHARD_FIELDS(updates, skipped, accumulated, state, batch_weight, remainders)
 };
 
 struct optimizer_core {
@@ -70,7 +80,7 @@ struct optimizer_core {
 template <class = void>
 void start_optimizer(optimizer_core& self, const leaves& params);
 template <class = void>
-step_report step_optimizer(optimizer_core& self, const leaves& params, const leaves& given);
+step_report step_optimizer(optimizer_core& self, const leaves& params, const leaves& given, double batch_weight);
 
 }  // namespace detail
 
@@ -86,10 +96,13 @@ class optimizer {
   }
 
   /// A collective, which reads the gradients' norm on the host. A weight that no other handle shares changes in place.
+  ///
+  /// `batch_weight` is the gradients' share in an accumulated mean, such as the number of labels that the loss is a
+  /// mean over. It is the same on every rank.
   template <class Params>
-  step_report step(Params& params, const Params& gradients) {
+  step_report step(Params& params, const Params& gradients, double batch_weight = 1) {
     using namespace detail;
-    return step_optimizer(core_, leaves_of(optimizer_name, params), leaves_of(optimizer_name, gradients));
+    return step_optimizer(core_, leaves_of(optimizer_name, params), leaves_of(optimizer_name, gradients), batch_weight);
   }
 
   [[nodiscard]] std::int64_t updates() const { return core_.saved.updates; }

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
+#include <optional>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -9,6 +12,7 @@
 #include "gshard/train/adafactor.hpp"
 #include "gshard/train/adamw.hpp"
 #include "gshard/train/global_norm.hpp"
+#include "gshard/train/rounded_weights.hpp"
 #include "gshard/train/sgd.hpp"
 
 namespace gshard::detail {
@@ -35,6 +39,7 @@ void start_optimizer(optimizer_core& self, const leaves& params) {
       const operation_span span(*param.value, optimizer_name);
       weight_state& state = self.saved.state.value[param.path] = start_state(rule, *param.value);
       if (self.options.accumulate > 1) state["gradient"] = zero_state(*param.value);
+      if (param.value->type == dtype::bf16) self.saved.remainders.value.value[param.path] = zero_state(*param.value);
     }
   };
   std::visit(start, self.rule);
@@ -64,32 +69,66 @@ leaves checked_weights(const optimizer_core& self, const char* what, leaves tree
   return tree;
 }
 
-/// Adds to the sums of earlier calls. If that was the last call, it gives the totals and clears the sums.
+/// Adds to the sums of earlier calls. If that was the last call, it gives the sums in `gradients`, clears them, and
+/// returns what to divide them by.
 template <class = void>
-bool accumulate_gradients(optimizer_core& self, const leaves& weights, std::vector<array>& gradients) {
-  if (self.options.accumulate == 1) return true;
+std::optional<double> accumulate_gradients(optimizer_core& self, const leaves& weights, std::vector<array>& gradients,
+                                           double batch_weight) {
+  if (self.options.accumulate == 1) return 1;
+  accumulated_weight& so_far = self.saved.batch_weight.value;
+  so_far = {true, (so_far.is_known ? so_far.total : static_cast<double>(self.saved.accumulated)) + batch_weight};
   const bool is_last = ++self.saved.accumulated >= self.options.accumulate;
   for (std::size_t i = 0; i < weights.size(); ++i) {
     variable& total = access::held_by(optimizer_name, self.saved.state.value.at(weights[i].path).at("gradient"));
-    const dtype type = total.type;
-    total = added(optimizer_name, std::move(total), converted(optimizer_name, std::move(gradients[i]), type));
+    const array addend = converted(optimizer_name, std::move(gradients[i]), total.type);
+    if (batch_weight > 0) {
+      (total.type == dtype::f64 ? blend<double> : blend<float>)(made_writable(total), 1, addend, batch_weight, addend,
+                                                                0);
+    }
     if (is_last) gradients[i] = std::exchange(total, zeros_like(optimizer_name, total));
   }
-  return is_last;
+  if (!is_last) return std::nullopt;
+  self.saved.accumulated = 0;
+  const double total = std::exchange(so_far, {}).total;
+  weights.front().value->ranks->barrier("an optimizer's update, whose batch weights must be the same on every rank",
+                                        std::bit_cast<std::uint64_t>(total));
+  return total > 0 ? total : 1;
 }
 
-/// A bfloat16 weight is updated as a float.
+struct scale_op {
+  double factor;
+
+  GSHARD_FUNCTION double operator()(double x) const { return factor * x; }
+};
+
+/// A rule works in float or double. It may square a gradient before it scales it, so one that is far from its scaled
+/// size is scaled here.
 template <class Rule>
-void update_weight(const Rule& rule, variable& weight, weight_update update) {
+void update_weight(optimizer_core& self, const Rule& rule, const leaf& part, weight_update update, bool scales_first) {
+  variable& weight = *part.value;
   const dtype wide = accumulator_of(weight.type);
-  update.weight = wide == weight.type ? made_writable(weight) : converted(optimizer_name, weight, wide);
   update.gradient = converted(optimizer_name, std::move(update.gradient), wide);
-  wide == dtype::f64 ? apply_rule<double>(rule, update) : apply_rule<float>(rule, update);
-  weight = converted(optimizer_name, std::move(update.weight), weight.type);
+  if (scales_first && wide == dtype::f32) {
+    update.gradient = writable(optimizer_name, std::move(update.gradient));
+    map<float, float>(weight.space(), scale_op{std::exchange(update.gradient_scale, 1)}, update.gradient.data(),
+                      update.gradient.data());
+  }
+  const auto apply = [&](const array& exact) {
+    update.weight = exact;
+    wide == dtype::f64 ? apply_rule<double>(rule, update) : apply_rule<float>(rule, update);
+  };
+  if (wide == weight.type) return apply(made_writable(weight));
+  update_rounded_weight(weight, self.saved.remainders.value.value.at(part.path), apply);
+}
+
+/// Past this norm the squares that AdamW and Adafactor keep would be infinite for good.
+inline double largest_usable_norm(const optimizer_rule& rule, const leaves& weights) {
+  const bool has_floats = std::ranges::any_of(weights, [](const leaf& part) { return part.value->type != dtype::f64; });
+  return has_floats && !std::holds_alternative<sgd>(rule) ? 1e19 : HUGE_VAL;
 }
 
 template <class>
-step_report step_optimizer(optimizer_core& self, const leaves& params, const leaves& given) {
+step_report step_optimizer(optimizer_core& self, const leaves& params, const leaves& given, double batch_weight) {
   const leaves weights = checked_weights(self, "weights", params);
   std::vector<array> gradients;
   for (const leaf& part : checked_weights(self, "gradients", given)) gradients.push_back(*part.value);
@@ -97,35 +136,39 @@ step_report step_optimizer(optimizer_core& self, const leaves& params, const lea
   report.learning_rate =
       std::visit([&](const auto& rule) { return rule.learning_rate(self.saved.updates); }, self.rule);
   check_option("the learning rate", report.learning_rate);
+  check_option("the batch's weight", batch_weight);
   const operation_span span(gradients.front(), optimizer_name);
-  if (!accumulate_gradients(self, weights, gradients)) {
+  const std::optional<double> count = accumulate_gradients(self, weights, gradients, batch_weight);
+  if (!count) {
     weights.front().value->space().report(step_event::accumulated);
     return report;
   }
 
-  const auto count = static_cast<double>(std::max<index_t>(std::exchange(self.saved.accumulated, 0), 1));
   const array squares = total_of_squares(optimizer_name, gradients.front().ranks, gradients);
-  report.gradient_norm = std::sqrt(download<double>(squares, 1).front()) / count;
-  report.outcome = std::isfinite(report.gradient_norm) ? step_outcome::updated : step_outcome::skipped;
-  if (report.outcome == step_outcome::skipped) {
+  const double summed_norm = std::sqrt(download<double>(squares, 1).front());
+  report.gradient_norm = summed_norm / *count;
+  const double clipped = std::min(report.gradient_norm, self.options.clip_norm.value_or(HUGE_VAL));
+  const bool is_usable = std::isfinite(summed_norm) && clipped < largest_usable_norm(self.rule, weights);
+  report.outcome = is_usable ? step_outcome::updated : step_outcome::skipped;
+  if (!is_usable) {
     ++self.saved.skipped;
     return report;
   }
-  const double limit = self.options.clip_norm.value_or(HUGE_VAL);
-  const double scale = (report.gradient_norm > limit ? limit / report.gradient_norm : 1) / count;
+  const double scale = (clipped < report.gradient_norm ? clipped / report.gradient_norm : 1) / *count;
+  const bool scales_first = scale < 1e-9 || scale > 1e9 || summed_norm > 1e18;
   const auto update_all = [&](const auto& rule) {
     for (std::size_t i = 0; i < weights.size(); ++i) {
-      const std::string& path = weights[i].path;
-      variable* const weight = weights[i].value;
-      const bool decays = !self.options.decays || self.options.decays(path, weight->shape.size());
-      update_weight(rule, *weight,
+      const leaf& part = weights[i];
+      const bool decays = !self.options.decays || self.options.decays(part.path, part.value->shape.size());
+      update_weight(self, rule, part,
                     {{},
                      std::move(gradients[i]),
-                     &self.saved.state.value.at(path),
+                     &self.saved.state.value.at(part.path),
                      scale,
                      report.learning_rate,
                      decays ? rule.weight_decay : 0,
-                     self.saved.updates});
+                     self.saved.updates},
+                    scales_first);
     }
   };
   std::visit(update_all, self.rule);
