@@ -183,7 +183,7 @@ TEST_CASE("pitfall: an interrupted save hides nothing, and a series keeps its la
     CHECK((loaded(mesh, series.path_of(2)) == numbers(4, 2) && names_in(series.path_of(2)).size() == 3));
     for (const int step : {9, 10}) series.save_in_background(step, filled(mesh, step));
     series.wait();
-    CHECK((names_in(scratch / "run") == std::set<std::string>{"step-1", "step-9", "step-10"}));
+    CHECK((names_in(scratch / "run") == std::set<std::string>{"gshard.lock", "step-1", "step-9", "step-10"}));
     CHECK((names_in(series.path_of(1)) == std::set<std::string>{"notes.txt"}));
     CHECK((series.latest() == 10 && loaded(mesh, series.path_of(10)) == numbers(4, 10)));
   });

@@ -2,9 +2,11 @@
 
 import os
 import signal
+import subprocess
+import tempfile
 import unittest
 
-from support.programs import ProgramTest, needs_mpi, run
+from support.programs import BUILD, MPIEXEC, ProgramTest, needs_mpi, run
 
 
 def fault(name, ranks=None):
@@ -32,6 +34,14 @@ class Threads(ProgramTest):
         self.refused(run("fault_program", GSHARD_TIMEOUT="soon"), "GSHARD_TIMEOUT is 'soon'")
         self.refused(run("fault_program", GSHARD_THREADS="0"), "GSHARD_THREADS is '0'")
 
+    def test_the_others_wait_for_the_first_rank_past_the_timeout(self):
+        self.output(fault("keyboard"))
+
+    def test_tasks_of_srun_that_no_mpi_joins(self):
+        self.refused(run("fault_program", SLURM_STEP_NUM_TASKS="4"), "srun started 4", "--mpi=pmix", "GSHARD_MPI=0")
+        self.output(run("fault_program", SLURM_STEP_NUM_TASKS="4", GSHARD_MPI="0"))
+        self.output(run("fault_program", SLURM_NTASKS="4", SLURM_PROCID="0"))  # as in a batch script
+
 
 @needs_mpi
 class Mpi(ProgramTest):
@@ -55,7 +65,30 @@ class Mpi(ProgramTest):
         self.assertEqual(self.output(fault("outlive", 4)).count("MPI has ended"), 4)
 
     def test_wrong_process_count(self):
-        self.refused(fault("none", 3), "needs 4 ranks, but MPI has 3")
+        done = fault("none", 3)
+        self.refused(done, "gshard: mesh: a=2, b=2 needs 4 ranks, but MPI has 3")
+        self.assertEqual(done.stderr.count("gshard:"), 1)
+
+    def test_the_launcher_of_another_mpi(self):
+        self.refused(run("fault_program", PMI_SIZE="4", PMI_RANK="2"), "MPICH", "PMI_SIZE=4", "that it was built with")
+
+    def test_a_bad_setting_on_one_rank_is_named_at_once(self):
+        others = [MPIEXEC, "-n", "3", BUILD / "bin/fault_program", ":", "-n", "1", "env", "GSHARD_THREADS=x"]
+        self.refused(run("fault_program", prefix=others), "rank 3 threw: GSHARD_THREADS is 'x'")
+
+    def test_an_error_is_printed_while_the_others_are_busy(self):
+        command = [MPIEXEC, "-n", "4", BUILD / "bin/fault_program", "throw-and-stall"]
+        with subprocess.Popen(
+            command, stderr=subprocess.PIPE, text=True, env=os.environ | {"GSHARD_TIMEOUT": "60"}
+        ) as job:
+            self.assertIn("rank 0 threw: planned", next(line for line in job.stderr if "gshard:" in line))
+            with self.assertRaises(subprocess.TimeoutExpired):
+                job.wait(3)
+            job.terminate()
+
+    def test_a_failed_save_fails_a_program_that_owns_mpi(self):
+        with tempfile.TemporaryDirectory() as folder:
+            self.refused(run("fault_program", "dropped-save", folder, ranks=4), "a save that nothing waited for failed")
 
     def test_a_borrowed_communicator_leaves_the_abort_to_its_owner(self):
         done = fault("borrowed-stall", 4)

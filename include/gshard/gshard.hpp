@@ -61,6 +61,7 @@
 #ifndef GSHARD_USE_COMPILED
 #include "gshard/backend/runtime.hpp"
 #include "gshard/core/launchers.hpp"
+#include "gshard/core/mesh_services.hpp"
 #include "gshard/io/load.hpp"
 #include "gshard/io/read_batch.hpp"
 #include "gshard/io/save.hpp"

@@ -1,12 +1,18 @@
 #include "disk.hpp"
 
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <mutex>
+#include <set>
+#include <string>
+#include <string_view>
 
 namespace faults {
 namespace {
@@ -48,4 +54,18 @@ extern "C" int rename(const char* from, const char* to) noexcept {
   return faults::pass_on<int>("rename", true, from, to);
 }
 extern "C" int remove(const char* path) noexcept { return faults::pass_on<int>("remove", false, path); }
+
+/// Like an NFS client, the process remembers that a save's file was missing, however soon another rank makes it.
+extern "C" int stat(const char* path, struct stat* found) noexcept {
+  static std::mutex mutex;
+  static std::set<std::string> missing;
+  const std::scoped_lock lock(mutex);
+  if (missing.contains(path)) {
+    errno = ENOENT;
+    return -1;
+  }
+  const int result = fstatat(AT_FDCWD, path, found, 0);
+  if (result != 0 && std::string_view(path).find("/part-") != std::string_view::npos) missing.insert(path);
+  return result;
+}
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

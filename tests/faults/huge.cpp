@@ -1,5 +1,5 @@
 // Passes a tensor of more than 2^31 elements through a collective, an einsum and a checkpoint: huge_tensor FOLDER.
-// It needs 20 GB of memory and 5 GB in the folder, so no test runs it.
+// It needs 20 GB of memory and 5 GB in the folder.
 
 #include <cstdint>
 #include <gshard/gshard.hpp>

@@ -25,6 +25,7 @@ void misbehave(std::string_view fault, const plane& mesh) {
     if (fault == "exhaust") static_cast<void>(gs::zeros<float, addends>(mesh, {std::int64_t{1} << 55}));
     if (fault.ends_with("stall")) std::this_thread::sleep_for(std::chrono::hours(1));
   }
+  if (fault == "keyboard") mesh.run_on_first([] { std::this_thread::sleep_for(std::chrono::seconds(4)); });
   // Rank 0 waits for rank 2, which waits for rank 3.
   static_cast<void>(gs::all_reduce<a>(gs::all_reduce<b>(gs::zeros<float, addends>(mesh, {4}))));
 }
@@ -40,6 +41,13 @@ void misbehave_on_borrowed_communicator(std::string_view what) {
   } catch (const std::runtime_error&) {
     std::this_thread::sleep_for(std::chrono::hours(1));  // the other ranks must learn of it without this one's help
   }
+}
+
+int drop_a_failed_save(const std::filesystem::path& folder) {
+  MPI_Init(nullptr, nullptr);
+  std::filesystem::create_directories(folder / "gshard.index.json/occupied");
+  static_cast<void>(gs::save_in_background(folder, gs::zeros<float, gs::spec<a>>(plane(MPI_COMM_WORLD, {2, 2}), {4})));
+  return MPI_Finalize();
 }
 
 int outlive_mpi() {
@@ -60,6 +68,7 @@ int outlive_mpi() {
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): the planned one is caught
   const std::string_view fault = argc > 1 ? argv[1] : "";
 #ifdef GSHARD_HAS_MPI
+  if (fault == "dropped-save") return drop_a_failed_save(argv[2]);
   if (fault == "outlive") return outlive_mpi();
   if (fault.starts_with("borrowed-")) misbehave_on_borrowed_communicator(fault.substr(fault.find('-') + 1));
 #endif

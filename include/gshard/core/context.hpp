@@ -9,6 +9,7 @@
 #include "gshard/backend/executor.hpp"
 #include "gshard/comm/transport.hpp"
 #include "gshard/core/traffic.hpp"
+#include "gshard/core/unawaited.hpp"
 #include "gshard/sharding/grid.hpp"
 
 namespace gshard::detail {
@@ -52,11 +53,14 @@ class context {
     return members;
   }
 
-  void barrier(const char* name) {
+  /// Ranks whose `arguments` differ throw.
+  void barrier(const char* name, std::uint64_t arguments = 0) {
     space_.fence();
     if (mesh_.size() == 1) return;
     const trace_span span(space_.sink.get(), "fence", span_kind::collective);
-    link().barrier(meeting(name, mesh_), group_along(mesh_.all_axes()));
+    call c = meeting(name, mesh_);
+    c.arguments = arguments;
+    link().barrier(c, group_along(mesh_.all_axes()));
   }
 
   void all_gather(const call& c, const view& in, parcels received) {
@@ -99,6 +103,9 @@ class context {
   const char* current_operation = nullptr;  // only while something listens
   tape* recording = nullptr;                // see core/tape.hpp
   index_t tapes_started = 0;
+  unawaited_work unawaited;
+  int ranks_on_memory = 1;  // that share this one's GPU or, on the CPU, its node
+  int processes_on_node = 1;
 
  private:
   static index_t bytes_from_others(const group& members, parcels received) {

@@ -11,6 +11,10 @@ namespace detail {
 // These are defined in core/launchers.hpp.
 template <class = void>
 void run_ranks(const mesh_request& asked, const run_settings& settings, function_ref<void(const context_ptr&)> body);
+/// The same with the environment's settings.
+template <class = void>
+void run_as_set(const mesh_request& asked, function_ref<void(const context_ptr&)> body);
+
 /// Under a launcher every process holds the same results and errors, so only the first prints them.
 template <class = void>
 bool speaks_for_the_job();
@@ -26,8 +30,8 @@ template <class Mesh, class Body>
 void run(const mesh_sizes<Mesh>& sizes, const Body& body) {
   static_assert(std::is_void_v<std::invoke_result_t<const Body&, const Mesh&>>,
                 "launch or run: the body returns a value, which would be lost; throw to report a failure");
-  detail::run_ranks(detail::access::grid_of(sizes), {},
-                    [&](const detail::context_ptr& self) { body(detail::access::make<const Mesh>(self)); });
+  detail::run_as_set(detail::access::grid_of(sizes),
+                     [&](const detail::context_ptr& self) { body(detail::access::make<const Mesh>(self)); });
 }
 
 /// Like `run`, but prints any error and returns an exit code for `main`.

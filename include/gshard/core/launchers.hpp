@@ -20,23 +20,30 @@ void run_ranks(const mesh_request& asked, const run_settings& settings, rank_bod
   if (settings.dry_run_sizes != nullptr) return run_and_print_costs(asked, settings, body);
   if (under_mpi_launcher()) {
 #ifdef GSHARD_HAS_MPI
-    start_mpi(nullptr, nullptr);
-    const context_ptr self = join_mpi(MPI_COMM_WORLD, asked, settings, {}, true);
-    if (const auto fault = run_rank(self, body, claim_trace_file(settings), true)) throw error(*fault);
-    return;
+    return run_on_mpi(asked, settings, body);
 #else
     fail(error_kind::mesh, "mesh: an MPI launcher started this program, but gshard was built without MPI");
 #endif
   }
+  check_launcher(1);
   thread_launcher(resolve(asked, std::nullopt), settings).run(body);
 }
 GSHARD_DETAIL_COMPILED(run_ranks<>)
 
 template <class>
+void run_as_set(const mesh_request& asked, rank_body body) {
+#ifdef GSHARD_HAS_MPI
+  if (under_mpi_launcher()) return run_ranks(asked, sharing_failure([] { return run_settings(); }), body);
+#endif
+  run_ranks(asked, {}, body);
+}
+GSHARD_DETAIL_COMPILED(run_as_set<>)
+
+template <class>
 bool speaks_for_the_job() {
   int rank = 0;
 #ifdef GSHARD_HAS_MPI
-  if (under_mpi_launcher() && mpi_is_running()) MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  if (mpi_is_running() && under_mpi_launcher()) MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 #endif
   return rank == 0;
 }
@@ -46,7 +53,12 @@ template <class>
 int exit_code_of([[maybe_unused]] int argc, [[maybe_unused]] char** argv, function_ref<void()> program) {
   try {
 #ifdef GSHARD_HAS_MPI
-    if (under_mpi_launcher()) start_mpi(&argc, &argv);
+    if (under_mpi_launcher()) {
+      start_mpi(&argc, &argv);
+      constexpr seconds patience{5};  // the process is ending, and the others may never start another run
+      sharing_failure(program, patience);
+      return EXIT_SUCCESS;
+    }
 #endif
     program();
     return EXIT_SUCCESS;

@@ -33,6 +33,12 @@ struct access;
 template <class = void>
 std::string text_of_rank(const char* operation, const context_ptr& ranks, int sender, std::string own);
 
+// These are defined in core/mesh_services.hpp.
+template <class = void>
+void run_on_first_rank(context& ranks, function_ref<void()> work);
+template <class = void>
+std::int64_t memory_share(context& ranks);
+
 #ifdef GSHARD_HAS_MPI
 // Defined in core/mpi_launcher.hpp.
 template <class = void>
@@ -142,6 +148,16 @@ class mesh {
   [[nodiscard]] std::string broadcast(std::string bytes) const {
     return detail::text_of_rank("mesh.broadcast", context_, 0, std::move(bytes));
   }
+
+  /// A collective: rank 0 calls `work`, and the others wait for it however long it takes, as reading a keyboard may.
+  /// `work` runs on another thread, and must not use the mesh. What it throws is thrown on rank 0.
+  template <std::invocable Work>
+  void run_on_first(const Work& work) const {
+    detail::run_on_first_rank(*context_, [&] { work(); });
+  }
+
+  /// This rank's even share, in bytes, of the memory where tensors live: its GPU's, or its node's.
+  [[nodiscard]] std::int64_t memory_limit() const { return detail::memory_share(*context_); }
 
   [[nodiscard]] gshard::traffic traffic() const { return context_->traffic(); }
   [[nodiscard]] memory_stats memory() const { return context_->space().memory(); }

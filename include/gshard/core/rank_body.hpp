@@ -36,8 +36,10 @@ inline std::optional<error> run_rank(const context_ptr& self, rank_body body, co
   try {
     start_trace(*self, trace_file, leads_process);
     body(self);
+    self->unawaited.finish();
     self->barrier("the end of the run");
     finish_trace(self);
+    self->link().close();
   } catch (const error& cause) {
     fault = cause;
   } catch (const std::exception& cause) {
@@ -46,6 +48,7 @@ inline std::optional<error> run_rank(const context_ptr& self, rank_body body, co
     fault = error(error_kind::rank_failed, "an exception that is not a std::exception");
   }
   self->space().sink = nullptr;
+  self->unawaited.forget();
   if (fault) fault = self->link().abandon(*fault);
   self->disconnect();
   return fault;

@@ -7,23 +7,21 @@
 
 #include "gshard/base/environment.hpp"
 #include "gshard/comm/transport.hpp"
+#include "gshard/core/job_launcher.hpp"
 
 namespace gshard::detail {
 
 struct run_settings {
-  seconds timeout{number_setting("GSHARD_TIMEOUT", 0.001, 1e9).value_or(600)};
+  static constexpr seconds default_timeout{600};
+
+  seconds timeout{number_setting("GSHARD_TIMEOUT", 0.001, 1e9).value_or(default_timeout.count())};
   int workers = static_cast<int>(number_setting("GSHARD_THREADS", 1, 4096).value_or(0));  // 0 shares the cores out
   bool gpu_aware_mpi = switch_setting("GSHARD_GPU_AWARE_MPI").value_or(false);
+  std::optional<bool> uses_nccl = switch_setting("GSHARD_NCCL");
   std::optional<bool> pads_slots = switch_setting("GSHARD_PAD_SLOTS");
   const char* trace_file = environment("GSHARD_TRACE");
   const char* dry_run_sizes = environment("GSHARD_DRY_RUN");
   index_t max_mpi_count = INT_MAX;
 };
-
-/// Open MPI's launcher, and any that speaks PMI or PMIx, such as MPICH's and Slurm's.
-inline bool under_mpi_launcher() {
-  return environment("OMPI_COMM_WORLD_SIZE") != nullptr || environment("PMI_SIZE") != nullptr ||
-         environment("PMIX_RANK") != nullptr;
-}
 
 }  // namespace gshard::detail

@@ -69,7 +69,8 @@ class thread_launcher {
       self = std::make_shared<context>(mesh_, rank, engine_setup{settings_.workers, rank});
       self->pads_slots = settings_.pads_slots.value_or(self->pads_slots);
       self->connect(std::make_unique<thread_transport>(place_, rank, self->space()));
-      link_gpus(*self, mesh_.size() <= visible_gpus(), true, settings_.timeout);
+      self->ranks_on_memory = static_cast<int>(ceil_div(mesh_.size(), std::max(visible_gpus(), 1)));
+      link_gpus(*self, true, settings_);
     } catch (const std::exception& cause) {
       return failed_to_start(rank, cause);
     }

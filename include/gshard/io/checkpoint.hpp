@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <tuple>
 #include <type_traits>
@@ -98,10 +99,24 @@ inline constexpr bool is_const_tree = std::is_const_v<Tree>;
 template <class... Trees>
 inline constexpr bool is_const_tree<std::tuple<Trees&...>> = (std::is_const_v<Trees> || ...);
 
+/// One rank's side of a save that has started.
+class save_job {
+ public:
+  save_job() = default;
+  save_job(const save_job&) = delete;
+  save_job& operator=(const save_job&) = delete;
+  virtual ~save_job() = default;
+
+  /// A collective: whether every rank has written its part, or one has failed to.
+  [[nodiscard]] virtual bool has_ended() = 0;
+  /// A collective.
+  virtual void finish() = 0;
+};
+
 // These are defined in io/save.hpp and io/load.hpp.
-/// Gives the collective that finishes it.
+/// Null in a dry run.
 template <class = void>
-std::function<void()> start_save(const std::filesystem::path& folder, const saved_tree& tree, bool in_background);
+std::unique_ptr<save_job> start_save(const std::filesystem::path& path, const saved_tree& tree, bool in_background);
 template <class = void>
 void remove_checkpoint(const std::filesystem::path& folder);
 template <class = void>
@@ -111,7 +126,7 @@ std::map<std::string, std::vector<std::int64_t>> read_shapes(const std::filesyst
 
 }  // namespace detail
 
-/// A save that is under way. Dropping it waits for this rank's writing, but can only print a failure.
+/// A save that is under way. Dropping it waits for this rank's writing, and a failure there fails the run at its end.
 class pending_save {
  public:
   pending_save() = default;
@@ -121,28 +136,39 @@ class pending_save {
   /// A collective: returns once the checkpoint is whole and synced, or throws on every rank. A second call does
   /// nothing.
   void wait() {
-    if (finish_) std::exchange(finish_, nullptr)();
+    if (job_) std::exchange(job_, nullptr)->finish();
+  }
+
+  /// A collective: does as `wait` if the writing has ended or failed, and else returns false at once.
+  bool poll() {
+    if (!has_ended()) return false;
+    wait();
+    return true;
   }
 
  private:
   friend struct detail::access;
 
-  explicit pending_save(std::function<void()> finish) : finish_(std::move(finish)) {}
+  friend class checkpoint_series;
+  [[nodiscard]] bool has_ended() const { return !job_ || job_->has_ended(); }
+  explicit pending_save(std::unique_ptr<detail::save_job> job) : job_(std::move(job)) {}
 
-  std::function<void()> finish_;
+  std::unique_ptr<detail::save_job> job_;
 };
 
 /// A collective: writes a tree's tensors, numbers, keys and strings into a folder that all ranks see. Each rank writes
 /// its own shards. An earlier checkpoint there stays whole until this one is. If any rank fails, all throw.
+///
+/// A path that ends in .safetensors is one file of whole tensors instead, which rank 0 gathers one at a time.
 template <class Tree>
-void save(const std::filesystem::path& folder, const Tree& tree) {
-  detail::start_save(folder, detail::contents_of("save", tree), false)();
+void save(const std::filesystem::path& path, const Tree& tree) {
+  detail::access::make<pending_save>(detail::start_save(path, detail::contents_of("save", tree), false)).wait();
 }
 
 /// The same, but it returns once this rank's shards are copied, and another thread writes them.
 template <class Tree>
-[[nodiscard]] pending_save save_in_background(const std::filesystem::path& folder, const Tree& tree) {
-  return detail::access::make<pending_save>(detail::start_save(folder, detail::contents_of("save", tree), true));
+[[nodiscard]] pending_save save_in_background(const std::filesystem::path& path, const Tree& tree) {
+  return detail::access::make<pending_save>(detail::start_save(path, detail::contents_of("save", tree), true));
 }
 
 /// A collective: rebinds a tree's tensors, which give the shapes and layouts, to what any mesh saved. `path` is a

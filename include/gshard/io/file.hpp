@@ -24,6 +24,7 @@ class open_file {
  public:
   static constexpr int to_read = O_RDONLY | O_NONBLOCK;  // a pipe must not stall the rank
   static constexpr int to_create = O_WRONLY | O_CREAT | O_EXCL;
+  static constexpr int to_fill = O_WRONLY;
 
   open_file(std::filesystem::path path, int mode)
       : path_(std::move(path)), descriptor_(::open(path_.c_str(), mode | O_CLOEXEC, 0666)) {
@@ -54,6 +55,8 @@ class open_file {
 
   /// Of a folder, this makes the names in it last.
   void sync() const { check(::fsync(descriptor_), "sync"); }
+
+  [[nodiscard]] int descriptor() const { return descriptor_; }
 
  private:
   index_t check(index_t result, const char* action) const {  // NOLINT(modernize-use-nodiscard): only a count is of use

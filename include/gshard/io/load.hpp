@@ -21,11 +21,11 @@ class load_job {
   void read(const std::filesystem::path& path) {
     tensor_source<> source(path);
     for (const leaf& part : tree_->tensors) {
-      with_name(part.path,
+      with_name(source, part.path,
                 [&](const std::string& name) { tensors_.push_back(read_tensor(source, name, part)); });
     }
     for (const plain_leaf& part : tree_->plains) {
-      with_name(part.path, [&](const std::string& name) { plains_.push_back(read_plain(source, name, part)); });
+      with_name(source, part.path, [&](const std::string& name) { plains_.push_back(read_plain(source, name, part)); });
     }
     for (const std::string& name : source.names()) {
       if (options_->allow_unused || used_.contains(name)) continue;
@@ -43,8 +43,10 @@ class load_job {
   }
 
  private:
-  void with_name(const std::string& path, function_ref<void(const std::string&)> read_one) {
-    const std::string name = options_->rename ? options_->rename(path) : path;
+  void with_name(const tensor_source<>& source, const std::string& path,
+                 function_ref<void(const std::string&)> read_one) {
+    std::string name = options_->rename ? options_->rename(path) : path;
+    if (source.aliases().contains(name)) name = source.aliases().at(name);
     used_.insert(name);
     try {
       read_one(name);
@@ -130,6 +132,7 @@ std::map<std::string, std::vector<std::int64_t>> read_shapes(const std::filesyst
       const dims shape = source.describe(name).shape;
       shapes[name].assign(shape.begin(), shape.end());
     }
+    for (const auto& [alias, name] : source.aliases()) shapes[alias] = shapes.at(name);
   });
   return shapes;
 }

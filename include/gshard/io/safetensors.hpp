@@ -16,6 +16,8 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -60,7 +62,29 @@ struct stored_tensor {
   std::string checksums;
 };
 
-using safetensors_header = std::map<std::string, stored_tensor>;
+struct safetensors_header {
+  std::map<std::string, stored_tensor> tensors;
+  json metadata;
+};
+
+/// The format allows neither gaps nor overlaps.
+template <class = void>
+void check_packed(const std::filesystem::path& path, const safetensors_header& header, interval data) {
+  std::vector<std::tuple<index_t, index_t, std::string_view>> in_order;
+  in_order.reserve(header.tensors.size());
+  for (const auto& [name, stored] : header.tensors) in_order.emplace_back(stored.bytes.offset, stored.bytes.size, name);
+  std::ranges::sort(in_order);
+  index_t end = data.offset;
+  std::string_view last;
+  for (const auto& [offset, size, name] : in_order) {
+    if (offset < end) fail_file(path, "it is corrupt: '", name, "' overlaps '", last, '\'');
+    if (offset > end) fail_file(path, "it is corrupt: ", offset - end, " bytes before '", name, "' are in no tensor");
+    end += size;
+    last = name;
+  }
+  if (end != data.offset + data.size)
+    fail_file(path, "it is corrupt: ", data.offset + data.size - end, " bytes follow the last tensor");
+}
 
 template <class = void>
 safetensors_header read_header(const std::filesystem::path& path) {
@@ -71,27 +95,25 @@ safetensors_header read_header(const std::filesystem::path& path) {
   safetensors_header header;
   read_json(path, sizeof(length), length, [&](const json& fields) {
     const index_t first = length + index_t{sizeof(length)};
-    index_t end = 0;
+    if (fields.contains("__metadata__")) header.metadata = fields["__metadata__"];
     for (const auto& [name, entry] : fields.get_ref<const json::object_t&>()) {
       if (name == "__metadata__") continue;
       const std::vector<index_t> span = whole_numbers(path, name, entry.at("data_offsets"));
       if (span.size() != 2 || span[0] > span[1]) fail_file(path, "it is corrupt: '", name, "' has no range of bytes");
       if (span[1] > size - first)
         fail_file(path, "it is cut short at byte ", size, ", before the end of '", name, '\'');
-      stored_tensor& stored = header[name] = {entry.at("dtype").template get<std::string>(),
-                                              shape_in(path, name, entry.at("shape")),
-                                              {first + span[0], span[1] - span[0]},
-                                              {}};
+      stored_tensor& stored = header.tensors[name] = {entry.at("dtype").template get<std::string>(),
+                                                      shape_in(path, name, entry.at("shape")),
+                                                      {first + span[0], span[1] - span[0]},
+                                                      {}};
       if (const index_t width = stored_width(stored.type);
           width > 0 && width * product(stored.shape) != stored.bytes.size) {
         fail_file(path, "it is corrupt: '", name, "' is ", stored.type, stored.shape, ", but has ", stored.bytes.size,
                   " bytes");
       }
-      if (fields.contains("__metadata__") && fields["__metadata__"].is_object())
-        stored.checksums = fields["__metadata__"].value("xxh64:" + name, "");
-      end = std::max(end, span[1]);
+      if (header.metadata.is_object()) stored.checksums = header.metadata.value("xxh64:" + name, "");
     }
-    if (end != size - first) fail_file(path, "it is corrupt: ", size - first - end, " bytes follow the last tensor");
+    check_packed(path, header, {first, size - first});
   });
   return header;
 }
@@ -141,9 +163,10 @@ struct outgoing_tensor {
   [[nodiscard]] index_t bytes() const { return part.size() * stored_width(type); }
 };
 
-/// Writes and syncs a new file. The widest types go first, which aligns every tensor.
+/// Fills and syncs an empty file. The widest types go first, which aligns every tensor. A shard's file has offsets and
+/// checksums; a file of whole tensors has none, since other programs may change it.
 template <class = void>
-void write_safetensors(const std::filesystem::path& path, std::span<const outgoing_tensor> tensors) {
+void write_safetensors(const std::filesystem::path& path, std::span<const outgoing_tensor> tensors, bool is_shard) {
   std::multimap<index_t, const outgoing_tensor*, std::greater<>> by_width;
   for (const outgoing_tensor& tensor : tensors) by_width.emplace(stored_width(tensor.type), &tensor);
   json header{{"__metadata__", {{"format", "pt"}}}};
@@ -151,16 +174,17 @@ void write_safetensors(const std::filesystem::path& path, std::span<const outgoi
   for (const auto& [width, tensor] : by_width) {
     header[tensor->name] = {
         {"dtype", tensor->type}, {"shape", tensor->part.shape}, {"data_offsets", {at, at + tensor->bytes()}}};
+    at += tensor->bytes();
+    if (!is_shard) continue;
     header["__metadata__"]["offsets:" + tensor->name] = text(tensor->part.offset);
     header["__metadata__"]["xxh64:" + tensor->name] =
         std::string(static_cast<std::size_t>(ceil_div(tensor->bytes(), checksum_block)) * checksum_digits, '0');
-    at += tensor->bytes();
   }
   const index_t length = ceil_div(std::ssize(header.dump()), 8) * 8;
   if (length > max_json_bytes)
     fail_file(path, "its header would pass the limit of 100 MB; split the tensors over more ranks");
 
-  const open_file file(path, open_file::to_create);
+  const open_file file(path, open_file::to_fill);
   constexpr index_t chunk = 64 * checksum_block;
   std::vector<std::byte> staged(static_cast<std::size_t>(std::min(chunk, at)));
   at = length + index_t{sizeof(length)};
@@ -169,11 +193,11 @@ void write_safetensors(const std::filesystem::path& path, std::span<const outgoi
     for (index_t start = 0; start < tensor->bytes(); start += chunk) {
       const index_t size = std::min(chunk, tensor->bytes() - start);
       tensor->read(staged.data(), {start, size});
-      for (index_t i = 0; i < size; i += checksum_block)
+      for (index_t i = 0; is_shard && i < size; i += checksum_block)
         checksums += checksum_of(staged.data() + i, std::min(checksum_block, size - i));
       file.write(staged.data(), std::exchange(at, at + size), size);
     }
-    header["__metadata__"]["xxh64:" + tensor->name] = checksums;
+    if (is_shard) header["__metadata__"]["xxh64:" + tensor->name] = checksums;
   }
   std::string source = header.dump();
   source.resize(static_cast<std::size_t>(length), ' ');

@@ -47,14 +47,22 @@ class tensor_source {
     if (path_.filename() == index_file_name) {
       index_ = read_index(path_);
     } else if (path_.extension() == ".json") {
-      read_json(path_, [&](const json& fields) { fields.at("weight_map").get_to(files_); });
+      read_json(path_, [&](const json& fields) {
+        fields.at("weight_map").get_to(files_);
+        if (fields.contains("metadata")) add_aliases(fields["metadata"]);
+      });
     } else {
-      for (const auto& entry : header_of(path_.filename().string())) files_[entry.first] = path_.filename().string();
+      const safetensors_header& header = header_of(path_.filename().string());
+      for (const auto& entry : header.tensors) files_[entry.first] = path_.filename().string();
+      add_aliases(header.metadata);
     }
   }
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] bool is_ours() const { return !index_.id.empty(); }
+  /// Other names of tensors that are stored once, such as tied weights.
+  [[nodiscard]] const std::map<std::string, std::string>& aliases() const { return aliases_; }
+
   [[nodiscard]] bool has(const std::string& name) const {
     return index_.tensors.contains(name) || files_.contains(name);
   }
@@ -103,13 +111,23 @@ class tensor_source {
  private:
   static std::filesystem::path entry_point(const std::filesystem::path& path) {
     if (!std::filesystem::is_directory(path)) return path;
-    const std::array<const char*, 3> known{index_file_name, "model.safetensors.index.json", "model.safetensors"};
+    const std::array<const char*, 3> known{index_file_name, "model.safetensors", "model.safetensors.index.json"};
     for (const char* name : known) {
       if (std::filesystem::exists(path / name)) return path / name;
     }
     if (const auto last = last_whole_step(path))
       fail_file(path, "it is a series of checkpoints; load one of them, such as step-", *last, " inside it");
     fail_file(path, "the folder has none of ", joined(known), "; a save that did not finish leaves no index");
+  }
+
+  /// Python's safetensors and huggingface_hub note each name that they drop as metadata, with the kept name as its
+  /// value.
+  void add_aliases(const json& metadata) {
+    if (!metadata.is_object()) return;
+    for (const auto& [name, kept] : metadata.template get_ref<const json::object_t&>()) {
+      if (name != "format" && !has(name) && kept.is_string() && has(kept.template get<std::string>()))
+        aliases_[name] = kept.template get<std::string>();
+    }
   }
 
   /// Calls visit(position in a, position in b, length) for the runs of a part that lies in both.
@@ -142,7 +160,7 @@ class tensor_source {
   }
 
   const stored_tensor& find(const std::string& file, const std::string& name) {
-    const safetensors_header& header = header_of(file);
+    const auto& header = header_of(file).tensors;
     if (!header.contains(name)) fail_file(beside(file), "it has no such tensor, although the index says so");
     return header.at(name);
   }
@@ -150,6 +168,7 @@ class tensor_source {
   std::filesystem::path path_;
   checkpoint_index index_;                    // of ours
   std::map<std::string, std::string> files_;  // of Hugging Face's, by tensor
+  std::map<std::string, std::string> aliases_;
   std::map<std::string, safetensors_header> headers_;
 };
 
