@@ -10,5 +10,6 @@ if(NOT gshard_uses_gpu)
   # Parsing the headers is most of a small file's time.
   set_target_properties(gshard-bench PROPERTIES UNITY_BUILD ON)
 endif()
+target_include_directories(gshard-bench PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(gshard-bench
   PRIVATE gshard::compiled benchmark::benchmark CLI11::CLI11 nlohmann_json::nlohmann_json)

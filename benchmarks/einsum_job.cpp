@@ -98,8 +98,7 @@ pairwise_cost cost_of(const planned_einsum& e) {
     if (kept != factors[i].names) cost.flops += elements_in(e.shape_of(factors[i].names));
     factors[i].names = kept;
   }
-  while (factors.size() > 1) {
-    const auto [i, j] = next_pair(factors, output, e.sizes);
+  for (const auto& [i, j] : order_of(factors, output, e.sizes)) {
     const labels kept = labels::from(surviving_labels(factors, i, j, output));
     labels summed;
     for (const char label : factors[i].names) {

@@ -1,11 +1,8 @@
 #include "machine.hpp"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <fstream>
+#include <gshard/backend/host_memory.hpp>
 #include <gshard/backend/runtime.hpp>
+#include <gshard/core/gpu_links.hpp>
 #include <gshard/core/settings.hpp>
 #ifdef GSHARD_HAS_MPI
 #include <gshard/core/mpi_launcher.hpp>
@@ -13,16 +10,6 @@
 
 namespace bench {
 namespace {
-
-[[maybe_unused]] double host_bytes(int processes) {
-  double bytes = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  for (const char* container : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (double limit = 0; std::ifstream(container) >> limit) bytes = std::min(bytes, limit);
-  }
-  rlimit each{RLIM_INFINITY, RLIM_INFINITY};
-  getrlimit(RLIMIT_AS, &each);
-  return std::min(bytes, processes * static_cast<double>(each.rlim_cur));
-}
 
 machine_size measure_machine() {
   using namespace gshard::detail;
@@ -38,11 +25,11 @@ machine_size measure_machine() {
 #endif
   start_backend(place);
 #ifdef GSHARD_DETAIL_GPU
-  found.devices = gpu::device_count();
+  found.devices = visible_gpus();
   found.bytes = static_cast<double>(gpu::total_memory());
 #else
   found.devices = available_cores();
-  found.bytes = host_bytes(found.processes_here);
+  found.bytes = host_memory(found.processes_here);
 #endif
   return found;
 }

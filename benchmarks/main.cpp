@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "calibrate.hpp"
+#include "common/decimal_flags.hpp"
 #include "convolution_job.hpp"
 #include "machine.hpp"
 #include "moe_job.hpp"
@@ -219,6 +220,7 @@ void run_command_line(int argc, char** argv) {
   CLI::Option* file = app.add_option("--workloads", workloads,
                                      "Run a file's cases, by default on two ranks; takes Google Benchmark's flags");
   for (CLI::App* command : app.get_subcommands({})) command->excludes(file);
+  common::read_integers_as_decimal(app);
   app.require_subcommand(0, 1)->allow_extras();
   app.parse_complete_callback([&] {
     if (file->count() > 0) return;

@@ -18,7 +18,8 @@ endif()
 find_package(CLI11 REQUIRED)
 find_path(GSHARD_UTFCPP_DIR utf8cpp/utf8.h REQUIRED)
 add_library(training_common STATIC
-  common/command_line.cpp common/progress.cpp common/text_file.cpp common/training_loop.cpp)
+  common/command_line.cpp common/memory_check.cpp common/progress.cpp common/stop_signals.cpp common/text_file.cpp
+  common/training_loop.cpp)
 target_compile_definitions(training_common PRIVATE STORY_PATH="${CMAKE_CURRENT_SOURCE_DIR}/common/story.txt")
 target_include_directories(training_common PUBLIC .)
 target_include_directories(training_common SYSTEM PUBLIC "${GSHARD_UTFCPP_DIR}")

@@ -1,9 +1,9 @@
 find_package(doctest REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-set(suites assignment checkpoint decoding device dispatch dry_run einsum elementwise experts gradient layout mesh
-           moe_gradient moe_layer movement nn operator_table optimizer palm_model planner positions random reduction reshard
-           ring routing scale stream tape tensor trace transformer window)
+set(suites assignment checkpoint decoding device dispatch dry_run einsum einsum_order elementwise experts gradient input
+           layout mesh moe_gradient moe_layer movement nn operator_table optimizer palm_model planner positions precision
+           random reduction reshard ring routing scale series stream tape tensor trace transformer window work)
 if(NOT gshard_uses_gpu)
   list(APPEND suites nccl)
 endif()
@@ -29,9 +29,11 @@ foreach(suite IN LISTS suites)
 endforeach()
 
 # Again with several workers on each rank, however many cores there are. Those left out have only tiny tensors.
-add_test(NAME threads/workers
-  COMMAND gshard-tests --source-file-exclude=*/gradient_test.cpp,*/planner_test.cpp,*/reshard_test.cpp,*/scale_test.cpp)
-set_tests_properties(threads/workers PROPERTIES LABELS "threads;workers" ENVIRONMENT GSHARD_THREADS=3)
+if(NOT gshard_uses_gpu)
+  add_test(NAME threads/workers
+    COMMAND gshard-tests --source-file-exclude=*/gradient_test.cpp,*/planner_test.cpp,*/reshard_test.cpp,*/scale_test.cpp)
+  set_tests_properties(threads/workers PROPERTIES LABELS "threads;workers" ENVIRONMENT GSHARD_THREADS=3)
+endif()
 
 set(environment GSHARD_TEST_BUILD=${PROJECT_BINARY_DIR} GSHARD_TEST_GUARDED=${GSHARD_GUARD_MEMORY} PYTHONDONTWRITEBYTECODE=1)
 if(GSHARD_MPI AND MPI_CXX_FOUND)
@@ -50,12 +52,25 @@ if(GSHARD_MPI AND MPI_CXX_FOUND)
   set_tests_properties(mpi/16 PROPERTIES LABELS mpi ENVIRONMENT "${environment}" RUN_SERIAL ON)
 
   if(gshard_uses_nccl)
-    # NCCL takes two ranks on one GPU only if it thinks that they are on different hosts.
-    set(rank -n 1 env GSHARD_NCCL=1 NCCL_SOCKET_IFNAME=lo)
-    add_test(NAME nccl/2
-      COMMAND ${MPIEXEC_EXECUTABLE} ${rank} NCCL_HOSTID=first $<TARGET_FILE:gshard-tests> :
-              ${rank} NCCL_HOSTID=second $<TARGET_FILE:gshard-tests>)
-    set_tests_properties(nccl/2 PROPERTIES ENVIRONMENT "${environment}" RUN_SERIAL ON)
+    set(GSHARD_TEST_GPUS 1 CACHE STRING "The GPUs that the tests may use")
+    set(ranks 2)
+    set(rank env GSHARD_NCCL=1)
+    if(GSHARD_TEST_GPUS LESS 2)
+      # NCCL takes two ranks on one GPU only if it thinks that they are on different hosts.
+      list(APPEND rank NCCL_SOCKET_IFNAME=lo sh -c [[NCCL_HOSTID=$$ exec "$0" "$@"]])
+    elseif(GSHARD_TEST_GPUS GREATER_EQUAL 4)
+      set(ranks 4)
+    endif()
+    add_test(NAME nccl/${ranks}
+      COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${rank} $<TARGET_FILE:gshard-tests>)
+    set_tests_properties(nccl/${ranks} PROPERTIES ENVIRONMENT "${environment}" RUN_SERIAL ON)
+  endif()
+  if(GSHARD_GUARD_MEMORY)
+    # It crashes if any call of MPI but a send or a receive is given a tensor's memory.
+    add_test(NAME mpi/gpu_aware
+      COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:gshard-tests>
+              --source-file=*/reshard_test.cpp,*/ring_test.cpp,*/dispatch_test.cpp)
+    set_tests_properties(mpi/gpu_aware PROPERTIES LABELS mpi ENVIRONMENT "${environment};GSHARD_GPU_AWARE_MPI=1")
   endif()
   if(TARGET inside_kokkos)
     add_test(NAME inside_kokkos COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3 $<TARGET_FILE:inside_kokkos>)
@@ -81,7 +96,7 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   add_python_test(header)
 
   add_executable(training_faults faults/disk.cpp faults/training.cpp)
-  add_executable(huge_tensor EXCLUDE_FROM_ALL faults/huge.cpp)
+  add_executable(huge_tensor faults/huge.cpp)
   add_executable(snippets manual/snippets.cpp)
   set(released attention checkpoint router)
   if(GSHARD_MPI AND MPI_CXX_FOUND)
@@ -97,6 +112,9 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   foreach(program control snippets ${released})
     target_compile_options(${program} PRIVATE -O0)  # they have little to compute
   endforeach()
+  add_python_test(huge)
+  set_tests_properties(huge PROPERTIES SKIP_RETURN_CODE 77)
+  add_python_test(gpu_check)
   add_python_test(training_fault)
   add_python_test(released)
   if(GSHARD_BUILD_EXAMPLES)
@@ -132,7 +150,7 @@ if(GSHARD_BUILD_EXAMPLES)
   add_python_test(train_lm)
 endif()
 if(TARGET translate)
-  foreach(program palm switch_transformer translate)
+  foreach(program lost_work palm switch_transformer translate)
     add_python_test(${program})
   endforeach()
 endif()

@@ -22,7 +22,8 @@ REPORT = re.compile(r"(\d+) weights on.*utilisation ([\d.]+)%, hardware ([\d.]+)
 def run_gshard(command: list[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "log.csv"
-        said = subprocess.run([*command, *FLAGS.split(), "--log", log], capture_output=True, text=True).stderr
+        output = ["--log", str(log), "--checkpoints", str(Path(folder) / "run")]
+        said = subprocess.run([*command, *FLAGS.split(), *output], capture_output=True, text=True).stderr
         found = REPORT.search(said)
         if not found:
             sys.exit(said)

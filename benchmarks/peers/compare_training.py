@@ -22,7 +22,7 @@ PEER = "PyTorch, dense"
 def run_gshard(command: list[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "log.csv"
-        output_of([*command, "--sample", "0", "--log", str(log)])
+        output_of([*command, "--sample", "0", "--log", str(log), "--checkpoints", str(Path(folder) / "run")])
         rows = list(csv.DictReader(log.read_text().splitlines()))
     result = {"ms": 1e3 * statistics.median(float(row["seconds"]) for row in rows)}
     if rows[0]["least_load"]:

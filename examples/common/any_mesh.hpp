@@ -17,7 +17,8 @@ struct any_mesh {
         is_dry_run(mesh.is_dry_run()),
         has_processes(mesh.transport() != "threads" && !mesh.is_dry_run() && mesh.size() > 1),
         largest([mesh](std::int64_t own) { return mesh.all_reduce(own, gshard::reduce_op::max); }),
-        memory([mesh] { return mesh.memory(); }) {
+        memory([mesh] { return mesh.memory(); }),
+        claim([mesh](gshard::checkpoint_series& series) { series.claim(mesh); }) {
     std::ostringstream text;
     text << mesh << " (" << mesh.transport() << ')';
     description = text.str();
@@ -29,6 +30,8 @@ struct any_mesh {
   /// A collective.
   std::function<std::int64_t(std::int64_t)> largest;
   std::function<gshard::memory_stats()> memory;
+  /// A collective.
+  std::function<void(gshard::checkpoint_series&)> claim;
   std::string description;
 };
 

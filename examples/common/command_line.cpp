@@ -1,6 +1,8 @@
 #include "common/command_line.hpp"
 
+#include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 
 namespace common {
 
@@ -33,11 +35,21 @@ void add_common_flags(CLI::App& app, training_recipe& r, run_flags& flags) {
 
   flag.heading = "Output";
   flag("--checkpoints", flags.checkpoints, "A folder to save in, and to resume from");
-  flag("--save-every", flags.save_every, "Steps between checkpoints")->check(within(1, many));
-  flag("--keep", flags.keep, "Checkpoints to keep")->check(within(1, many));
+  flag("--save-every", r.save_every.value, "Steps between checkpoints")->check(within(1, many));
+  flag("--keep", r.keep.value, "Checkpoints to keep")->check(within(1, many));
   flag("--stop-at", flags.stop_at, "Stop after this step, before the schedule ends")->check(within(0, many));
   flag("--eval-every", flags.eval_every, "Steps between held-out losses; 0 for the end only")->check(within(0, many));
   flag("--log", flags.log, "A CSV file, with a row for each step");
+}
+
+void fill_in_saving(training_recipe& r, const std::string& folder) {
+  const training_recipe usual;
+  const auto is_step = [](const auto& entry) { return entry.path().filename().string().starts_with("step-"); };
+  if (r.save_every.value == 0) r.save_every = usual.save_every;
+  if (r.keep.value == 0) {
+    r.keep.value = std::max<std::int64_t>(usual.keep.value,
+                                          std::ranges::count_if(std::filesystem::directory_iterator(folder), is_step));
+  }
 }
 
 void add_mesh_flags(CLI::App& app, run_flags& flags) {

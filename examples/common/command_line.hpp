@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "common/decimal_flags.hpp"
 #include "common/settings.hpp"
 
 namespace common {
@@ -40,6 +41,9 @@ void add_text_flags(CLI::App& app, std::string& path, std::int64_t& batch, run_f
 /// Gives --dry-run itself.
 CLI::Option* add_dry_run_flags(CLI::App& app, run_flags& flags, const char* meaning);
 
+/// For a checkpoint that does not say how it was saved. The run then keeps as many steps as its folder has.
+void fill_in_saving(training_recipe& r, const std::string& folder);
+
 /// A program's options have its `recipe`, with a `training` part, and its run's `flags`.
 template <class Options>
 struct command_line {
@@ -53,6 +57,7 @@ struct command_line {
   bool parse_into(Options& o) const {
     CLI::App app(description, o.flags.program);
     add_flags(app, o);
+    read_integers_as_decimal(app);
     try {
       app.parse(argc, argv);
     } catch (const CLI::Success&) {
@@ -69,6 +74,7 @@ struct command_line {
     if (!o.flags.resume_from) return std::nullopt;
     o.flags.load_last(o.recipe,
                       {.allow_unused = true, .rename = [](const std::string& path) { return "recipe." + path; }});
+    fill_in_saving(o.recipe.training, o.flags.checkpoints);
     auto saved = o.recipe;
     parse_into(o);
     keep_flag(o.flags, "--optimizer", saved.training.optimizer, o.recipe.training.optimizer);
@@ -79,6 +85,15 @@ struct command_line {
   [[noreturn]] static void refuse_without_checkpoint(const run_flags& flags) {
     throw std::runtime_error((flags.checkpoints.empty() ? "--checkpoints" : flags.checkpoints) +
                              ": there is no checkpoint to use; train first");
+  }
+
+  /// For the size of a vocabulary. `size` comes as it was given, and leaves as it was `learnt`, which may differ from
+  /// what the first run `asked` for. Either is the same vocabulary. An early checkpoint does not say what was asked,
+  /// which was seldom less.
+  static void keep_vocabulary(const run_flags& flags, const char* flag, std::int64_t asked, std::int64_t learnt,
+                              std::int64_t& size) {
+    if (size != learnt && (asked != 0 || size < learnt)) keep_flag(flags, flag, asked != 0 ? asked : learnt, size);
+    size = learnt;
   }
 
   /// For a flag that cannot change when a run resumes.

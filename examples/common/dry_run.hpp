@@ -43,7 +43,7 @@ prediction predict_step(const gs::mesh_sizes<Mesh>& sizes, const run_flags& flag
       gs::optimizer optimizer = optimizer_for(weights, r);
       result.weights = count_of(weights);
       for (std::int64_t i = 0; i < r.accumulate; ++i)
-        descend(weights, optimizer, 0, [&](const auto& w) { return loss_of(w, mesh, how, type); });
+        descend(weights, optimizer, 1, [&](const auto& w) { return loss_of(w, mesh, how, type); });
     });
   };
   how.key = gs::random::key(0);

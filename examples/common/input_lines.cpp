@@ -38,17 +38,20 @@ void answer_lines(const Mesh& mesh, const line_answerer& answers) {
     std::string ready;
     std::exception_ptr fault;
     try {
-      if (mesh.rank() == 0) read_ready_lines(ready, lines_read);
+      mesh.run_on_first([&] { read_ready_lines(ready, lines_read); });
+    } catch (const gs::error&) {
+      throw;
     } catch (const std::runtime_error&) {
       fault = std::current_exception();
     }
     std::istringstream shared(mesh.broadcast(ready));
     std::vector<std::string> lines;
     for (std::string line; std::getline(shared, line);) lines.push_back(line);
-    for (const std::string& line : answers(lines)) {
-      if (mesh.rank() == 0) std::cout << line << '\n';
-    }
-    if (mesh.rank() == 0 && !std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+    const std::vector<std::string> answered = answers(lines);
+    mesh.run_on_first([&] {  // a pager may keep it waiting too
+      for (const std::string& line : answered) std::cout << line << '\n';
+      if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+    });
     if (fault) std::rethrow_exception(fault);
     more = !lines.empty();
   }

@@ -32,7 +32,7 @@ std::uintmax_t length_to_keep(const std::string& path, std::int64_t step) {
   return length;
 }
 
-/// A new run starts its log afresh, so the rows of an earlier one go into a copy.
+/// The rows that are cut may be all that is left of another run.
 void keep_copy(const std::string& path) {
   int number = 1;
   const auto name = [&] { return path + '.' + std::to_string(number); };
@@ -57,14 +57,26 @@ progress::progress(const std::string& log, std::int64_t first_step, std::int64_t
   if (log.empty()) return;
   const bool exists = std::filesystem::is_regular_file(log);
   const std::uintmax_t kept = exists ? length_to_keep(log, first_step) : 0;
-  if (exists && first_step == 0 && std::filesystem::file_size(log) > kept) keep_copy(log);
+  if (exists && std::filesystem::file_size(log) > kept) keep_copy(log);
   if (exists) std::filesystem::resize_file(log, kept);
   log_.open(log, std::ios::app);
   if (!log_) throw std::runtime_error(log + ": cannot write it: " + std::generic_category().message(errno));
   if (kept == 0) log_ << header << '\n';
 }
 
+void progress::add_for_now(const step_record& record) {
+  std::error_code is_no_file;
+  log_.flush();
+  const std::uintmax_t length = std::filesystem::file_size(path_, is_no_file);
+  if (!log_.is_open() || is_no_file) return;
+  write_row(record);
+  provisional_row_ = length;
+}
+
 void progress::write_row(const step_record& r) {
+  std::error_code ignored;
+  if (const auto start = std::exchange(provisional_row_, std::nullopt))
+    std::filesystem::resize_file(path_, *start, ignored);
   log_ << std::setprecision(std::numeric_limits<double>::max_digits10) << r.step << ',' << r.loss << ',';
   if (r.held_out_loss) log_ << *r.held_out_loss;
   log_ << std::setprecision(6) << ',' << r.learning_rate << ',' << r.gradient_norm << ',' << r.skipped << ',';

@@ -28,10 +28,13 @@ struct step_record {
 /// Shows a run's progress on standard error, and writes its CSV log.
 class progress {
  public:
-  /// A resumed run keeps the log's rows up to `first_step`. An empty path means no log.
+  /// A resumed run keeps the log's rows up to `first_step`, and copies the file before it cuts any. An empty path means
+  /// no log.
   progress(const std::string& log, std::int64_t first_step, std::int64_t last_step);
 
   void add(const step_record& record);
+  /// Logs a step whose held-out loss is still to come, in case the run is killed first. `add` replaces the row.
+  void add_for_now(const step_record& record);
   /// Ends the line that a terminal overwrites.
   void finish();
 
@@ -40,6 +43,7 @@ class progress {
 
   std::string path_;
   std::ofstream log_;
+  std::optional<std::uintmax_t> provisional_row_;  // where it starts
   std::int64_t last_step_;
   bool on_terminal_;
   bool line_is_open_ = false;

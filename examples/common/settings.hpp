@@ -26,7 +26,11 @@ struct training_recipe {
   double dropout = 0;
   std::uint64_t seed = 0;
 
-  GSHARD_FIELDS(dtype, optimizer, steps, accumulate, warmup, learning_rate, weight_decay, dropout, seed)
+  // These change no number, but a resumed run that forgot them would delete or skip checkpoints.
+  gs::zero_if_absent<std::int64_t> save_every{500};
+  gs::zero_if_absent<std::int64_t> keep{3};
+  GSHARD_FIELDS(dtype, optimizer, steps, accumulate, warmup, learning_rate, weight_decay, dropout, seed, save_every,
+                keep)
 
   [[nodiscard]] gs::random::key key_for(purpose use) const {
     return gs::random::fold_in(gs::random::key(seed), static_cast<std::uint64_t>(use));
@@ -51,8 +55,7 @@ struct run_flags {
   bool remat = false;
   std::string checkpoints;
   std::optional<std::int64_t> resume_from;
-  std::int64_t save_every = 500;
-  std::int64_t keep = 3;
+  bool has_own_data = false;  // and so a model that is worth saving, even with no folder named
   std::optional<std::int64_t> stop_at;
   std::int64_t eval_every = 0;
   std::int64_t eval_tokens = 1000000;

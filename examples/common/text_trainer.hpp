@@ -73,14 +73,20 @@ class text_trainer {
       return learn(how);
     };
     const training_task task{
-        learn_with, [this] { return held_out_loss(); },
+        learn_with, [this] { return held_out_loss(); }, [this] { return probe_loss(); },
         [this](gs::checkpoint_series& series) { series.save_in_background(state_.loop.step, state_); }};
     return train(mesh_, *flags_, state_.recipe.training, state_.loop, task);
   }
 
+  void rehearse(const rehearsal& trial, pass how) {
+    if (!trial.fits(mesh_) || !flags_->needs_data(state_.recipe.training)) return;
+    how.key = state_.loop.key;
+    flags_->evaluates ? static_cast<void>(probe_loss()) : static_cast<void>(learn(how));
+  }
+
   /// The mean over the held-out text, or over its start. No token is dropped, so a prediction cannot depend on the
-  /// tokens after it.
-  [[nodiscard]] double held_out_loss() const {
+  /// tokens after it. Nothing if a signal stopped it.
+  [[nodiscard]] std::optional<double> held_out_loss() const {
     const std::int64_t rows = state_.recipe.batch;
     const std::int64_t first = text_.first_held_out();
     const std::int64_t windows = std::clamp<std::int64_t>(
@@ -91,6 +97,7 @@ class text_trainer {
     stream held_out(mesh_, {rows, text_.row_length}, windows + rows, read, {.prefetch = false});
     double total = 0;
     while (held_out.position() < windows) {
+      if (is_interrupted(mesh_)) return std::nullopt;
       const auto real = static_cast<double>(std::min(rows, windows - held_out.position()));
       total += real * static_cast<double>(gs::item(loss_of_(state_.weights, held_out.next(), {}).second.cross_entropy));
     }
@@ -98,8 +105,8 @@ class text_trainer {
   }
 
   void print_held_out_loss() const {
-    const double loss = held_out_loss();
-    if (mesh_.rank() == 0) std::cout << "held-out loss " << std::fixed << std::setprecision(4) << loss << '\n';
+    const std::optional<double> loss = held_out_loss();
+    if (loss && mesh_.rank() == 0) std::cout << "held-out loss " << std::fixed << std::setprecision(4) << *loss << '\n';
   }
 
  private:
@@ -115,16 +122,22 @@ class text_trainer {
     GSHARD_FIELDS(recipe, loop, weights, optimizer, data)
   };
 
-  [[nodiscard]] state fresh_state(const Recipe& r, Weights initial) const {
-    gs::optimizer optimizer = optimizer_for(initial, r.training);
+  [[nodiscard]] stream training_stream(const Recipe& r, bool prefetches) const {
     // A run that only generates has no text.
     const std::int64_t windows = std::max<std::int64_t>(text_.first_held_out() - text_.length + 1, 1);
     const auto read = [text = text_](std::int64_t start, std::span<std::int32_t> row) { text.read(start, row); };
-    return {r,
-            {0, r.training.key_for(purpose::steps)},
-            std::move(initial),
-            std::move(optimizer),
-            stream(mesh_, {r.batch, text_.row_length}, windows, read, {.key = r.training.key_for(purpose::order)})};
+    return {mesh_, {r.batch, text_.row_length}, windows, read, {r.training.key_for(purpose::order), prefetches}};
+  }
+
+  [[nodiscard]] state fresh_state(const Recipe& r, Weights initial) const {
+    gs::optimizer optimizer = optimizer_for(initial, r.training);
+    return {
+        r, {0, r.training.key_for(purpose::steps)}, std::move(initial), std::move(optimizer), training_stream(r, true)};
+  }
+
+  [[nodiscard]] double probe_loss() const {
+    const Rows rows = training_stream(state_.recipe, false).next();
+    return static_cast<double>(gs::item(loss_of_(state_.weights, rows, {}).second.cross_entropy));
   }
 
   batch_result learn(const pass& how) {

@@ -14,7 +14,8 @@ struct text_recipe {
   std::string pieces;
   std::uint64_t hash = 0;
 
-  GSHARD_FIELDS(path, pieces, hash)
+  gs::zero_if_absent<std::int64_t> asked_vocabulary{};
+  GSHARD_FIELDS(path, pieces, hash, asked_vocabulary)
 };
 
 struct tokenizing {

@@ -5,12 +5,15 @@
 #include <exception>
 #include <functional>
 #include <iostream>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "common/any_mesh.hpp"
+#include "common/memory_check.hpp"
 #include "common/settings.hpp"
+#include "common/stop_signals.hpp"
 
 namespace common {
 
@@ -34,7 +37,10 @@ struct loop_state {
 struct training_task {
   /// Takes the next batch to the optimizer.
   std::function<batch_result(gs::random::key)> learn;
-  std::function<double()> held_out_loss;
+  /// Nothing if a signal stopped it.
+  std::function<std::optional<double>()> held_out_loss;
+  /// Of one batch of the training data, always the same, with no update. It shows whether the weights are still sound.
+  std::function<double()> probe_loss;
   /// Starts to save everything, with the loop's state and a field `recipe`.
   std::function<void(gs::checkpoint_series&)> save;
 };
@@ -43,15 +49,18 @@ struct training_task {
 bool train(const any_mesh& mesh, const run_flags& flags, const training_recipe& r, loop_state& state,
            const training_task& task);
 
-/// Calls `start` for an exit code, and gives that of a signal that stopped training.
-int with_gentle_signals(const std::function<int()>& start);
-
-/// Like gs::launch, for body(mesh, T{}) with the recipe's type of activations.
+/// Like gs::launch, for body(mesh, T{}, a rehearsal or none) with the recipe's type of activations. The rehearsal
+/// comes first, and a run that would not fit in memory is refused.
 template <class Mesh, class Body>
 int launch(int argc, char** argv, const gs::mesh_sizes<Mesh>& sizes, const training_recipe& r, const Body& body) {
   return with_gentle_signals([&] {
-    return gs::launch<Mesh>(argc, argv, sizes,
-                            [&](const Mesh& mesh) { r.with_dtype([&](auto type) { body(mesh, type); }); });
+    const auto run = [&](const Mesh& mesh, std::optional<rehearsal> trial) {
+      r.with_dtype([&](auto type) { body(mesh, type, trial); });
+    };
+    return gs::launch<Mesh>(argc, argv, sizes, [&](const Mesh& mesh) {
+      check_memory(mesh, run);
+      run(mesh, std::nullopt);
+    });
   });
 }
 
@@ -71,9 +80,6 @@ int exit_code_of(const char* program, int argc, char** argv, const Parse& parse,
 
 /// Makes a folder for checkpoints, so that one that cannot be written is refused before any work is spent.
 void prepare_folder(const std::string& folder);
-
-/// A collective: whether any rank has had such a signal.
-bool is_interrupted(const any_mesh& mesh);
 
 template <class Weights>
 std::int64_t count_of(const Weights& weights) {
@@ -100,11 +106,11 @@ gs::optimizer optimizer_for(const Weights& weights, const training_recipe& r) {
   return {gs::adamw{.learning_rate = rate, .beta2 = 0.99, .weight_decay = r.weight_decay}, weights, options};
 }
 
-/// `loss_of(weights)` gives a `measured_loss`.
+/// `loss_of(weights)` gives a `measured_loss`, which is a mean over so many tokens.
 template <class Weights, class Loss>
 batch_result descend(Weights& weights, gs::optimizer& optimizer, double tokens, const Loss& loss_of) {
   const auto [loss, gradients, measured] = gs::value_and_grad(loss_of, weights);
-  batch_result result{0, tokens, {}, optimizer.step(weights, gradients)};
+  batch_result result{0, tokens, {}, optimizer.step(weights, gradients, tokens)};
   result.loss = static_cast<double>(gs::item(measured.cross_entropy));
   for (const auto& loads : measured.loads) result.loads.push_back(gs::to_vector(loads));
   return result;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <iterator>
 #include <stdexcept>
+#include <string_view>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -34,6 +35,18 @@ std::int64_t least_size(const std::vector<const std::string*>& sentences) {
   for (sentence_sample sample(sentences); !sample.done(); sample.Next())
     utf8::utf8to32(sample.value().begin(), sample.value().end(), std::inserter(characters, characters.end()));
   return std::ssize(characters) + 300;
+}
+
+/// Up to the end of a word if there is one, and else of a character.
+std::size_t first_part(std::string_view text) {
+  constexpr std::size_t longest = 8192;
+  if (text.size() <= longest + 1) return text.size();
+  const std::size_t space = text.rfind(' ', longest);
+  const std::size_t word = space == std::string_view::npos ? space : text.find_last_not_of(' ', space);
+  if (word != std::string_view::npos) return word + 1;
+  std::size_t length = longest;
+  while (length > 1 && (static_cast<unsigned char>(text[length]) & 0xC0U) == 0x80U) --length;
+  return length;
 }
 
 void check(const sentencepiece::util::Status& status, const std::string& what) {
@@ -68,9 +81,17 @@ std::int64_t vocabulary::size() const { return pieces_->GetPieceSize(); }
 
 bool vocabulary::is_mark(std::int32_t token) const { return pieces_->IsControl(token) || pieces_->IsUnknown(token); }
 
+// SentencePiece's time and memory grow faster than a sentence does, so a long one goes in parts. It starts each with a
+// space, which stands for the one that the cut took out.
 token_list vocabulary::encode(const std::string& sentence) const {
   token_list tokens;
-  check(pieces_->Encode(sentence, &tokens), "the vocabulary");
+  for (std::string_view rest = sentence; !rest.empty();) {
+    const std::size_t length = first_part(rest);
+    token_list part;
+    check(pieces_->Encode(std::string(rest.substr(0, length)), &part), "the vocabulary");
+    tokens.insert(tokens.end(), part.begin(), part.end());
+    rest.remove_prefix(length + (rest.substr(length).starts_with(' ') ? 1 : 0));
+  }
   tokens.push_back(pieces_->eos_id());
   return tokens;
 }

@@ -76,18 +76,21 @@ int run_program(int argc, char** argv, options o) {
       reads_text ? read_tokens(r.text, {r.shape.vocabulary, r.context + 1, true}) : common::tokenized_text{};
   const common::vocabulary pieces(r.text.pieces);
   r.shape.vocabulary = pieces.size();
-  return common::launch<Mesh>(argc, argv, o.mesh_sizes(), r.training, [&]<class T>(const Mesh& mesh, T /*type*/) {
+  const auto run_rank = [&]<class T>(const Mesh& mesh, T /*type*/, std::optional<common::rehearsal> trial) {
     using W = gs::accumulator_t<T>;
     common::text_trainer<W, token_ids, recipe, transformer<W>> trainer(
         mesh, r, o.flags, {text.tokens, r.context + 1, r.context},
         initial_weights<W>(mesh, r.shape, r.training.key_for(purpose::weights)), &loss_of<T, W>);
+    const pass how{{}, r.training.dropout, 0, o.flags.remat};
+    if (trial) return trainer.rehearse(*trial, how);
     if (text.has_changed) say(mesh, common::changed_text_warning);
     if (o.flags.evaluates) return trainer.print_held_out_loss();
-    if (!o.flags.generates && !trainer.run({{}, r.training.dropout, 0, o.flags.remat})) return;
+    if (!o.flags.generates && !trainer.run(how)) return;
     report_utilisation<T>(mesh, o, trainer.done(), common::count_of(trainer.weights()));
     if (o.compares_pods) compare_pods(trainer.weights());
     write_sample<T>(trainer.weights(), o, pieces);
-  });
+  };
+  return common::launch<Mesh>(argc, argv, o.mesh_sizes(), r.training, run_rank);
 }
 
 }  // namespace

@@ -86,7 +86,9 @@ std::optional<options> parse_options(int argc, char** argv) {
     start_from_paper(o);
     line.parse_into(o);
   } else if (const auto saved = line.resume(o)) {
-    const architecture& shape = o.recipe.shape;
+    architecture& shape = o.recipe.shape;
+    parser::keep_vocabulary(o.flags, "--vocabulary", saved->text.asked_vocabulary.value, saved->shape.vocabulary,
+                            shape.vocabulary);
     parser::keep_flag(o.flags, "--layers", saved->shape.layers, shape.layers);
     parser::keep_flag(o.flags, "--width", saved->shape.width, shape.width);
     parser::keep_flag(o.flags, "--heads", saved->shape.heads, shape.heads);
@@ -97,6 +99,8 @@ std::optional<options> parse_options(int argc, char** argv) {
     start_small(o);
     line.parse_into(o);
   }
+  if (!o.flags.resume_from) o.recipe.text.asked_vocabulary.value = o.recipe.shape.vocabulary;
+  o.flags.has_own_data = !o.recipe.text.path.empty();
   if (o.recipe.shape.head_width % 2 != 0) throw std::runtime_error("--head-width must be even, since RoPE turns pairs");
   return o;
 }

@@ -62,7 +62,8 @@ void show_examples(generator<T> answer, const text_windows& text, const with_sen
 }
 
 template <class T, class W = gs::accumulator_t<T>>
-void run_rank(const Mesh& mesh, const options& o, const tokenized_text& text, const with_sentinels& pieces) {
+void run_rank(const Mesh& mesh, const options& o, const tokenized_text& text, const with_sentinels& pieces,
+              std::optional<rehearsal> trial) {
   recipe r = o.recipe;
   const bool reads_folder = !o.flags.resume_from && !r.pretrained.empty();
   if (reads_folder) r.shape = pretrained_reader<W>::untie_unequal(mesh, r.pretrained, r.shape);
@@ -74,6 +75,7 @@ void run_rank(const Mesh& mesh, const options& o, const tokenized_text& text, co
       [&](const transformer<W>& w, const token_ids& rows, const pass& how) {
         return loss_of<T>(w, rows, windows.row_length - windows.predicted, how.key ? r.groups : r.batch, how);
       });
+  if (trial) return trainer.rehearse(*trial, training_pass(o));
   if (text.has_changed) say(mesh, changed_text_warning);
   generator<T> answer(trainer.weights(), pieces, o);
   if (o.flags.evaluates) {
@@ -113,7 +115,9 @@ int run_program(int argc, char** argv, options o) {
   if (reads_text && !r.pretrained.empty()) fit_to_tokenizer(text, r, pieces);
   if (learns_pieces) r.shape.vocabulary = pieces.size();
   return launch<Mesh>(argc, argv, mesh_sizes(o.flags), r.training,
-                      [&]<class T>(const Mesh& mesh, T /*type*/) { run_rank<T>(mesh, o, text, pieces); });
+                      [&]<class T>(const Mesh& mesh, T /*type*/, std::optional<rehearsal> trial) {
+                        run_rank<T>(mesh, o, text, pieces, trial);
+                      });
 }
 
 }  // namespace

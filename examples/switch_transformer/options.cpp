@@ -92,9 +92,10 @@ void start_small(options& o, const parser& line) {
   line.parse_into(o);
 }
 
-/// The vocabulary is the checkpoint's, which may differ from what was asked for.
 void keep_model(options& o, const architecture& saved) {
   architecture& shape = o.recipe.shape;
+  parser::keep_vocabulary(o.flags, "--vocabulary", o.recipe.text.asked_vocabulary.value, saved.vocabulary,
+                          shape.vocabulary);
   parser::keep_flag(o.flags, "--encoder-layers", saved.encoder.blocks, shape.encoder.blocks);
   parser::keep_flag(o.flags, "--decoder-layers", saved.decoder.blocks, shape.decoder.blocks);
   parser::keep_flag(o.flags, "--width", saved.width, shape.width);
@@ -155,6 +156,8 @@ std::optional<options> parse_options(int argc, char** argv) {
   } else if (o.recipe.text.path.empty()) {
     start_small(o, line);
   }
+  if (!o.flags.resume_from) o.recipe.text.asked_vocabulary.value = o.recipe.shape.vocabulary;
+  o.flags.has_own_data = !o.recipe.text.path.empty();
   o.recipe.pretrained = full_path(o.recipe.pretrained);
   o.search = search_for(o);
   if (!o.logits.empty()) check_logits_folder(o.logits);

@@ -44,16 +44,18 @@ int run_program(int argc, char** argv, options given) {
                              std::to_string(10 * (r.shape.context + 1)));
   }
   const std::vector<std::int32_t> prompt = letters.encode(given.prompt.empty() ? letters[0] : given.prompt, "--prompt");
-  return launch<Mesh>(argc, argv, mesh_sizes(flags), r.training, [&]<class T>(const Mesh& mesh, T /*type*/) {
+  const auto run_rank = [&]<class T>(const Mesh& mesh, T /*type*/, std::optional<rehearsal> trial) {
     using W = gs::accumulator_t<T>;
     text_trainer<W, token_ids, recipe, transformer<W>> trainer(
         mesh, r, flags, {ids, r.shape.context + 1, r.shape.context},
         initial_weights<W>(mesh, r.shape, r.training.key_for(purpose::weights)), &loss_of<T, W>);
+    const pass how{{}, r.training.dropout, r.shape.capacity_factor, flags.remat};
+    if (trial) return trainer.rehearse(*trial, how);
     if (flags.resume_from && r.text_hash != text_before) say(mesh, changed_text_warning);
     if (flags.evaluates) return trainer.print_held_out_loss();
-    if (flags.generates || trainer.run({{}, r.training.dropout, r.shape.capacity_factor, flags.remat}))
-      write_sample<T>(trainer.weights(), given, letters, prompt);
-  });
+    if (flags.generates || trainer.run(how)) write_sample<T>(trainer.weights(), given, letters, prompt);
+  };
+  return launch<Mesh>(argc, argv, mesh_sizes(flags), r.training, run_rank);
 }
 
 }  // namespace

@@ -56,6 +56,7 @@ std::optional<options> parse_options(int argc, char** argv) {
   } else if (o.flags.evaluates || o.flags.generates) {
     parser::refuse_without_checkpoint(o.flags);
   }
+  o.flags.has_own_data = !o.recipe.text.empty();
   if (shape.width % shape.heads != 0) throw std::runtime_error("--width must be a multiple of --heads");
   if (shape.experts == 1) throw std::runtime_error("--experts must be 0, or at least 2");
   return o;

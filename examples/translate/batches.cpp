@@ -91,6 +91,12 @@ batch_rows batch_sampler::next() {
   return batches_[static_cast<std::size_t>(gs::random::shuffled(key, std::ssize(batches_), taken++))];
 }
 
+batch_rows batch_sampler::largest() {
+  if (batches_.empty()) fill_pool();
+  const auto tokens = [](const batch_rows& rows) { return std::ssize(rows) * longer_side(*rows.back()); };
+  return batches_.empty() ? next() : std::ranges::max(batches_, {}, tokens);
+}
+
 // A language's place in its own shuffled stream follows from the pool's number, so nothing else need be saved.
 void batch_sampler::fill_pool() {
   batch_rows rows;

@@ -44,6 +44,8 @@ class batch_sampler {
   batch_sampler(const std::vector<example_list>& languages, const sampling& how, gs::random::key key);
 
   batch_rows next();
+  /// Of the current pool, padding included.
+  batch_rows largest();
 
   GSHARD_FIELDS(pool, taken, order)
 

@@ -76,7 +76,9 @@ int run_program(int argc, char** argv, const options& o) {
   if (o.translates) std::ios::sync_with_stdio(false);  // or std::cin cannot say whether more input is ready
   const job work = prepare(o);
   return launch<Mesh>(argc, argv, mesh_sizes(work.flags), work.recipe.training,
-                      [&]<class T>(const Mesh& mesh, T /*type*/) { trainer<T>(mesh, work).run(); });
+                      [&]<class T>(const Mesh& mesh, T /*type*/, std::optional<rehearsal> trial) {
+                        trial ? trainer<T>(mesh, work).rehearse(*trial) : trainer<T>(mesh, work).run();
+                      });
 }
 
 }  // namespace

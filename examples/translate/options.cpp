@@ -44,7 +44,8 @@ void add_flags(CLI::App& app, options& o) {
   app.add_option("--valid", o.valid, "The same, held out; by default, 2% of each pair")
       ->type_name("FILE")
       ->group(flag.heading);
-  flag("--max-length", r.max_length, "Pairs with more tokens on a side are not trained on")->check(within(2, 100000));
+  flag("--max-length", r.max_length, "Pairs with more tokens on a side are not trained on, and held-out ones are cut")
+      ->check(within(2, 100000));
   flag("--sampling-temperature", r.batches.temperature, "1 draws pairs by their sizes, and more evens them out")
       ->check(within(1, many));
   add_model_flags(app, r.shape);
@@ -94,16 +95,17 @@ void start_small(options& o, const parser& line) {
   line.parse_into(o);
 }
 
-/// The vocabularies are the checkpoint's, which may be smaller than was asked for.
 void keep_model(options& o, const architecture& saved) {
   architecture& shape = o.recipe.shape;
+  const auto [sources, targets] = o.recipe.asked_vocabularies.value;
+  parser::keep_vocabulary(o.flags, "--source-vocabulary", sources, saved.source_vocabulary, shape.source_vocabulary);
+  parser::keep_vocabulary(o.flags, "--target-vocabulary", targets, saved.target_vocabulary, shape.target_vocabulary);
   parser::keep_flag(o.flags, "--layers", saved.layers, shape.layers);
   parser::keep_flag(o.flags, "--width", saved.width, shape.width);
   parser::keep_flag(o.flags, "--heads", saved.heads, shape.heads);
   parser::keep_flag(o.flags, "--head-width", saved.head_width, shape.head_width);
   parser::keep_flag(o.flags, "--hidden", saved.hidden, shape.hidden);
   parser::keep_flag(o.flags, "--experts", saved.experts, shape.experts);
-  shape = saved;
 }
 
 /// Takes the lists from the recipe unless they were given, and leaves them there for the next start.
@@ -141,6 +143,9 @@ std::optional<options> parse_options(int argc, char** argv) {
     start_small(o, line);
   }
   remember_files(o);
+  if (!o.flags.resume_from)
+    o.recipe.asked_vocabularies.value = {o.recipe.shape.source_vocabulary, o.recipe.shape.target_vocabulary};
+  o.flags.has_own_data = !o.train.empty();
   if (o.recipe.shape.layers % 2 != 0) throw std::runtime_error("--layers must be even: half encode, and half decode");
   if (o.recipe.shape.experts == 1) throw std::runtime_error("--experts must be 0, or at least 2");
   return o;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -27,8 +28,9 @@ struct recipe {
   std::string target_pieces;
   std::uint64_t data_hash = 0;
 
+  gs::zero_if_absent<std::array<std::int64_t, 2>> asked_vocabularies{};  // for the sources and the targets
   GSHARD_FIELDS(files, shape, training, batches, max_length, capacity_factor, label_smoothing, source_pieces,
-                target_pieces, data_hash)
+                target_pieces, data_hash, asked_vocabularies)
 };
 
 struct options {

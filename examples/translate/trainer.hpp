@@ -42,9 +42,14 @@ class trainer {
     if (work_->flags.evaluates || work_->translates) return;
     announce(mesh_, work_->flags, count_of(state_.weights));
     const training_task task{
-        [this](gs::random::key key) { return learn(key); }, [this] { return held_out_loss(work_->held_out); },
+        [this](gs::random::key key) { return learn(state_.data.next(), key); },
+        [this] { return held_out_loss(work_->held_out); }, [this] { return probe_loss(); },
         [this](gs::checkpoint_series& series) { series.save_in_background(state_.loop.step, state_); }};
     if (train(mesh_, work_->flags, state_.recipe.training, state_.loop, task)) report(true);
+  }
+
+  void rehearse(const rehearsal& trial) {
+    if (trial.fits(mesh_) && work_->trains()) learn(state_.data.largest(), state_.loop.key);
   }
 
  private:
@@ -71,8 +76,7 @@ class trainer {
             {work.training, r.batches, r.training.key_for(purpose::order)}};
   }
 
-  batch_result learn(gs::random::key key) {
-    const batch_rows rows = state_.data.next();
+  batch_result learn(const batch_rows& rows, gs::random::key key) {
     const recipe& r = state_.recipe;
     const pass how{key, r.training.dropout, r.capacity_factor, work_->flags.remat};
     const sentence_batch given = place_batch(mesh_, rows, r.batches.groups);
@@ -81,20 +85,41 @@ class trainer {
   }
 
   /// For each target token, with no smoothing and no token dropped.
-  [[nodiscard]] double held_out_loss(const std::vector<corpus>& corpora) const {
+  [[nodiscard]] double plain_loss(const batch_rows& rows) const {
+    const auto loss =
+        loss_of<T>(state_.weights, place_batch(mesh_, rows, std::ssize(rows)), 0, {}).second.cross_entropy;
+    return static_cast<double>(gs::item(loss));
+  }
+
+  [[nodiscard]] double probe_loss() const {
+    constexpr std::size_t most_sentences = 32;
+    const example_list& all = work_->training.front();
+    const example_list some(all.begin(),
+                            all.begin() + static_cast<std::ptrdiff_t>(std::min(most_sentences, all.size())));
+    return plain_loss(cut_into_batches(some, state_.recipe.batches.batch_tokens).front());
+  }
+
+  /// Held-out sentences are cut at --max-length, since a very long one could take hours.
+  [[nodiscard]] token_list bounded(const vocabulary& pieces, const std::string& sentence) const {
+    token_list tokens = pieces.encode(sentence);
+    tokens.resize(std::min(tokens.size(), static_cast<std::size_t>(state_.recipe.max_length)));
+    return tokens;
+  }
+
+  /// Nothing if a signal stopped it.
+  [[nodiscard]] std::optional<double> held_out_loss(const std::vector<corpus>& corpora) const {
     example_list examples;
     for (const corpus& each : corpora) {
       for (std::size_t i = 0; i < each.sources.size(); ++i) {
         examples.push_back(
-            {work_->source_pieces.encode(each.sources[i]), work_->target_pieces.encode(each.targets[i])});
+            {bounded(work_->source_pieces, each.sources[i]), bounded(work_->target_pieces, each.targets[i])});
       }
     }
     double total = 0;
     double tokens = 0;
     for (const batch_rows& rows : cut_into_batches(examples, state_.recipe.batches.batch_tokens)) {
-      const auto loss =
-          loss_of<T>(state_.weights, place_batch(mesh_, rows, std::ssize(rows)), 0, {}).second.cross_entropy;
-      total += target_tokens(rows) * static_cast<double>(gs::item(loss));
+      if (is_interrupted(mesh_)) return std::nullopt;
+      total += target_tokens(rows) * plain_loss(rows);
       tokens += target_tokens(rows);
     }
     return total / tokens;
@@ -122,14 +147,16 @@ class trainer {
   void report(bool with_samples) const {
     constexpr std::size_t samples = 3;
     for (const corpus& each : work_->held_out) {
-      const double loss = held_out_loss({each});
+      const std::optional<double> loss = held_out_loss({each});
+      if (!loss) return;
       std::vector<std::string> sources;
       for (std::size_t i = 0; with_samples && i < std::min(samples, each.sources.size()); ++i) {
-        sources.push_back(each.sources[i * each.sources.size() / std::min(samples, each.sources.size())]);
+        const std::string& source = each.sources[i * each.sources.size() / std::min(samples, each.sources.size())];
+        if (std::ssize(work_->source_pieces.encode(source)) <= state_.recipe.max_length) sources.push_back(source);
       }
       const std::vector<std::string> targets = translated(sources);
       if (mesh_.rank() != 0) continue;
-      std::cout << each.name << ": held-out loss " << std::fixed << std::setprecision(4) << loss << '\n';
+      std::cout << each.name << ": held-out loss " << std::fixed << std::setprecision(4) << *loss << '\n';
       for (std::size_t i = 0; i < sources.size(); ++i)
         std::cout << "  " << sources[i] << "\n  -> " << targets[i] << '\n';
     }

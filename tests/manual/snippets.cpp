@@ -145,6 +145,18 @@ void own_gradient(const Mesh& mesh) {
   require(gs::item(found.value) == 2 && gs::to_vector(found.gradients) == std::vector<float>{1, 0}, "training.md");
 }
 
+void tied_weights(const Mesh& mesh) {
+  const auto ids = gs::from_global<gs::spec<dev>>(mesh, {2}, {0, 1});
+  const auto& labels = ids;
+  const auto tied_loss = [&](const auto& table) {  // [V, M]: the embeddings, and the output layer too
+    const auto hidden = gs::nn::embed(table, ids);
+    return gs::nn::cross_entropy(gs::einsum<"TM,VM->TV">(hidden, table), labels);
+  };
+  // With rows of 1 and -1, each use gives the first a gradient of -sigmoid(-2).
+  const auto found = gs::value_and_grad(tied_loss, gs::from_global<gs::spec<whole, whole>>(mesh, {2, 1}, {1.0, -1.0}));
+  require(std::abs(gs::to_vector(found.gradients)[0] + 2 / (1 + std::exp(2.0))) < 1e-12, "training.md");
+}
+
 void input(const Mesh& mesh) {
   const std::int64_t examples = 100;
   const gs::random::key key(0);
@@ -175,7 +187,7 @@ int main(int argc, char** argv) {
   return gs::launch<two_axes::Mesh>(argc, argv, {1, 1}, two_axes::plans) +
          gs::launch<Mesh>(argc, argv, {2}, [](const Mesh& mesh) {
            for (const auto snippet :
-                {operations, experts_layer, experts_parts, training, own_gradient, input, decoding})
+                {operations, experts_layer, experts_parts, training, own_gradient, tied_weights, input, decoding})
              snippet(mesh);
          });
 }

@@ -1,5 +1,6 @@
 """Runs the built programs. CTest says where they are, and how to start MPI."""
 
+import atexit
 import csv
 import os
 import subprocess
@@ -11,6 +12,9 @@ BUILD = Path(os.environ["GSHARD_TEST_BUILD"])
 SOURCE = Path(__file__).parents[2]
 MPIEXEC = os.environ.get("GSHARD_TEST_MPIEXEC")
 needs_mpi = unittest.skipUnless(MPIEXEC, "built without MPI")
+# A program that trains with no --checkpoints saves where it is started.
+ELSEWHERE = tempfile.TemporaryDirectory()
+atexit.register(ELSEWHERE.cleanup)
 
 
 def run(program, *arguments, ranks=None, stdin="", prefix=(), cwd=None, **environment):
@@ -18,7 +22,7 @@ def run(program, *arguments, ranks=None, stdin="", prefix=(), cwd=None, **enviro
     return subprocess.run(
         [*prefix, *launcher, BUILD / "bin" / program, *arguments],
         env=os.environ | environment,
-        cwd=cwd,
+        cwd=cwd or ELSEWHERE.name,
         input=stdin,
         capture_output=True,
         text=True,

@@ -1,0 +1,43 @@
+#pragma once
+
+// Refuses a run that cannot fit in memory, by a dry run of its start, before it has taken any.
+
+#include <cstdint>
+#include <optional>
+
+#include "common/pass.hpp"
+
+namespace common {
+
+/// Asks a program to make its weights and take one batch, with no output. It may stop once it is past the limit.
+struct rehearsal {
+  std::int64_t limit;
+
+  template <class Mesh>
+  [[nodiscard]] bool fits(const Mesh& mesh) const {
+    return mesh.memory().peak_bytes <= limit;
+  }
+};
+
+/// A device that takes the same paths as this build does. Its speeds do not matter.
+gs::topology device_like_this(int workers);
+
+[[noreturn]] void refuse_size(std::int64_t needed, std::int64_t limit);
+
+/// A collective. `rehearse(mesh, rehearsal)` is called on rank 0, with a dry mesh of the same sizes.
+template <class... Axes, class Rehearse>
+void check_memory(const gs::mesh<Axes...>& mesh, const Rehearse& rehearse) {
+  using Mesh = gs::mesh<Axes...>;
+  if (mesh.is_dry_run()) return;
+  const std::int64_t limit = mesh.all_reduce(mesh.memory_limit(), gs::reduce_op::min);
+  std::int64_t needed = 0;
+  if (mesh.rank() == 0) {
+    needed = gs::dry_run<Mesh>({mesh.template size<Axes>()...}, device_like_this(mesh.space().concurrency()),
+                               [&](const Mesh& dry) { rehearse(dry, rehearsal{limit}); })
+                 .peak_bytes;
+  }
+  needed = mesh.all_reduce(needed, gs::reduce_op::max);
+  if (needed > limit) refuse_size(needed, limit);
+}
+
+}  // namespace common
