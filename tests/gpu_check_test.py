@@ -39,10 +39,15 @@ class GpuCheck(unittest.TestCase):
         self.assertEqual((done.returncode, counts), (1, {"first": [1, 1, 1, 1, 0]}))
         self.assertEqual(self.cases("second", "--tests", "suite", "--minutes", "0")[1], {"second": [0, 0, 0, 0, 4]})
         self.assertEqual(self.cases("second", "--tests", "suite")[0].returncode, 0)
-        done, counts = self.cases()
-        self.assertEqual(counts, {"first": [1, 1, 1, 1, 0], "second": [4, 0, 0, 0, 0]})
+        done, counts = self.cases("--summary", "first", "second", "third")
+        self.assertEqual(counts, {"first": [1, 1, 1, 1, 0], "second": [4, 0, 0, 0, 0], "third": [0, 0, 0, 0, 1]})
         self.assertRegex(done.stdout, "failed +some: Some.test_crash")
         self.assertRegex(done.stdout, "skipped +some: Some.test_skip")
+
+    def test_a_stage_that_is_run_again_gets_past_its_hangs(self):
+        stage = ["stage", "--case-seconds", "1", "--minutes", "0.025", "--command", "sleep 9", "--command", "sleep 8"]
+        counts = [self.cases(*stage, "--command", "true")[1]["stage"] for _ in range(3)]
+        self.assertEqual((counts[0], counts[2]), ([0, 0, 0, 1, 2], [1, 0, 0, 2, 0]))
 
     def test_versions_that_are_wrong_together_are_refused(self):
         for kokkos, nvcc, legacy_views, cause in (

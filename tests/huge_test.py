@@ -1,5 +1,6 @@
 """A real tensor of more than 2^31 elements, wherever there is room for it."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -30,6 +31,9 @@ class Huge(unittest.TestCase):
     def test_it_passes_a_collective_an_einsum_and_a_checkpoint(self):
         with tempfile.TemporaryDirectory(dir=BUILD) as folder:
             said = subprocess.check_output([BUILD / "bin/huge_tensor", folder], text=True, timeout=900)
+        if "Skipped" in said:  # as on a small GPU
+            print(said, flush=True)
+            os._exit(SKIP_STATUS)
         self.assertEqual(re.findall(r"(.*): .* is right", said), ["all_gather", "einsum", "save and load"])
 
 

@@ -8,14 +8,14 @@ namespace {
 using ids = std::vector<std::int64_t>;
 
 template <class Spec = spec<whole>>
-auto indices(const line& mesh, const ids& values) {
+auto placed_ids(const line& mesh, const ids& values) {
   return gs::from_global<Spec>(mesh, {values.size()}, values);
 }
 
 TEST_CASE("a negative index counts from the end in take, and stands for none in embed and one_hot") {
   on_lines([](const line& mesh) {
     const auto t = gs::from_global<spec<x>>(mesh, {3}, {10.0F, 20.0F, 30.0F});
-    const auto at = indices(mesh, {0, -1, -3});
+    const auto at = placed_ids(mesh, {0, -1, -3});
     CHECK(values_of(gs::take<0>(t, at)) == numbers{10, 30, 10});
     CHECK(values_of(gs::scatter_add<0>(t, at, gs::replicate(t))) == numbers{50, 20, 50});
     CHECK(values_of(gs::value_and_grad([&](const auto& v) { return gs::sum(gs::take<0>(v, at)); }, t).gradients) ==
@@ -29,7 +29,7 @@ TEST_CASE("an index out of range is an error by the time that the host reads") {
   on_lines([](const line& mesh) {
     const auto t = gs::zeros<float, spec<whole, whole>>(mesh, {3, 4});
     const auto two = gs::slice<1>(t, 0, 2);
-    const auto at = [&](std::int64_t last) { return indices(mesh, {0, 1, last}); };
+    const auto at = [&](std::int64_t last) { return placed_ids(mesh, {0, 1, last}); };
     CHECK_ERROR(values_of(gs::take<0>(t, at(3))), invalid_argument, "take: the index 3", "size of 3");
     CHECK_ERROR(values_of(gs::take<1>(t, at(-5))), invalid_argument, "take: the index -5", "size of 4");
     CHECK_ERROR(values_of(gs::take<0>(t, at(INT64_MIN))), invalid_argument, "out of range");
@@ -45,7 +45,7 @@ TEST_CASE("an index out of range is an error by the time that the host reads") {
   });
   if (!can_run(2)) return;
   const auto on_one_rank = [](const line& mesh) {
-    static_cast<void>(gs::one_hot<float>(indices<spec<x>>(mesh, {0, 7}), 3));
+    static_cast<void>(gs::one_hot<float>(placed_ids<spec<x>>(mesh, {0, 7}), 3));
   };
   CHECK_ERROR(on_line(2, on_one_rank), invalid_argument, "rank 1 threw: one_hot: the index 7");
 }

@@ -45,12 +45,12 @@ class LostWork(TrainingTest):
         self.output(self.start("--checkpoints @/run"))
         self.assertEqual(self.steps(), list(range(5, 40, 5)))
 
-    def test_a_run_from_the_first_release_keeps_as_many_steps_as_it_has(self):
+    def test_a_run_from_the_first_release_that_kept_more_than_usual_keeps_all(self):
         for step in range(3):
             shutil.copytree(SOURCE / "tests/released/runs/train_lm/step-2", self.folder / f"run/step-{step}")
         (self.folder / "run/step-9").mkdir()
-        self.output(self.start("--checkpoints @/run --stop-at 3"))
-        self.assertEqual(self.steps(), [0, 1, 2, 3])
+        self.output(self.start("--checkpoints @/run --steps 6 --save-every 1"))
+        self.assertEqual(self.steps(), list(range(7)))
 
     def test_a_second_run_is_refused_and_a_killed_one_leaves_no_lock(self):
         first = self.in_background(
@@ -65,9 +65,9 @@ class LostWork(TrainingTest):
 
     def test_weights_that_diverged_do_not_replace_good_ones(self):
         self.output(self.start(f"{SMALL} --steps 20 --stop-at 12 --keep 1 --checkpoints @/run"))
-        for flags in ("--learning-rate 1e9", "--learning-rate 1e9 --stop-at 13", "--learning-rate 100 --save-every 1"):
+        for flags in ("1e9", "1e9 --stop-at 13", "100 --save-every 1", "8"):
             with self.subTest(flags):
-                self.refused(self.start(f"{SMALL} --checkpoints @/run {flags}"), "diverged")
+                self.refused(self.start(f"{SMALL} --checkpoints @/run --learning-rate {flags}"), "diverged")
                 self.assertEqual(self.steps(), [12])
 
     def test_another_runs_log_is_copied_before_it_is_cut(self):
@@ -115,13 +115,12 @@ class LostWork(TrainingTest):
         self.assertEqual(self.steps(), [9, 10])
 
     def test_a_run_that_cannot_fit_is_refused_before_it_takes_memory(self):
-        (self.folder / "pairs.tsv").write_text(PAIRS * 2000)
         for program, flags in (
             ("train_lm", "--layers 1000 --width 16384"),
             ("train_lm", "--batch 1000000 --width 4096"),
             ("palm", "--layers 1000 --width 16384"),
             ("switch_transformer", "--experts 100000 --hidden 100000"),
-            ("translate", f"{TRANSLATE} --hidden 1000000 --batch-tokens 1000000000"),
+            ("translate", "--batch-tokens 1000000000"),
         ):
             with self.subTest(program=program, flags=flags):
                 self.program = program

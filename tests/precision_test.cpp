@@ -1,5 +1,6 @@
 // Inputs on which a careless order of float arithmetic loses the answer.
 
+#include <limits>
 #include <numbers>
 
 #include "support/reference.hpp"
@@ -81,15 +82,18 @@ TEST_CASE("a tensor that is used many times gets all of its gradient") {
 
 TEST_CASE("norms are right over the whole range of float") {
   on_lines([](const line& mesh) {
-    for (const double size : {1e-30, 1e20, 1e38}) {
+    for (const double size : {1e-30, 1e20, 1e38, 2.5e38}) {
       CAPTURE(size);
       const auto t = gs::from_global<spec<x>>(mesh, {4}, {1.0F, 1.0F, 1.0F, -1.0F}) * size;
       const auto ones = gs::full<float, row>(mesh, {4}, 1);
       const double third = 1 / std::numbers::sqrt3;
-      CHECK(distance({gs::item(gs::global_norm(t)) / size}, {2}) < 1e-6);
+      if (2 * size < std::numeric_limits<float>::max())
+        CHECK(distance({gs::item(gs::global_norm(t)) / size}, {2}) < 1e-6);
       CHECK(distance(values_of(gs::nn::rms_norm(t, ones, 0)), {1, 1, 1, -1}) < 1e-6);
       CHECK(distance(values_of(gs::nn::layer_norm(t, ones, 0.0)), {third, third, third, -3 * third}) < 1e-6);
     }
+    const auto offset = gs::from_global<spec<x>>(mesh, {2}, {1e7F, 1e7F + 1});
+    CHECK(values_of(gs::nn::layer_norm(offset, gs::full<float, row>(mesh, {2}, 1), 0.0)) == numbers{-1, 1});
   });
 }
 
@@ -126,6 +130,15 @@ TEST_CASE("a bfloat16 weight keeps updates that are too small for it") {
     w = one * 0;  // what was left over from 1 must not come back
     optimizer.step(w, one * 0);
     CHECK(values_of(w) == numbers{0});
+  });
+}
+
+TEST_CASE("heavy batches do not overflow what is accumulated") {
+  on_lines([](const line& mesh) {
+    auto w = gs::zeros<float, spec<x>>(mesh, {4});
+    gs::optimizer optimizer(gs::sgd{1.0}, w, {.clip_norm = 1, .accumulate = 2});
+    for (const double weight : {4096, 100}) optimizer.step(w, gs::full<float, spec<x>>(mesh, {4}, 3e38), weight);
+    CHECK(distance(values_of(w), numbers(4, -0.5)) < 1e-6);
   });
 }
 

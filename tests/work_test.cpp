@@ -68,7 +68,7 @@ TEST_CASE_TEMPLATE("weights of another type are converted only for the experts i
     const auto token = gs::random::normal<T, spec<x, whole, whole>>(mesh, {1, 1, 16}, key);
     const auto route = gs::moe::top_k{}(gs::random::normal<float, spec<x, whole, whole>>(mesh, {1, 1, 32}, key));
     const auto rows = gs::moe::dispatch<x>(token, route);
-    const auto all_weights = static_cast<double>(3 * 32 * 16 * 64 * sizeof(W));
+    const auto all_weights = 3.0 * 32 * 16 * 64 * sizeof(W);
     CHECK(bytes_touched(mesh, [&] { static_cast<void>(experts(rows)); }) < all_weights / 3);
 
     const auto with_gradients = [&](const auto& cast) {

@@ -93,30 +93,30 @@ def run_case(case: Case, log: Path, seconds: float) -> str:
     return "passed" if status == 0 else "failed"
 
 
+def record_of(build: Path, stage: str) -> Path:
+    return build / "results" / stage / "outcomes.json"
+
+
 def run_stage(options: argparse.Namespace) -> Path:
-    """Cases that have passed since the last build are not run again, so a stage that ran out of time can go on."""
+    """Goes on with the cases that have not run since the last build, and then tries again those that did not pass."""
     deadline = time.monotonic() + options.minutes * 60
     cases = [Case(command, ["sh", "-c", command], {}) for command in options.command]
     if options.tests:
         cases += cases_of(options.build, options.tests)
-    folder: Path = options.build / "results" / options.stage
-    folder.mkdir(parents=True, exist_ok=True)
-    record = folder / "outcomes.json"
+    record = record_of(options.build, options.stage)
+    record.parent.mkdir(parents=True, exist_ok=True)
     built = max((program.stat().st_mtime for program in options.build.glob("bin/*")), default=0)
-    is_current = options.tests and record.exists() and record.stat().st_mtime > built
+    is_current = not options.always and record.exists() and record.stat().st_mtime > built
     earlier = json.loads(record.read_text()) if is_current else {}
     outcomes = {
-        case.name: {"outcome": "not run", "log": str(folder / f"{number}.log")} for number, case in enumerate(cases)
+        case.name: earlier.get(case.name, {"outcome": "not run", "log": str(record.parent / f"{number}.log")})
+        for number, case in enumerate(cases)
     }
-    outcomes |= {
-        name: result
-        for name, result in earlier.items()
-        if name in outcomes and result["outcome"] in ("passed", "skipped")
-    }
+    cases.sort(key=lambda case: outcomes[case.name]["outcome"] != "not run")
 
     def run(case: Case) -> None:
         result, left = outcomes[case.name], deadline - time.monotonic()
-        if result["outcome"] != "not run" or left <= 0:
+        if result["outcome"] in ("passed", "skipped") or left <= 0:
             return
         outcome = run_case(case, Path(result["log"]), min(left, options.case_seconds))
         if outcome != "timed out" or left > options.case_seconds:
@@ -135,8 +135,9 @@ def summarise(records: list[Path]) -> bool:
     """Lists every case that did not pass, and counts each stage's. True if none failed or is still to run."""
     counts = {}
     for record in records:
-        outcomes = json.loads(record.read_text())
-        counts[record.parent.name] = Counter(result["outcome"] for result in outcomes.values())
+        stage = record.parent.name
+        outcomes = json.loads(record.read_text()) if record.exists() else {stage: {"outcome": "not run"}}
+        counts[stage] = Counter(result["outcome"] for result in outcomes.values())
         for name, result in outcomes.items():
             if result["outcome"] != "passed":
                 log = f" ({result['log']})" if result["outcome"] in ("failed", "timed out") else ""
@@ -151,14 +152,18 @@ def summarise(records: list[Path]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder; logs and outcomes go into its results/")
-    parser.add_argument("stage", nargs="?", help="a name for this run; with none, all stages so far are summarised")
+    parser.add_argument("stage", nargs="?", help="a name for this run")
+    parser.add_argument("--summary", nargs="+", metavar="STAGE", help="run nothing, and list these stages' outcomes")
+    parser.add_argument("--always", action="store_true", help="run even what has passed")
     parser.add_argument("--tests", help="a regular expression for CTest's names")
     parser.add_argument("--command", action="append", default=[], help="a shell command to run as one case")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=9, help="for the whole stage")
     parser.add_argument("--case-seconds", type=float, default=120)
     options = parser.parse_args()
-    records = [run_stage(options)] if options.stage else sorted(options.build.glob("results/*/outcomes.json"))
+    if not options.stage and not options.summary:
+        parser.error("give a stage or --summary")
+    records = [run_stage(options)] if options.stage else [record_of(options.build, each) for each in options.summary]
     sys.exit(0 if summarise(records) else 1)
 
 

@@ -47,8 +47,9 @@ void fill_in_saving(training_recipe& r, const std::string& folder) {
   const auto is_step = [](const auto& entry) { return entry.path().filename().string().starts_with("step-"); };
   if (r.save_every.value == 0) r.save_every = usual.save_every;
   if (r.keep.value == 0) {
-    r.keep.value = std::max<std::int64_t>(usual.keep.value,
-                                          std::ranges::count_if(std::filesystem::directory_iterator(folder), is_step));
+    const bool kept_more =
+        std::ranges::count_if(std::filesystem::directory_iterator(folder), is_step) > usual.keep.value;
+    r.keep.value = kept_more ? static_cast<std::int64_t>(many) : usual.keep.value;
   }
 }
 

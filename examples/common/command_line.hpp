@@ -41,7 +41,7 @@ void add_text_flags(CLI::App& app, std::string& path, std::int64_t& batch, run_f
 /// Gives --dry-run itself.
 CLI::Option* add_dry_run_flags(CLI::App& app, run_flags& flags, const char* meaning);
 
-/// For a checkpoint that does not say how it was saved. The run then keeps as many steps as its folder has.
+/// For a checkpoint that does not say how it was saved. A folder with more steps than usual then keeps them all.
 void fill_in_saving(training_recipe& r, const std::string& folder);
 
 /// A program's options have its `recipe`, with a `training` part, and its run's `flags`.
@@ -93,6 +93,8 @@ struct command_line {
   static void keep_vocabulary(const run_flags& flags, const char* flag, std::int64_t asked, std::int64_t learnt,
                               std::int64_t& size) {
     if (size != learnt && (asked != 0 || size < learnt)) keep_flag(flags, flag, asked != 0 ? asked : learnt, size);
+    if (asked == 0 && size > learnt)
+      std::cerr << "warning: " << flag << " stays at the " << learnt << " pieces that were learnt\n";
     size = learnt;
   }
 

@@ -73,7 +73,7 @@ class text_trainer {
       return learn(how);
     };
     const training_task task{
-        learn_with, [this] { return held_out_loss(); }, [this] { return probe_loss(); },
+        learn_with, [this] { return held_out_loss(); }, [this] { return probe_loss(); }, state_.recipe.shape.vocabulary,
         [this](gs::checkpoint_series& series) { series.save_in_background(state_.loop.step, state_); }};
     return train(mesh_, *flags_, state_.recipe.training, state_.loop, task);
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <cmath>
 #include <filesystem>
 #include <optional>
 #include <stdexcept>
@@ -57,8 +58,8 @@ class run_saver {
     } else if (flags.has_own_data && mesh.is_first && ::access(".", W_OK | X_OK) != 0) {
       throw std::runtime_error("the model could not be saved in the current folder; name another with --checkpoints");
     }
-    constexpr double worse_than_guessing = 20;  // among the pieces of any vocabulary
-    highest_sound_loss_ = std::max(worse_than_guessing, 2 * task.probe_loss());
+    const double guessing = std::log(static_cast<double>(task.vocabulary));
+    highest_sound_loss_ = 1.5 * std::max(guessing, task.probe_loss());
   }
 
   [[nodiscard]] std::optional<std::int64_t> saved_step() const { return saved_step_; }
@@ -78,8 +79,12 @@ class run_saver {
     saved_step_ = step;
   }
 
-  /// Throws if the save that is under way has failed.
-  void poll() {
+  /// Throws if too many steps were skipped, or the save that is under way has failed.
+  void after_step(const step_record& record) {
+    constexpr int most_skips = 10;
+    skips_in_a_row_ = record.skipped ? skips_in_a_row_ + 1 : 0;
+    if (skips_in_a_row_ == most_skips)
+      diverged("the gradients were not finite in " + std::to_string(most_skips) + " steps in a row");
     if (series_) series_->poll();
   }
 
@@ -87,12 +92,12 @@ class run_saver {
     if (series_) series_->wait();
   }
 
+ private:
   [[noreturn]] void diverged(const std::string& sign) {
     wait();
     throw std::runtime_error("the run has diverged: " + sign + "; try a lower --learning-rate");
   }
 
- private:
   void claim(const std::string& folder) {
     folder_ = folder;
     gs::checkpoint_series& series = series_.emplace(folder, keep_);
@@ -107,6 +112,7 @@ class run_saver {
   std::int64_t keep_;
   const training_task* task_;
   double highest_sound_loss_ = 0;
+  int skips_in_a_row_ = 0;
   std::string folder_;
   std::optional<gs::checkpoint_series> series_;
   std::optional<std::int64_t> saved_step_;
@@ -115,21 +121,17 @@ class run_saver {
 /// False if a signal stopped it. A step is logged before it is saved, and saved before it is evaluated.
 bool take_steps(const any_mesh& mesh, const run_flags& flags, const training_recipe& r, loop_state& state,
                 const training_task& task, run_saver& saver) {
-  constexpr int most_skips = 10;
   const std::int64_t last = flags.last_step(r);
   const bool has_folder = !flags.checkpoints.empty();
   std::optional<progress> display;
   if (mesh.is_first && !mesh.is_dry_run) display.emplace(flags.log, state.step, last);
   bool interrupted = false;
-  for (int skips_in_a_row = 0; state.step < last && !interrupted;) {
+  while (state.step < last && !interrupted) {
     step_record record = take_step(r, state, task);
     const bool is_last = state.step == last;
     const bool evaluates = is_last || (flags.eval_every > 0 && state.step % flags.eval_every == 0);
     if (display) evaluates ? display->add_for_now(record) : display->add(record);
-    skips_in_a_row = record.skipped ? skips_in_a_row + 1 : 0;
-    if (skips_in_a_row == most_skips)
-      saver.diverged("the gradients were not finite in " + std::to_string(most_skips) + " steps in a row");
-    saver.poll();
+    saver.after_step(record);
     if (is_last ? has_folder || flags.has_own_data
                 : has_folder && state.step % r.save_every.value == 0 && !record.skipped) {
       saver.save(state.step);

@@ -41,6 +41,8 @@ struct training_task {
   std::function<std::optional<double>()> held_out_loss;
   /// Of one batch of the training data, always the same, with no update. It shows whether the weights are still sound.
   std::function<double()> probe_loss;
+  /// The tokens that the model chooses among.
+  std::int64_t vocabulary;
   /// Starts to save everything, with the loop's state and a field `recipe`.
   std::function<void(gs::checkpoint_series&)> save;
 };

@@ -53,6 +53,12 @@ void check(const sentencepiece::util::Status& status, const std::string& what) {
   if (!status.ok()) throw std::runtime_error(what + ": " + status.ToString());
 }
 
+std::shared_ptr<sentencepiece::SentencePieceProcessor> loaded(const std::string& model) {
+  auto pieces = std::make_shared<sentencepiece::SentencePieceProcessor>();
+  check(pieces->LoadFromSerializedProto(model), "the vocabulary");
+  return pieces;
+}
+
 }  // namespace
 
 std::string vocabulary::learn(const std::vector<const std::string*>& sentences, std::int64_t size, cleaning cleans) {
@@ -73,9 +79,9 @@ std::string vocabulary::learn(const std::vector<const std::string*>& sentences, 
   return model;
 }
 
-vocabulary::vocabulary(const std::string& model) : pieces_(std::make_shared<sentencepiece::SentencePieceProcessor>()) {
-  check(pieces_->LoadFromSerializedProto(model), "the vocabulary");
-}
+// In protocol buffers a field that is appended overrides. This one is normalizer_spec { add_dummy_prefix: false }.
+vocabulary::vocabulary(const std::string& model)
+    : pieces_(loaded(model)), inside_word_(loaded(model + std::string{0x1a, 2, 0x18, 0})) {}
 
 std::int64_t vocabulary::size() const { return pieces_->GetPieceSize(); }
 
@@ -85,12 +91,14 @@ bool vocabulary::is_mark(std::int32_t token) const { return pieces_->IsControl(t
 // space, which stands for the one that the cut took out.
 token_list vocabulary::encode(const std::string& sentence) const {
   token_list tokens;
+  bool starts_word = true;
   for (std::string_view rest = sentence; !rest.empty();) {
     const std::size_t length = first_part(rest);
     token_list part;
-    check(pieces_->Encode(std::string(rest.substr(0, length)), &part), "the vocabulary");
+    check((starts_word ? pieces_ : inside_word_)->Encode(std::string(rest.substr(0, length)), &part), "the vocabulary");
     tokens.insert(tokens.end(), part.begin(), part.end());
-    rest.remove_prefix(length + (rest.substr(length).starts_with(' ') ? 1 : 0));
+    starts_word = rest.substr(length).starts_with(' ');
+    rest.remove_prefix(length + (starts_word ? 1 : 0));
   }
   tokens.push_back(pieces_->eos_id());
   return tokens;

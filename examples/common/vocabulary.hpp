@@ -39,6 +39,7 @@ class vocabulary {
 
  private:
   std::shared_ptr<sentencepiece::SentencePieceProcessor> pieces_;
+  std::shared_ptr<sentencepiece::SentencePieceProcessor> inside_word_;  // the same, but it starts with no space
 };
 
 }  // namespace common

@@ -56,6 +56,14 @@ sentence_batch place_batch(const Mesh& mesh, const batch_rows& rows, std::int64_
           groups};
 }
 
+sentence_batch blank_batch(const Mesh& mesh, const sampling& how, std::int64_t length) {
+  const std::int64_t count = std::max<std::int64_t>(how.batch_tokens / length / how.groups, 1) * how.groups;
+  const auto ids = [&](std::int64_t width) {
+    return gs::zeros<std::int32_t, gs::spec_of<token_ids>>(mesh, {count, width});
+  };
+  return {ids(length), ids(length + 1), how.groups};
+}
+
 double target_tokens(const batch_rows& rows) {
   double count = 0;
   for (const example* row : rows) count += static_cast<double>(row->target.size());
@@ -91,10 +99,12 @@ batch_rows batch_sampler::next() {
   return batches_[static_cast<std::size_t>(gs::random::shuffled(key, std::ssize(batches_), taken++))];
 }
 
-batch_rows batch_sampler::largest() {
-  if (batches_.empty()) fill_pool();
-  const auto tokens = [](const batch_rows& rows) { return std::ssize(rows) * longer_side(*rows.back()); };
-  return batches_.empty() ? next() : std::ranges::max(batches_, {}, tokens);
+std::int64_t batch_sampler::longest() const {
+  std::int64_t length = 1;
+  for (const example_list& examples : *languages_) {
+    for (const example& e : examples) length = std::max(length, longer_side(e));
+  }
+  return length;
 }
 
 // A language's place in its own shuffled stream follows from the pool's number, so nothing else need be saved.

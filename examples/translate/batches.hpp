@@ -36,6 +36,9 @@ struct sampling {
   GSHARD_FIELDS(batch_tokens, groups, temperature)
 };
 
+/// Zeros in the shape of a full batch, for a dry run.
+sentence_batch blank_batch(const Mesh& mesh, const sampling& how, std::int64_t length);
+
 /// An endless stream that is the same on every mesh. It goes through pools of up to a hundred batches, in which each
 /// language pair has its share. It is a tree: a checkpoint holds its place.
 class batch_sampler {
@@ -44,8 +47,8 @@ class batch_sampler {
   batch_sampler(const std::vector<example_list>& languages, const sampling& how, gs::random::key key);
 
   batch_rows next();
-  /// Of the current pool, padding included.
-  batch_rows largest();
+  /// The tokens of the longest sentence.
+  [[nodiscard]] std::int64_t longest() const;
 
   GSHARD_FIELDS(pool, taken, order)
 

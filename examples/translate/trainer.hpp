@@ -42,14 +42,15 @@ class trainer {
     if (work_->flags.evaluates || work_->translates) return;
     announce(mesh_, work_->flags, count_of(state_.weights));
     const training_task task{
-        [this](gs::random::key key) { return learn(state_.data.next(), key); },
-        [this] { return held_out_loss(work_->held_out); }, [this] { return probe_loss(); },
+        [this](gs::random::key key) { return learn(key); }, [this] { return held_out_loss(work_->held_out); },
+        [this] { return probe_loss(); }, state_.recipe.shape.target_vocabulary,
         [this](gs::checkpoint_series& series) { series.save_in_background(state_.loop.step, state_); }};
     if (train(mesh_, work_->flags, state_.recipe.training, state_.loop, task)) report(true);
   }
 
   void rehearse(const rehearsal& trial) {
-    if (trial.fits(mesh_) && work_->trains()) learn(state_.data.largest(), state_.loop.key);
+    if (trial.fits(mesh_) && work_->trains())
+      learn(blank_batch(mesh_, state_.recipe.batches, state_.data.longest()), 1, state_.loop.key);
   }
 
  private:
@@ -76,11 +77,15 @@ class trainer {
             {work.training, r.batches, r.training.key_for(purpose::order)}};
   }
 
-  batch_result learn(const batch_rows& rows, gs::random::key key) {
+  batch_result learn(gs::random::key key) {
+    const batch_rows rows = state_.data.next();
+    return learn(place_batch(mesh_, rows, state_.recipe.batches.groups), target_tokens(rows), key);
+  }
+
+  batch_result learn(const sentence_batch& given, double tokens, gs::random::key key) {
     const recipe& r = state_.recipe;
     const pass how{key, r.training.dropout, r.capacity_factor, work_->flags.remat};
-    const sentence_batch given = place_batch(mesh_, rows, r.batches.groups);
-    return descend(state_.weights, state_.optimizer, target_tokens(rows),
+    return descend(state_.weights, state_.optimizer, tokens,
                    [&](const transformer<W>& w) { return loss_of<T>(w, given, r.label_smoothing, how); });
   }
 

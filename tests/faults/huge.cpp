@@ -1,6 +1,7 @@
 // Passes a tensor of more than 2^31 elements through a collective, an einsum and a checkpoint: huge_tensor FOLDER.
 // It needs 20 GB of memory and 5 GB in the folder.
 
+#include <algorithm>
 #include <cstdint>
 #include <gshard/gshard.hpp>
 #include <iostream>
@@ -34,22 +35,29 @@ auto make_matrix(const Mesh& mesh) {
          gs::from_global<spec<whole>>(mesh, {columns}, fill(columns, [](auto i) { return value_at(0, i); }));
 }
 
-/// Every element of this rank's shard, whose first column is this one of the matrix.
+/// Every element, a few rows at a time. The first column is this one of the matrix.
 void check(const char* stage, const auto& t, std::int64_t first_column = 0) {
-  const auto [height, width] = t.local_shape();
-  const auto first_row = gs::local_range<gs::spec_of<decltype(t)>>(t.mesh(), t.shape()).offsets[0];
-  const bfloat16* next = t.local().data();
-  for (std::int64_t row = first_row; row < first_row + height; ++row) {
-    for (std::int64_t column = first_column; column < first_column + width; ++column) {
-      if (static_cast<float>(*next++) != value_at(row, column))
-        throw std::runtime_error(std::string(stage) + " is wrong in row " + std::to_string(row));
+  constexpr std::int64_t block = 256;
+  for (std::int64_t first = 0; first < rows; first += block) {
+    const std::int64_t last = std::min(first + block, rows);
+    const std::vector<bfloat16> values = gs::to_vector(gs::slice<0>(t, first, last));
+    const bfloat16* next = values.data();
+    for (std::int64_t row = first; row < last; ++row) {
+      for (std::int64_t column = first_column; column < columns; ++column) {
+        if (static_cast<float>(*next++) != value_at(row, column))
+          throw std::runtime_error(std::string(stage) + " is wrong in row " + std::to_string(row));
+      }
     }
   }
-  t.mesh().fence();
   if (t.mesh().rank() == 0) std::cout << stage << ": " << t.shape() << " is right\n" << std::flush;
 }
 
 void run_rank(const Mesh& mesh, const std::string& folder) {
+  constexpr std::int64_t needed = 4 * rows * columns;
+  if (mesh.all_reduce(mesh.memory_limit(), gs::reduce_op::min) < needed) {
+    std::cout << "Skipped: a rank has too little memory.\n";
+    return;
+  }
   auto split = make_matrix(mesh);
   {
     const auto gathered = gs::all_gather<dev>(std::move(split));

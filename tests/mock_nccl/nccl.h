@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cstddef>
 
+#define NCCL_VERSION_CODE 21400
+
 // NOLINTBEGIN(performance-enum-size): NCCL's own are plain enumerations
 enum ncclResult_t { ncclSuccess, ncclRemoteError, ncclInProgress };
 enum ncclDataType_t { ncclUint8, ncclInt32, ncclInt64, ncclFloat32, ncclFloat64 };

@@ -98,7 +98,7 @@ void add_filter_gradient(executor& space, const char* operation, const convoluti
   using A = accumulator_t<T>;
   constexpr index_t tiles_per_block = 256;
   const matrix<A> sums{dw, task.depth(), task.outputs, task.outputs, 1};
-  const view block = view::dense(reinterpret_cast<std::byte*>(dw), dtype_of<A>, {task.depth() * task.outputs});
+  const view block = view::dense(reinterpret_cast<std::byte*>(dw), dtype_of<A>, dims{task.depth() * task.outputs});
   scratch earlier;
   index_t tiles = 0;
   each_tile(space, operation, task, [&](const matrix<const T>& patches, const matrix<T>& dy) {

@@ -21,6 +21,22 @@
 
 namespace gshard::detail {
 
+#if NCCL_VERSION_CODE >= 21400
+constexpr bool is_in_progress(ncclResult_t result) { return result == ncclInProgress; }
+inline ncclResult_t start_closing(ncclComm_t comm) { return ncclCommFinalize(comm); }
+inline ncclResult_t start_connecting(ncclComm_t& comm, const group& members, const ncclUniqueId& id) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  return ncclCommInitRankConfig(&comm, members.size(), id, members.self, &config);
+}
+#else  // Debian's RCCL, which has only blocking communicators
+constexpr bool is_in_progress(ncclResult_t /*result*/) { return false; }
+inline ncclResult_t start_closing(ncclComm_t /*comm*/) { return ncclSuccess; }
+inline ncclResult_t start_connecting(ncclComm_t& comm, const group& members, const ncclUniqueId& id) {
+  return ncclCommInitRank(&comm, members.size(), id, members.self);
+}
+#endif
+
 /// One rank's communicators, and the watchdog that ends every wait for them. They are non-blocking, so no call of NCCL
 /// waits for a peer. The watchdog is a thread, because the rank's own may be inside the driver, say to free memory,
 /// until a collective ends. It aborts NCCL, which releases that thread, on an error or when nothing has ended for the
@@ -45,11 +61,7 @@ class nccl_communicators {
 
   /// `idle` is called while this waits for the peers, and may throw.
   void connect(const group& members, const ncclUniqueId& id, function_ref<void()> idle) {
-    const auto start = [&](ncclComm_t& comm) {
-      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-      config.blocking = 0;
-      return ncclCommInitRankConfig(&comm, members.size(), id, members.self, &config);
-    };
+    const auto start = [&](ncclComm_t& comm) { return start_connecting(comm, members, id); };
     run(members.axes, "the first connection", start, idle);
   }
 
@@ -90,7 +102,7 @@ class nccl_communicators {
     last_call_ = "the teardown";
     calling_since_ = clock::now();
     for (const auto& entry : std::map(all_)) {
-      if (!fault_) note(ncclCommFinalize(entry.second));
+      if (!fault_) note(start_closing(entry.second));
     }
     while (is_busy()) std::this_thread::yield();
     for (const auto& entry : std::exchange(all_, {})) ncclCommDestroy(entry.second);
@@ -121,7 +133,7 @@ class nccl_communicators {
   }
 
   void note(ncclResult_t result) {
-    if (result == ncclSuccess || result == ncclInProgress) return;
+    if (result == ncclSuccess || is_in_progress(result)) return;
     give_up({error_kind::backend,
              text("NCCL: ", ncclGetErrorString(result), " on rank ", rank_, ", at or after ", last_call_)});
   }
@@ -133,7 +145,7 @@ class nccl_communicators {
       if (fault_) break;
       ncclResult_t state = ncclSuccess;
       const ncclResult_t result = ncclCommGetAsyncError(entry.second, &state);
-      in_progress = in_progress || state == ncclInProgress;
+      in_progress = in_progress || is_in_progress(state);
       note(result != ncclSuccess ? result : state);
     }
     const auto stalled = [&](clock::time_point since, const char* name) {

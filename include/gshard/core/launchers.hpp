@@ -43,7 +43,11 @@ template <class>
 bool speaks_for_the_job() {
   int rank = 0;
 #ifdef GSHARD_HAS_MPI
-  if (mpi_is_running() && under_mpi_launcher()) MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  try {
+    if (mpi_is_running() && under_mpi_launcher()) MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  } catch (const error&) {
+    return true;  // of its own bad GSHARD_MPI
+  }
 #endif
   return rank == 0;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <charconv>
 #include <cstdint>
 #include <filesystem>
@@ -76,7 +77,7 @@ std::shared_ptr<const folder_lock> lock_folder(const std::filesystem::path& fold
 class checkpoint_series {
  public:
   explicit checkpoint_series(std::filesystem::path folder, std::int64_t keep = 3)
-      : folder_(std::move(folder)), keep_(keep), last_seen_(detail::last_step_if_any(folder_)) {
+      : folder_(std::move(folder)), keep_(keep), last_seen_(detail::last_step_if_any(folder_).value_or(-1)) {
     if (keep < 1)
       detail::fail(error_kind::invalid_argument, "checkpoint_series: keep is ", keep, ", but must be at least 1");
   }
@@ -85,7 +86,11 @@ class checkpoint_series {
 
   /// The highest step whose save finished. It only looks at the folder, so on a mesh call `wait` first.
   /// Throws if the folder is itself a checkpoint.
-  [[nodiscard]] std::optional<std::int64_t> latest() const { return last_seen_ = detail::last_whole_step(folder_); }
+  [[nodiscard]] std::optional<std::int64_t> latest() const {
+    const std::optional<std::int64_t> last = detail::last_whole_step(folder_);
+    std::atomic_ref(last_seen_).store(last.value_or(-1));  // ranks that are threads may share a series to read
+    return last;
+  }
 
   /// A collective: keeps the folder for this series, until it is destroyed. Throws if another has it, or has saved a
   /// later step there since this one last looked. The first save does it, but calling it earlier wastes no work.
@@ -131,7 +136,7 @@ class checkpoint_series {
     detail::succeed_together("checkpoint_series", ranks, [&] {
       if (ranks->rank() != 0) return;
       auto lock = detail::lock_folder(folder_);
-      if (const auto last = detail::last_step_if_any(folder_); last > last_seen_) {
+      if (const auto last = detail::last_step_if_any(folder_); last > std::atomic_ref(last_seen_).load()) {
         detail::fail(error_kind::file, folder_.string(), ": another run has saved step ", last.value_or(0),
                      " there since this one started; resume from that, or choose another folder");
       }
@@ -159,7 +164,7 @@ class checkpoint_series {
 
   std::filesystem::path folder_;
   std::int64_t keep_;
-  mutable std::optional<std::int64_t> last_seen_;
+  mutable std::int64_t last_seen_;
   bool is_claimed_ = false;
   std::shared_ptr<const detail::folder_lock> lock_;  // on rank 0, and it outlasts the writing
   pending_save pending_;

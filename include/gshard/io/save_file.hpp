@@ -26,7 +26,8 @@ class file_save final : public save_job {
       make_folder(path_.parent_path());
     });
     // In the order that they are written, so that no more than one is whole at a time.
-    std::ranges::stable_sort(tensors_, std::greater{}, [](const leaf& part) { return bytes_of(part.value->type); });
+    std::ranges::sort(tensors_, std::greater{},
+                      [](const leaf& part) { return std::pair{bytes_of(part.value->type), part.path}; });
     succeed_together(save_name, ranks_, [&] { gather_while([&] { start(tree, in_background); }); });
   }
 

@@ -10,20 +10,23 @@
 namespace gshard {
 namespace detail {
 
-/// x less its row's mean, times its row's factor. Either may be absent.
+/// x less its row's mean, times its row's factor. Either may be absent, and with no factor it gives half. Halves cannot
+/// overflow, and the mean is subtracted in two parts so that a large one costs no precision.
 template <class T>
 struct normalized_rows {
   using A = accumulator_t<T>;
 
   stored_rows<T> x;
-  const A* means;
+  const double* means;
   A per_feature;
   const A* factors;
 
   GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
-    const A mean = means == nullptr ? 0 : means[row];
-    const A factor = factors == nullptr ? 1 : factors[row];
-    return apply_to_packs([=](A v) { return (v - mean) * factor; }, x(row, column, count));
+    const double half_mean = means == nullptr ? 0 : means[row] / 2;
+    const auto high = static_cast<A>(half_mean);
+    const auto low = static_cast<A>(half_mean - high);
+    const A factor = factors == nullptr ? 1 : 2 * factors[row];
+    return apply_to_packs([=](A v) { return (v / 2 - high - low) * factor; }, x(row, column, count));
   }
 };
 
@@ -83,8 +86,9 @@ class normalization {
   normalization(const char* operation, array x, const array& scale, bool centred, double epsilon)
       : operation_(operation), x_(std::move(x)), last_(x_.shape.size() - 1), scale_(per_feature(scale)) {
     const double share = 1 / static_cast<double>(x_.shape[last_]);
-    if (centred) means_ = statistic(norm_mean_op{share}, double_rows<stored_rows<T>>{rows_of<T>(x_)});
-    factors_ = statistic(norm_factor_op{share, epsilon}, squared_rows<double_rows<normalized_rows<T>>>{{unit()}});
+    if (centred) means_ = statistic<double>(norm_mean_op{share}, double_rows<stored_rows<T>>{rows_of<T>(x_)});
+    factors_ =
+        statistic<A>(norm_factor_op{4 * share, epsilon}, squared_rows<double_rows<normalized_rows<T>>>{{unit()}});
   }
 
   [[nodiscard]] array output(const array* bias) const {
@@ -111,7 +115,7 @@ class normalization {
 
  private:
   [[nodiscard]] normalized_rows<T> unit() const {
-    return {rows_of<T>(x_), means_.values<A>(), 1 / static_cast<A>(x_.shape[last_]), factors_.values<A>()};
+    return {rows_of<T>(x_), means_.values<double>(), 1 / static_cast<A>(x_.shape[last_]), factors_.values<A>()};
   }
 
   [[nodiscard]] array per_feature(const array& weights) const {
@@ -123,11 +127,11 @@ class normalization {
   }
 
   /// A function of each row's sum, which is made in double.
-  template <class Op, class Source>
+  template <class Result, class Op, class Source>
   [[nodiscard]] array statistic(const Op& op, const Source& source) const {
     const array sums = fold_dimension<add_op, double>(operation_, x_, last_, source);
-    array result = uninitialized_like(operation_, sums, dtype_of<A>);
-    map<A, double>(x_.space(), op, result.data(), sums.data());
+    array result = uninitialized_like(operation_, sums, dtype_of<Result>);
+    map<Result, double>(x_.space(), op, result.data(), sums.data());
     return result;
   }
 

@@ -50,7 +50,8 @@ using weight_state = std::map<std::string, state_tensor>;
 
 using optimizer_rule = std::variant<sgd, adamw, adafactor>;
 
-/// What the accumulated batches weigh together. Without it, each weighs 1.
+/// What the accumulated batches weigh together. Without it, each weighs 1, and the state holds their sum and not their
+/// mean.
 struct accumulated_weight {
   bool is_known = false;
   double total = 0;

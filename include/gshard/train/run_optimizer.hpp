@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <optional>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -69,30 +68,33 @@ leaves checked_weights(const optimizer_core& self, const char* what, leaves tree
   return tree;
 }
 
-/// Adds to the sums of earlier calls. If that was the last call, it gives the sums in `gradients`, clears them, and
-/// returns what to divide them by.
+/// Adds to the weighted mean of earlier calls. If that was the last call, it moves the means to `gradients`, and
+/// returns true.
 template <class = void>
-std::optional<double> accumulate_gradients(optimizer_core& self, const leaves& weights, std::vector<array>& gradients,
-                                           double batch_weight) {
-  if (self.options.accumulate == 1) return 1;
+bool accumulate_gradients(optimizer_core& self, const leaves& weights, std::vector<array>& gradients,
+                          double batch_weight) {
+  if (self.options.accumulate == 1) return true;
   accumulated_weight& so_far = self.saved.batch_weight.value;
+  const double earlier = so_far.is_known ? so_far.total : 1;
   so_far = {true, (so_far.is_known ? so_far.total : static_cast<double>(self.saved.accumulated)) + batch_weight};
+  const double share = so_far.total > 0 ? 1 / so_far.total : 0;
   const bool is_last = ++self.saved.accumulated >= self.options.accumulate;
   for (std::size_t i = 0; i < weights.size(); ++i) {
-    variable& total = access::held_by(optimizer_name, self.saved.state.value.at(weights[i].path).at("gradient"));
-    const array addend = converted(optimizer_name, std::move(gradients[i]), total.type);
-    if (batch_weight > 0) {
-      (total.type == dtype::f64 ? blend<double> : blend<float>)(made_writable(total), 1, addend, batch_weight, addend,
-                                                                0);
+    variable& kept = access::held_by(optimizer_name, self.saved.state.value.at(weights[i].path).at("gradient"));
+    {
+      const array mean = made_writable(kept);
+      // A batch that weighs nothing may have a gradient of 0 / 0.
+      const array addend = batch_weight > 0 ? converted(optimizer_name, std::move(gradients[i]), mean.type) : mean;
+      (mean.type == dtype::f64 ? blend<double> : blend<float>)(mean, earlier * share, addend, batch_weight * share,
+                                                               addend, 0);
     }
-    if (is_last) gradients[i] = std::exchange(total, zeros_like(optimizer_name, total));
+    if (is_last) gradients[i] = std::exchange(kept, zeros_like(optimizer_name, kept));
   }
-  if (!is_last) return std::nullopt;
+  if (!is_last) return false;
   self.saved.accumulated = 0;
-  const double total = std::exchange(so_far, {}).total;
   weights.front().value->ranks->barrier("an optimizer's update, whose batch weights must be the same on every rank",
-                                        std::bit_cast<std::uint64_t>(total));
-  return total > 0 ? total : 1;
+                                        std::bit_cast<std::uint64_t>(std::exchange(so_far, {}).total));
+  return true;
 }
 
 struct scale_op {
@@ -138,24 +140,22 @@ step_report step_optimizer(optimizer_core& self, const leaves& params, const lea
   check_option("the learning rate", report.learning_rate);
   check_option("the batch's weight", batch_weight);
   const operation_span span(gradients.front(), optimizer_name);
-  const std::optional<double> count = accumulate_gradients(self, weights, gradients, batch_weight);
-  if (!count) {
+  if (!accumulate_gradients(self, weights, gradients, batch_weight)) {
     weights.front().value->space().report(step_event::accumulated);
     return report;
   }
 
   const array squares = total_of_squares(optimizer_name, gradients.front().ranks, gradients);
-  const double summed_norm = std::sqrt(download<double>(squares, 1).front());
-  report.gradient_norm = summed_norm / *count;
+  report.gradient_norm = std::sqrt(download<double>(squares, 1).front());
   const double clipped = std::min(report.gradient_norm, self.options.clip_norm.value_or(HUGE_VAL));
-  const bool is_usable = std::isfinite(summed_norm) && clipped < largest_usable_norm(self.rule, weights);
+  const bool is_usable = std::isfinite(report.gradient_norm) && clipped < largest_usable_norm(self.rule, weights);
   report.outcome = is_usable ? step_outcome::updated : step_outcome::skipped;
   if (!is_usable) {
     ++self.saved.skipped;
     return report;
   }
-  const double scale = (clipped < report.gradient_norm ? clipped / report.gradient_norm : 1) / *count;
-  const bool scales_first = scale < 1e-9 || scale > 1e9 || summed_norm > 1e18;
+  const double scale = clipped < report.gradient_norm ? clipped / report.gradient_norm : 1;
+  const bool scales_first = scale < 1e-9 || report.gradient_norm > 1e18;
   const auto update_all = [&](const auto& rule) {
     for (std::size_t i = 0; i < weights.size(); ++i) {
       const leaf& part = weights[i];
