@@ -8,7 +8,7 @@
 namespace test {
 namespace {
 
-constexpr gs::random::key seed(7);
+constexpr gs::random::key key_of_seven(7);
 
 /// Kolmogorov and Smirnov's statistic, scaled so that a true sample exceeds 1.95 once in a thousand.
 double misfit(numbers sample, double (*cumulative)(double)) {
@@ -24,9 +24,9 @@ double misfit(numbers sample, double (*cumulative)(double)) {
 TEST_CASE("pitfall: one key gives the same bits on every mesh") {
   on_planes([](const plane& mesh) {
     const auto draw = [&]<class Spec>(Spec /*spec*/) {
-      return std::array{values_of(gs::random::normal<float, Spec>(mesh, {5, 6}, seed)),
-                        values_of(gs::random::uniform<double, Spec>(mesh, {5, 6}, seed)),
-                        values_of(gs::random::uniform<gs::bfloat16, Spec>(mesh, {5, 6}, seed))};
+      return std::array{values_of(gs::random::normal<float, Spec>(mesh, {5, 6}, key_of_seven)),
+                        values_of(gs::random::uniform<double, Spec>(mesh, {5, 6}, key_of_seven)),
+                        values_of(gs::random::uniform<gs::bfloat16, Spec>(mesh, {5, 6}, key_of_seven))};
     };
     const auto alone = draw(spec<whole, whole>{});
     CHECK(std::set(alone[0].begin(), alone[0].end()).size() == 30);
@@ -50,27 +50,27 @@ TEST_CASE("samples follow their distributions, and neighbours are uncorrelated")
     constexpr int count = 20000;
     const auto bell = [](double v) { return std::erfc(-v / std::numbers::sqrt2) / 2; };
     const auto flat = [](double v) { return v; };
-    CHECK(misfit(values_of(gs::random::normal<float, spec<x>>(mesh, {count}, seed)), bell) < 1.95);
-    CHECK(misfit(values_of(gs::random::normal<double, spec<x>>(mesh, {count}, seed)), bell) < 1.95);
-    CHECK(misfit(values_of(gs::random::normal<gs::bfloat16, spec<x>>(mesh, {count}, seed)), bell) < 1.95);
-    CHECK(misfit(values_of(gs::random::uniform<float, spec<x>>(mesh, {count}, seed)), flat) < 1.95);
-    CHECK(misfit(values_of(gs::random::uniform<double, spec<x>>(mesh, {count}, seed)), flat) < 1.95);
-    CHECK(values_of(gs::max<0>(gs::random::uniform<gs::bfloat16, spec<x>>(mesh, {count}, seed))) ==
+    CHECK(misfit(values_of(gs::random::normal<float, spec<x>>(mesh, {count}, key_of_seven)), bell) < 1.95);
+    CHECK(misfit(values_of(gs::random::normal<double, spec<x>>(mesh, {count}, key_of_seven)), bell) < 1.95);
+    CHECK(misfit(values_of(gs::random::normal<gs::bfloat16, spec<x>>(mesh, {count}, key_of_seven)), bell) < 1.95);
+    CHECK(misfit(values_of(gs::random::uniform<float, spec<x>>(mesh, {count}, key_of_seven)), flat) < 1.95);
+    CHECK(misfit(values_of(gs::random::uniform<double, spec<x>>(mesh, {count}, key_of_seven)), flat) < 1.95);
+    CHECK(values_of(gs::max<0>(gs::random::uniform<gs::bfloat16, spec<x>>(mesh, {count}, key_of_seven))) ==
           numbers{255.0 / 256});
 
-    const auto rows = gs::random::normal<float, spec<x, whole>>(mesh, {count, 3}, seed);
+    const auto rows = gs::random::normal<float, spec<x, whole>>(mesh, {count, 3}, key_of_seven);
     CHECK(distance(values_of(gs::einsum<"ni,nj->ij">(rows, rows) / count), {1, 0, 0, 0, 1, 0, 0, 0, 1}) <
           5 * std::sqrt(2.0 / count));
   });
 }
 
 TEST_CASE("derived keys are all different") {
-  std::set<std::uint64_t> keys{seed.bits()};
-  for (const gs::random::key child : gs::random::split<8>(seed)) {
+  std::set<std::uint64_t> keys{key_of_seven.bits()};
+  for (const gs::random::key child : gs::random::split<8>(key_of_seven)) {
     keys.insert(child.bits());
     for (std::uint64_t step = 0; step < 8; ++step) keys.insert(gs::random::fold_in(child, step).bits());
   }
-  for (std::uint64_t step = 0; step < 8; ++step) keys.insert(gs::random::fold_in(seed, step).bits());
+  for (std::uint64_t step = 0; step < 8; ++step) keys.insert(gs::random::fold_in(key_of_seven, step).bits());
   CHECK(keys.size() == 1 + 8 + 64 + 8);
 }
 

@@ -24,7 +24,7 @@ std::map<std::int64_t, bool> steps_in(const std::filesystem::path& folder) {
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
     std::int64_t step = -1;
-    std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), step);
+    std::from_chars(name.data() + (name.find('-') + 1), name.data() + name.size(), step);
     if (step >= 0 && name == text("step-", step) && entry.is_directory())
       steps[step] = std::filesystem::exists(entry.path() / index_file_name);
   }

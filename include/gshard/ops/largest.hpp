@@ -29,14 +29,14 @@ struct largest_kernel {
     A value;
     index_t index;
 
-    /// NaN is the largest value, as in NumPy. A tie goes to the larger of `tie_breaks`, if there are any, by index, and
+    /// NaN is the largest value, as in NumPy. A tie goes to the larger of `ties`, if there are any, by index, and
     /// then to the lower index.
-    [[nodiscard]] GSHARD_FUNCTION bool beats(const entry& other, const A* tie_breaks) const {
+    [[nodiscard]] GSHARD_FUNCTION bool beats(const entry& other, const A* ties) const {
       if (index < 0 || other.index < 0) return index > other.index;
       if (is_nan(value) != is_nan(other.value)) return is_nan(value);
       if (!is_nan(value) && value != other.value) return value > other.value;
-      if (tie_breaks != nullptr && tie_breaks[index] > tie_breaks[other.index]) return true;
-      return index < other.index && (tie_breaks == nullptr || !(tie_breaks[index] < tie_breaks[other.index]));
+      if (ties != nullptr && ties[index] > ties[other.index]) return true;
+      return index < other.index && (ties == nullptr || !(ties[index] < ties[other.index]));
     }
   };
 
