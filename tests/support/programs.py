@@ -8,7 +8,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-BUILD = Path(os.environ["GSHARD_TEST_BUILD"])
+BUILD = Path(os.environ["GSHARD_TEST_BUILD"]).resolve()
 SOURCE = Path(__file__).parents[2]
 MPIEXEC = os.environ.get("GSHARD_TEST_MPIEXEC")
 needs_mpi = unittest.skipUnless(MPIEXEC, "built without MPI")
