@@ -9,9 +9,6 @@ build_packages=(
   libsentencepiece-dev libstb-dev python3 git
 )
 
-# shellcheck disable=SC2034  # the scripts that compare use it
-peer_packages=(jax numpy torch transformers)
-
 die() {
   echo "$1" >&2
   exit 1

@@ -136,7 +136,7 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
 endif()
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT GSHARD_GUARD_MEMORY AND NOT GSHARD_SANITIZE STREQUAL "thread")
-  set(bench ${PROJECT_SOURCE_DIR}/benchmarks)
+  set(bench ${PROJECT_SOURCE_DIR}/benchmarks/bench)
   add_executable(fuzz_parsers EXCLUDE_FROM_ALL faults/fuzz_parsers.cpp ${bench}/arguments.cpp ${bench}/einsum_job.cpp)
   set_target_properties(fuzz_parsers PROPERTIES UNITY_BUILD ON)
   target_include_directories(fuzz_parsers PRIVATE ${bench})

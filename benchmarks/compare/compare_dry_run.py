@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-WORKLOADS = json.loads((Path(__file__).parent / "peers/workloads.json").read_text())
+from running import PEERS
+
+WORKLOADS = json.loads((PEERS / "workloads.json").read_text())
 
 
 def cases() -> Iterator[tuple[str, list[str]]]:
@@ -29,17 +31,17 @@ def cases() -> Iterator[tuple[str, list[str]]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/compare-dry-run", description=__doc__)
-    parser.add_argument("--bench", required=True, help=argparse.SUPPRESS)
+    parser = argparse.ArgumentParser(prog="scripts/compare dry-run", description=__doc__)
+    parser.add_argument("--program", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=3, metavar="N", help="(default: 3)")
     options = parser.parse_args()
     results: dict[str, list[dict[str, Any]]] = {}
     with tempfile.TemporaryDirectory() as folder:
         machine = Path(folder) / "machine.json"
         for _ in range(options.rounds):
-            machine.write_bytes(subprocess.check_output([options.bench, "calibrate", "--ranks=2"]))
+            machine.write_bytes(subprocess.check_output([options.program, "calibrate", "--ranks=2"]))
             for name, flags in cases():
-                command = [options.bench, *flags, "--mesh=x=2", "--repeat=5", "--json", f"--topology={machine}"]
+                command = [options.program, *flags, "--mesh=x=2", "--repeat=5", "--json", f"--topology={machine}"]
                 results.setdefault(name, []).append(json.loads(subprocess.check_output(command)))
     print("| Predicted over measured | Time | Peak memory | FLOPs | Bytes |\n|---|--:|--:|--:|--:|")
     for name, rounds in results.items():

@@ -11,7 +11,7 @@ import training_logs
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/compare-experts", description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(prog="scripts/compare experts", description=__doc__, allow_abbrev=False)
     parser.add_argument("text", type=Path)
     parser.add_argument("--program", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, default=Path("build/experts"), help="for checkpoints, logs and a plot")

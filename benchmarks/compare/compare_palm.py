@@ -11,8 +11,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from compare import HERE, output_of
-from compare_training import summary
+from running import PEERS, output_of, summary
 
 MESHES = {"one rank of two workers": [], "`--data 2`": ["--data", "2"], "`--model 2`": ["--model", "2"]}
 FLAGS = "--steps 6 --optimizer adamw --learning-rate 1e-4 --sample 0 --eval-tokens 1"
@@ -33,17 +32,17 @@ def run_gshard(command: list[str]) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/compare-palm", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/compare palm", description=__doc__)
     parser.add_argument("text", help="long enough for a vocabulary of 8,192")
-    parser.add_argument("--palm", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--program", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=3, help="turns for each side (default: 3)")
     options = parser.parse_args()
     runs: dict[str, list[dict[str, float]]] = defaultdict(list)
     peers = []
     for _ in range(max(options.rounds, 1)):
-        peers.append(json.loads(output_of([sys.executable, str(HERE / "torch_palm.py")])))
+        peers.append(json.loads(output_of([sys.executable, str(PEERS / "torch_palm.py")])))
         for name, mesh in MESHES.items():
-            runs[name].append(run_gshard([options.palm, options.text, *mesh]))
+            runs[name].append(run_gshard([options.program, options.text, *mesh]))
             if runs[name][-1]["weights"] != peers[-1]["weights"]:
                 sys.exit(f"{options.text} gives another vocabulary than PyTorch's model has; use a longer text")
     print("| Mesh | Step, s | Speed-up | Model utilisation, % | Hardware, % | Of GFLOP/s |\n|---|--:|--:|--:|--:|--:|")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch_peer
 from common import RANKS, workloads
-from compare import output_of
+from running import output_of
 
 
 def run_gshard(bench: str, w: dict[str, Any]) -> dict[str, Any]:
@@ -27,16 +27,16 @@ def torch_peak_bytes(w: dict[str, Any]) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/compare-scaling", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/compare scaling", description=__doc__)
     parser.add_argument("cases", nargs="*", help="such as moe/top2; by default, every layer that trains")
-    parser.add_argument("--bench", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--program", required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
     print("| Workload | Tokens | gshard, ms | gshard, MB | PyTorch, MB |\n|---|--:|--:|--:|--:|")
     for (name, base), times in itertools.product(workloads("moe", options.cases).items(), (1, 10)):
         if not base.get("train", True):
             continue
         w = base | {"tokens": times * base["tokens"], "groups": times * base["groups"]}
-        own = run_gshard(options.bench, w)
+        own = run_gshard(options.program, w)
         print(
             f"| `moe/{name}/train` | {w['tokens']:,} | {own['time_ms']:.0f} "
             f"| {RANKS * own['peak_bytes_per_rank'] / 1e6:.0f} | {torch_peak_bytes(w) / 1e6:.0f} |",

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 from common import RANKS
-from compare_training import summary
 from huggingface_hub import snapshot_download
+from running import summary
 from safetensors.torch import load_file
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
@@ -92,7 +92,7 @@ def compare(program: str, name: str, rounds: int) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/compare-t5", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/compare t5", description=__doc__)
     parser.add_argument("models", nargs="*", default=["google-t5/t5-small", "google/flan-t5-small"], help="or folders")
     parser.add_argument("--program", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=3, help="timed turns for each side (default: 3)")

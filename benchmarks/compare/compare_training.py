@@ -9,7 +9,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from compare import HERE, output_of
+from running import PEERS, output_of, summary
 
 RUNS = {
     "gshard, dense, one rank": ["--experts", "0"],
@@ -30,14 +30,10 @@ def run_gshard(command: list[str]) -> dict[str, float]:
     return result | {"held_out_loss": float(rows[-1]["held_out_loss"])}
 
 
-def summary(values: list[float], digits: int) -> str:
-    return f"{statistics.mean(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/compare-training", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/compare training", description=__doc__)
     parser.add_argument("text")
-    parser.add_argument("--train-lm", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--program", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--steps", type=int, default=2000, help="of each run (default: 2000)")
     parser.add_argument("--rounds", type=int, default=3, help="turns for each side, each with a seed (default: 3)")
     options = parser.parse_args()
@@ -48,8 +44,8 @@ def main() -> None:
     for seed in range(options.rounds):
         recipe = [options.text, "--steps", str(options.steps), "--seed", str(seed)]
         for name, flags in RUNS.items():
-            results[name].append(run_gshard([options.train_lm, *recipe, *flags]))
-        results[PEER].append(json.loads(output_of([sys.executable, str(HERE / "torch_lm.py"), *recipe])))
+            results[name].append(run_gshard([options.program, *recipe, *flags]))
+        results[PEER].append(json.loads(output_of([sys.executable, str(PEERS / "torch_lm.py"), *recipe])))
 
     print("| Model | Held-out loss | Step, ms | Speed-up | Least load |\n|---|--:|--:|--:|--:|")
     for name, runs in results.items():

@@ -3,23 +3,15 @@
 import argparse
 import json
 import statistics
-import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).parent
-PEERS = ("jax_peer.py", "torch_peer.py")
+from running import PEERS, output_of
+
+PEER_SCRIPTS = ("jax_peer.py", "torch_peer.py")
 LARGE_PRODUCT = "einsum ab,bc->ac --size a=4096,b=2048,c=2048 --mesh x=2 --in a:x --in whole --repeat 5 --json"
-
-
-def output_of(command: list[str]) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return done.stdout
 
 
 def run_case(bench: list[str], case: str) -> dict[str, Any]:
@@ -28,7 +20,7 @@ def run_case(bench: list[str], case: str) -> dict[str, Any]:
 
 
 def run_peer(script: str, *cases: str) -> list[dict[str, Any]]:
-    lines = output_of([sys.executable, str(HERE / script), *cases]).splitlines()
+    lines = output_of([sys.executable, str(PEERS / script), *cases]).splitlines()
     return [json.loads(line) for line in lines if line.startswith("{")]
 
 
@@ -40,7 +32,7 @@ def time_peers(case: str, other_bench: list[str] | None) -> list[tuple[str, floa
                 run_case(other_bench, case)["median_ms"],
             )
         ]
-    return [(r["peer"], r["ms"]) for script in PEERS for r in run_peer(script, case) if r["workload"] == case]
+    return [(r["peer"], r["ms"]) for script in PEER_SCRIPTS for r in run_peer(script, case) if r["workload"] == case]
 
 
 def share_of_limit(program: str, own: dict[str, Any]) -> float:
@@ -72,9 +64,9 @@ def compare(bench: list[str], other_bench: list[str] | None, case: str, rounds: 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/compare workloads", description=__doc__)
     parser.add_argument("cases", nargs="*", help="such as einsum/tiny or moe; by default, all that gshard runs")
-    parser.add_argument("--bench", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--program", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--against", metavar="BENCH", help="another build of gshard-bench, in place of the peers")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each side (default: 5)")
     parser.add_argument("--mpi", action="store_true", help="run gshard's ranks as MPI processes")
@@ -83,7 +75,7 @@ def main() -> None:
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    bench = [options.bench, "--workloads", str(HERE / "workloads.json")]
+    bench = [options.program, "--workloads", str(PEERS / "workloads.json")]
     known = output_of([*bench, "--benchmark_list_tests"]).split()
     cases = []
     for name in options.cases or known:
