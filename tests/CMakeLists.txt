@@ -1,11 +1,23 @@
 find_package(doctest REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-set(suites assignment checkpoint decoding device dispatch dry_run einsum einsum_order elementwise experts gradient input
-           layout mesh moe_gradient moe_layer movement nn operator_table optimizer palm_model planner positions precision
-           random reduction reshard ring routing scale series stream tape tensor trace transformer window work)
+set(suites
+  sharding/operator_table sharding/planner
+  backend/device backend/work
+  core/assignment core/mesh core/reshard core/scale core/tensor
+  ops/einsum ops/einsum_order ops/elementwise ops/gradient ops/input ops/layout ops/movement ops/precision ops/random
+  ops/reduction ops/ring
+  nn/decoding nn/nn nn/palm_model nn/positions nn/window
+  moe/dispatch moe/experts moe/moe_gradient moe/moe_layer moe/routing
+  train/optimizer train/tape train/transformer
+  io/checkpoint io/series io/stream
+  perf/dry_run perf/trace)
+# The unity build joins files in this order. Mixing the folders spreads the slow ones over its batches.
+list(SORT suites COMPARE FILE_BASENAME)
+# These include other libraries' headers, which then only one batch parses.
+list(APPEND suites interop/interop)
 if(NOT gshard_uses_gpu)
-  list(APPEND suites nccl)
+  list(APPEND suites comm/nccl)
 endif()
 list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE sources)
 add_executable(gshard-tests
@@ -17,15 +29,16 @@ target_compile_definitions(gshard-tests
 target_compile_options(gshard-tests PRIVATE ${GSHARD_TEST_FLAGS})
 target_link_libraries(gshard-tests PRIVATE gshard::compiled doctest::doctest)
 if(NOT gshard_uses_gpu)
-  target_sources(gshard-tests PRIVATE mock_nccl/nccl.cpp)
-  target_include_directories(gshard-tests PRIVATE mock_nccl)
+  target_sources(gshard-tests PRIVATE comm/mock_nccl/nccl.cpp)
+  target_include_directories(gshard-tests PRIVATE comm/mock_nccl)
   # Parsing the headers is half of a file's time. nvcc is slow enough to want a core for each file.
   set_target_properties(gshard-tests PROPERTIES UNITY_BUILD ON)
 endif()
 
 foreach(suite IN LISTS suites)
-  add_test(NAME threads/${suite} COMMAND gshard-tests --source-file=*/${suite}_test.cpp)
-  set_tests_properties(threads/${suite} PROPERTIES LABELS threads)
+  cmake_path(GET suite FILENAME name)
+  add_test(NAME threads/${name} COMMAND gshard-tests --source-file=*/${suite}_test.cpp)
+  set_tests_properties(threads/${name} PROPERTIES LABELS threads)
 endforeach()
 
 # Again with several workers on each rank, however many cores there are. Those left out have only tiny tensors.
@@ -78,29 +91,31 @@ if(GSHARD_MPI AND MPI_CXX_FOUND)
   endif()
 endif()
 
-function(add_python_test name)
-  add_test(NAME ${name} COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
+function(add_python_test path)
+  cmake_path(GET path FILENAME name)
+  add_test(NAME ${name}
+    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/run.py ${CMAKE_CURRENT_SOURCE_DIR}/${path}_test.py)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" RUN_SERIAL ON)
 endfunction()
 
 if(NOT GSHARD_SANITIZE)
   add_executable(fault_program faults/ranks.cpp)
   target_link_libraries(fault_program PRIVATE gshard::compiled)
-  add_python_test(fault)
+  add_python_test(faults/fault)
 endif()
 
 if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY)
   add_executable(huge_tensor faults/huge.cpp)
   target_link_libraries(huge_tensor PRIVATE gshard::compiled)
-  add_python_test(huge)
+  add_python_test(faults/huge)
   set_tests_properties(huge PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
 if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   add_library(control OBJECT must_not_compile/control.cpp)
   target_link_libraries(control PRIVATE gshard::compiled)
-  add_python_test(compile_error)
-  add_python_test(header)
+  add_python_test(project/compile_error)
+  add_python_test(project/header)
 
   add_executable(training_faults faults/disk.cpp faults/training.cpp)
   add_executable(snippets manual/snippets.cpp)
@@ -118,20 +133,20 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   foreach(program control snippets ${released})
     target_compile_options(${program} PRIVATE -O0)  # they have little to compute
   endforeach()
-  add_python_test(gpu_check)
-  add_python_test(training_fault)
-  add_python_test(released)
+  add_python_test(project/gpu_check)
+  add_python_test(faults/training_fault)
+  add_python_test(project/released)
   if(GSHARD_BUILD_EXAMPLES)
-    add_python_test(manual)
+    add_python_test(project/manual)
   endif()
 
   # The consumer's sources are a target here too, so that they get the warnings and clang-tidy.
-  add_python_test(package)
+  add_python_test(project/package)
   add_library(consumer_sources OBJECT consumer/main.cpp consumer/second_unit.cpp)
   target_link_libraries(consumer_sources PRIVATE gshard::compiled)
 
   # For clang-tidy. scripts/check-backend compiles it for GPUs.
-  add_library(every_kernel OBJECT EXCLUDE_FROM_ALL device/every_kernel.cpp)
+  add_library(every_kernel OBJECT EXCLUDE_FROM_ALL backend/every_kernel.cpp)
   target_link_libraries(every_kernel PRIVATE gshard::compiled)
 endif()
 
@@ -145,21 +160,21 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT GSHARD_GUARD_MEMORY AND NOT GS
   target_link_libraries(fuzz_parsers PRIVATE gshard::compiled)
   if(GSHARD_SANITIZE)
     set_target_properties(fuzz_parsers PROPERTIES EXCLUDE_FROM_ALL OFF)
-    add_python_test(fuzz)
+    add_python_test(faults/fuzz)
     set_tests_properties(fuzz PROPERTIES LABELS fuzz)
   endif()
 endif()
 
 if(GSHARD_BUILD_EXAMPLES)
-  add_python_test(train_lm)
+  add_python_test(programs/train_lm)
 endif()
 if(TARGET translate)
   foreach(program lost_work palm switch_transformer translate)
-    add_python_test(${program})
+    add_python_test(programs/${program})
   endforeach()
 endif()
 
 if(GSHARD_BUILD_BENCHMARKS AND GSHARD_BUILD_EXAMPLES)
-  add_python_test(bench)
-  add_python_test(predict)
+  add_python_test(programs/bench)
+  add_python_test(programs/predict)
 endif()

@@ -1,9 +1,6 @@
 // What must hold for a GPU, as far as the CPU can show it.
 
 #include <gshard/backend/matrix.hpp>
-#ifdef GSHARD_USE_KOKKOS
-#include <gshard/interop/kokkos.hpp>
-#endif
 
 #include "support/reference.hpp"
 
@@ -61,28 +58,6 @@ TEST_CASE("a product in any storage order is restated rightly for a column-major
     CHECK((!g.c.transposed && g.c.batch_stride == 30 && g.a.batch_stride == (g.a.data == task.a.data ? 10 : 20)));
   }
 }
-
-#if defined(GSHARD_USE_KOKKOS) && !defined(GSHARD_GUARD_MEMORY)
-TEST_CASE("a View is adopted without a copy, kept alive and never written, and a shard is a View") {
-  on_line(2, [](const line& mesh) {
-    const auto space = mesh.space().kokkos();
-    CHECK(space != Kokkos::DefaultExecutionSpace());
-    Kokkos::View<float**, Kokkos::LayoutRight> mine(Kokkos::view_alloc(space, "mine"), 2, 3);
-    Kokkos::deep_copy(space, mine, static_cast<float>(mesh.rank()));
-    const float* memory = mine.data();
-    auto t = gs::from_local<spec<x, whole>>(mesh, {4, 3}, gs::adopt(mine));
-    mine = {};
-    const auto shard = gs::as_kokkos(t.local());
-    static_assert(std::is_const_v<decltype(shard)::value_type> && decltype(shard)::rank() == 2);
-    CHECK(((shard.data() == memory) == gs::detail::access::context_of(mesh)->space().owns(memory) &&
-           shard.extent(0) == 2 && shard.extent(1) == 3));
-    const auto plus_one = std::move(t) + 1;
-    CHECK(plus_one.local().data() != memory);
-    mesh.fence();
-    CHECK(values_of(gs::sum<1>(plus_one)) == numbers{3, 3, 6, 6});
-  });
-}
-#endif
 
 }  // namespace
 }  // namespace test

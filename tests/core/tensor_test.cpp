@@ -1,7 +1,5 @@
 // Making tensors, reading them, and who owns their memory.
 
-#include <gshard/interop/eigen.hpp>
-#include <gshard/interop/span.hpp>
 #include <numeric>
 
 #include "support/reference.hpp"
@@ -55,8 +53,6 @@ TEST_CASE("a tensor describes its shard") {
     if (mesh.rank() != 1) return;
 #if !defined(GSHARD_DETAIL_GPU) && !defined(GSHARD_GUARD_MEMORY)
     CHECK(t.local()(1, 0) == 6);
-    CHECK(gs::as_eigen(t.local())(0, 1) == 3);
-    CHECK(gs::as_span(t.local()).back() == 7);
 #endif
     CHECK(text(t) == "float[3, 4] spec<a, b>, rank 1 holds [2, 2] at [0, 2]: {2, 3, 6, 7}");
     CHECK(text(mesh) == "mesh<a=2, b=2>");
@@ -115,19 +111,6 @@ TEST_CASE("from_uneven joins pieces in shard order, and checks them") {
     const int length = mesh.rank() == 3 ? 2 : 1;
     CHECK_ERROR((gs::from_uneven<0, spec<a>>(mesh, {length}, counting(length))), shape, "rank 3's piece is [2]", "[1]");
     CHECK_ERROR((gs::from_uneven<0, spec<a>>(mesh, {1}, counting(length))), shape, "rank 3 gave 2 elements");
-  });
-}
-
-TEST_CASE("Eigen's matrices are read row by row, however they are stored") {
-  on_line(2, [](const line& mesh) {
-    const Eigen::MatrixXd m{{0, 1, 2}, {3, 4, 5}};
-    CHECK(values_of(gs::from_global<spec<x, whole>>(mesh, {2, 3}, m)) == counting(6));
-    CHECK(values_of(gs::from_global<spec<x>>(mesh, {3}, Eigen::Vector3d{0, 1, 2})) == counting(3));
-    CHECK(values_of(gs::from_local<spec<x, whole>>(mesh, {4, 3}, m.array() + 6.0 * mesh.rank())) == counting(12));
-    CHECK(values_of(gs::from_uneven<0, spec<x, whole>>(mesh, {1, 3}, m.row(mesh.rank()))) == counting(6));
-    CHECK_ERROR((gs::from_global<spec<x, whole>>(mesh, {3, 2}, m)), shape, "transpose");
-    const Eigen::MatrixXd own = mesh.rank() == 0 ? m : Eigen::MatrixXd(m.transpose());
-    CHECK_ERROR((gs::from_local<spec<x, whole>>(mesh, {4, 3}, own)), shape, "transpose");
   });
 }
 

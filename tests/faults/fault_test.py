@@ -97,7 +97,3 @@ class Mpi(ProgramTest):
 
     def test_a_throw_on_a_borrowed_communicator_reaches_the_others(self):
         self.refused(run("fault_program", "borrowed-throw", ranks=4), "the owner caught: rank 0 threw")
-
-
-if __name__ == "__main__":
-    unittest.main()

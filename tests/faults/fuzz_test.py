@@ -55,7 +55,3 @@ class Parsers(unittest.TestCase):
 
     def test_hugging_faces_index(self):
         self.fuzz("weight_map", FIXTURES / "indexed", (FIXTURES / "indexed/model.safetensors.index.json").read_bytes())
-
-
-if __name__ == "__main__":
-    unittest.main()

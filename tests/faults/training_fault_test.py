@@ -7,7 +7,6 @@ import os
 import random
 import signal
 import tempfile
-import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -130,7 +129,3 @@ class Mpi(Threads):
 
     def check_killed(self, done, rank):
         self.assertRegex(done.stderr, f"(?i)rank {rank} .*signal 9")
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -108,11 +108,11 @@ TEST_CASE("dropout follows its key on every mesh") {
 
 TEST_CASE("feed-forward blocks, with weights split over the data and the hidden width") {
   const std::array values{smooth({5, 3}, 1), smooth({3, 4}, 2), smooth({3, 4}, 3), smooth({4, 3}, 4)};
-  const dense opening = naive_einsum({"tm", "mh"}, "th", {values[0], values[1]});
+  const dense gate_logits = naive_einsum({"tm", "mh"}, "th", {values[0], values[1]});
   const dense hidden = naive_einsum({"tm", "mh"}, "th", {values[0], values[2]});
   const auto naive = [&](double (*activation)(double, double)) {
     dense active = hidden;
-    std::ranges::transform(hidden.values, opening.values, active.values.begin(), activation);
+    std::ranges::transform(hidden.values, gate_logits.values, active.values.begin(), activation);
     return naive_einsum({"th", "hm"}, "tm", {active, values[3]}).values;
   };
   on_planes([&](const plane& mesh) {

@@ -4,7 +4,6 @@ import csv
 import json
 import shlex
 import tempfile
-import unittest
 from pathlib import Path
 
 from support.programs import SOURCE, ProgramTest, needs_mpi, run
@@ -217,7 +216,3 @@ class Examples(ProgramTest):
     @needs_mpi
     def test_mpi_routes_as_threads_do(self):
         self.assertEqual(self.check_layer("MPI", ranks=4), self.check_layer("threads"))
-
-
-if __name__ == "__main__":
-    unittest.main()

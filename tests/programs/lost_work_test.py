@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import time
-import unittest
 
 from support.programs import BUILD, MPIEXEC, SOURCE, TrainingTest, needs_mpi
 
@@ -191,7 +190,3 @@ class LostWork(TrainingTest):
     @needs_mpi
     def test_processes_wait_for_the_keyboard(self):
         self.check_a_pause_at_the_keyboard([MPIEXEC, "-n", "2"])
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -2,7 +2,6 @@
 
 import json
 import re
-import unittest
 
 from support.programs import TrainingTest, needs_mpi
 
@@ -88,7 +87,3 @@ class Palm(TrainingTest):
         report = json.loads(self.output(self.start("--dry-run --json")))
         self.assertEqual((report["weights"] // 10**7, report["devices"], report["fits"]), (54035, 6144, True))
         self.assertAlmostEqual(report["paper"]["model_flops_utilization"], 0.462, delta=0.0005)
-
-
-if __name__ == "__main__":
-    unittest.main()

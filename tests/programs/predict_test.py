@@ -190,7 +190,3 @@ class FilterImage(InFolder):
         self.output(run("filter_image", self.folder / "threads.png"))
         self.output(run("filter_image", self.folder / "mpi.png", ranks=4))
         self.assertEqual((self.folder / "threads.png").read_bytes(), (self.folder / "mpi.png").read_bytes())
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-import unittest
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +39,3 @@ class Checkpoint(ProgramTest):
         self.assertEqual(saved[1]["recipe.training.dtype"].tobytes(), b"double")
         self.assertEqual((saved[1]["loop.step"], saved[1]["data.position"]), (2, 24))
         self.assertAlmostEqual(saved[1]["weights.blocks.1.moe.wi"].std(), 0.02, 3)
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -5,7 +5,6 @@ import json
 import random
 import re
 import shutil
-import unittest
 
 from support.programs import MPIEXEC, SOURCE, TrainingTest, needs_mpi
 
@@ -241,7 +240,3 @@ class SwitchTransformer(TrainingTest):
         report = json.loads(self.output(self.start("--dry-run --json")))
         self.assertEqual((round(report["weights"] / 1e10), report["devices"], report["fits"]), (157, 2048, True))
         self.assertEqual((report["input_tokens"], report["target_tokens"]), (512, 114))
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import tempfile
 import time
-import unittest
 from pathlib import Path
 
 from support.programs import BUILD, ProgramTest, needs_mpi, run
@@ -164,7 +163,3 @@ class TrainLm(ProgramTest):
         self.refused(self.train(""), "a text.txt", "line 2", "UTF-8")
         self.text.unlink()
         self.refused(self.train(""), "a text.txt")
-
-
-if __name__ == "__main__":
-    unittest.main()

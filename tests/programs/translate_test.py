@@ -3,7 +3,6 @@
 import json
 import random
 import subprocess
-import unittest
 
 from support.programs import BUILD, MPIEXEC, TrainingTest, needs_mpi
 
@@ -146,7 +145,3 @@ class Translate(TrainingTest):
             self.assertAlmostEqual(report["weights"] / (1e9 * float(name[:-1])), 1, delta=0.08)
             self.assertEqual((report["devices"], report["fits"]), (devices, True))
         self.assertIn("2048 x tpu-v3", self.output(self.start("--dry-run")))
-
-
-if __name__ == "__main__":
-    unittest.main()

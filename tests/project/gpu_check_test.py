@@ -70,7 +70,3 @@ class GpuCheck(unittest.TestCase):
                 )
                 said = subprocess.check_output(["cmake", "-P", script], stderr=subprocess.STDOUT, text=True).strip()
                 self.assertRegex(said, f"{cause}.*Use Kokkos 5" if cause else "^$")
-
-
-if __name__ == "__main__":
-    unittest.main()

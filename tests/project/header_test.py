@@ -13,7 +13,7 @@ from support.programs import SOURCE
 
 HEADERS = SOURCE / "include/gshard"
 ORDER = re.findall(r"^\| `(\w+)/` \|", (SOURCE / "docs/architecture.md").read_text(), re.MULTILINE)
-HEADER_ONLY = ["-UGSHARD_USE_COMPILED", f"-I{SOURCE}/tests/mock_nccl"]
+HEADER_ONLY = ["-UGSHARD_USE_COMPILED", f"-I{SOURCE}/tests/comm/mock_nccl"]
 
 
 @functools.cache

@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-import unittest
 
 from support.programs import SOURCE, ProgramTest, run
 
@@ -56,7 +55,3 @@ class Manual(ProgramTest):
                     target = page.parent / (path or page.name)
                     self.assertTrue(target.exists())
                     self.assertTrue(not anchor or anchor in anchors(target))
-
-
-if __name__ == "__main__":
-    unittest.main()

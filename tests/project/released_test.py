@@ -31,7 +31,3 @@ class Released(ProgramTest):
                 rows = Path(folder, "log.csv").read_text().splitlines()[1:]
                 for row, loss in zip(rows, losses, strict=True):
                     self.assertAlmostEqual(float(row.split(",")[1]), loss, delta=1e-3)
-
-
-if __name__ == "__main__":
-    unittest.main()

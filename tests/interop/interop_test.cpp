@@ -1,0 +1,62 @@
+// Tensors to and from Eigen's matrices, spans and Kokkos's Views.
+
+#include <gshard/interop/eigen.hpp>
+#include <gshard/interop/span.hpp>
+#ifdef GSHARD_USE_KOKKOS
+#include <gshard/interop/kokkos.hpp>
+#endif
+
+#include "support/meshes.hpp"
+
+namespace test {
+namespace {
+
+TEST_CASE("Eigen's matrices are read row by row, however they are stored") {
+  on_line(2, [](const line& mesh) {
+    const Eigen::MatrixXd m{{0, 1, 2}, {3, 4, 5}};
+    CHECK(values_of(gs::from_global<spec<x, whole>>(mesh, {2, 3}, m)) == numbers{0, 1, 2, 3, 4, 5});
+    CHECK(values_of(gs::from_global<spec<x>>(mesh, {3}, Eigen::Vector3d{0, 1, 2})) == numbers{0, 1, 2});
+    CHECK(values_of(gs::from_local<spec<x, whole>>(mesh, {4, 3}, m.array() + 6.0 * mesh.rank())) ==
+          numbers{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11});
+    CHECK(values_of(gs::from_uneven<0, spec<x, whole>>(mesh, {1, 3}, m.row(mesh.rank()))) == numbers{0, 1, 2, 3, 4, 5});
+    CHECK_ERROR((gs::from_global<spec<x, whole>>(mesh, {3, 2}, m)), shape, "transpose");
+    const Eigen::MatrixXd own = mesh.rank() == 0 ? m : Eigen::MatrixXd(m.transpose());
+    CHECK_ERROR((gs::from_local<spec<x, whole>>(mesh, {4, 3}, own)), shape, "transpose");
+  });
+}
+
+TEST_CASE("a shard is an Eigen matrix and a span") {
+#if !defined(GSHARD_DETAIL_GPU) && !defined(GSHARD_GUARD_MEMORY)
+  on_plane(2, 2, [](const plane& mesh) {
+    const auto t = gs::iota<float, spec<a, b>>(mesh, {3, 4});
+    if (mesh.rank() != 1) return;
+    CHECK(gs::as_eigen(t.local())(0, 1) == 3);
+    CHECK(gs::as_span(t.local()).back() == 7);
+  });
+#endif
+}
+
+#if defined(GSHARD_USE_KOKKOS) && !defined(GSHARD_GUARD_MEMORY)
+TEST_CASE("a View is adopted without a copy, kept alive and never written, and a shard is a View") {
+  on_line(2, [](const line& mesh) {
+    const auto space = mesh.space().kokkos();
+    CHECK(space != Kokkos::DefaultExecutionSpace());
+    Kokkos::View<float**, Kokkos::LayoutRight> mine(Kokkos::view_alloc(space, "mine"), 2, 3);
+    Kokkos::deep_copy(space, mine, static_cast<float>(mesh.rank()));
+    const float* memory = mine.data();
+    auto t = gs::from_local<spec<x, whole>>(mesh, {4, 3}, gs::adopt(mine));
+    mine = {};
+    const auto shard = gs::as_kokkos(t.local());
+    static_assert(std::is_const_v<decltype(shard)::value_type> && decltype(shard)::rank() == 2);
+    CHECK(((shard.data() == memory) == gs::detail::access::context_of(mesh)->space().owns(memory) &&
+           shard.extent(0) == 2 && shard.extent(1) == 3));
+    const auto plus_one = std::move(t) + 1;
+    CHECK(plus_one.local().data() != memory);
+    mesh.fence();
+    CHECK(values_of(gs::sum<1>(plus_one)) == numbers{3, 3, 6, 6});
+  });
+}
+#endif
+
+}  // namespace
+}  // namespace test
