@@ -22,7 +22,7 @@ endif()
 list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE sources)
 add_executable(gshard-tests
   ${sources} support/folders.cpp support/gradients.cpp support/main.cpp support/meshes.cpp support/mixed_model.cpp
-  support/moe_reference.cpp support/reference.cpp)
+  support/moe_reference.cpp support/reference.cpp support/skips.cpp)
 target_include_directories(gshard-tests PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
 target_compile_definitions(gshard-tests
   PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS GSHARD_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
@@ -108,7 +108,6 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY)
   add_executable(huge_tensor faults/huge.cpp)
   target_link_libraries(huge_tensor PRIVATE gshard::compiled)
   add_python_test(faults/huge)
-  set_tests_properties(huge PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
 if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
@@ -134,6 +133,7 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
     target_compile_options(${program} PRIVATE -O0)  # they have little to compute
   endforeach()
   add_python_test(project/gpu_check)
+  add_python_test(project/skips)
   add_python_test(faults/training_fault)
   add_python_test(project/released)
   if(GSHARD_BUILD_EXAMPLES)
@@ -178,3 +178,7 @@ if(GSHARD_BUILD_BENCHMARKS AND GSHARD_BUILD_EXAMPLES)
   add_python_test(programs/bench)
   add_python_test(programs/predict)
 endif()
+
+# gshard-tests and run.py exit with this status when they skipped every case.
+get_directory_property(tests TESTS)
+set_tests_properties(${tests} PROPERTIES SKIP_RETURN_CODE 77)

@@ -4,7 +4,6 @@ import argparse
 import ast
 import json
 import os
-import re
 import shlex
 import signal
 import subprocess
@@ -15,9 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-SKIP_STATUS = 77
-# A case of doctest's that cannot run returns before it asserts anything.
-SKIPPED = re.compile(r"^\[doctest\] assertions: +0 \||^OK \(skipped=1\)", re.MULTILINE)
+SKIP_STATUS = 77  # of gshard-tests and tests/run.py
 
 
 @dataclass
@@ -88,7 +85,7 @@ def run_case(case: Case, log: Path, seconds: float) -> str:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         return "timed out"
-    if status == SKIP_STATUS or (status == 0 and SKIPPED.search(log.read_text(errors="replace"))):
+    if status == SKIP_STATUS:
         return "skipped"
     return "passed" if status == 0 else "failed"
 

@@ -38,7 +38,7 @@ void on_mock_nccl(const std::vector<int>& sizes, const std::function<void(const 
 }
 
 TEST_CASE("over NCCL every layout reaches every other, with even, uneven and empty shards") {
-  if (processes()) return;
+  if (!can_run_threads()) return;
   for (const auto& sizes : std::vector<std::vector<int>>{{3}, {2, 2}}) {
     on_mock_nccl(sizes, [](const context_ptr& ranks, mock_queue& /*queue*/) {
       dirty_pool(ranks);
@@ -53,7 +53,7 @@ TEST_CASE("over NCCL every layout reaches every other, with even, uneven and emp
 }
 
 TEST_CASE("over NCCL a ring's transfers go on a second stream") {
-  if (processes()) return;
+  if (!can_run_threads()) return;
   on_mock_nccl({3}, [](const context_ptr& ranks, mock_queue& queue) {
     const auto mesh = gs::detail::access::make<line>(ranks);
     const auto t = gs::iota<float, spec<x>>(mesh, {4});
@@ -65,7 +65,7 @@ TEST_CASE("over NCCL a ring's transfers go on a second stream") {
 void add_ones(const context_ptr& ranks) { all_reduce_host<double>(*ranks, "test", 1, gs::reduce_op::sum); }
 
 TEST_CASE("a run that ends well finalises its communicators on all ranks, and only then destroys them") {
-  if (processes()) return;
+  if (!can_run_threads()) return;
   const std::pair<int, int> before{mock_nccl_aborts, mock_nccl_destroys};
   on_mock_nccl({3}, [](const context_ptr& ranks, mock_queue& /*queue*/) { add_ones(ranks); });
   CHECK(mock_nccl_aborts == before.first);
@@ -73,7 +73,7 @@ TEST_CASE("a run that ends well finalises its communicators on all ranks, and on
 }
 
 TEST_CASE("the watchdog aborts NCCL while the rank is blocked elsewhere, and every rank hears of it") {
-  if (processes()) return;
+  if (!can_run_threads()) return;
   const auto failing = [](bool stalls) {
     const int before = mock_nccl_aborts;
     const auto body = [&](const context_ptr& ranks, mock_queue& queue) {
@@ -94,7 +94,7 @@ TEST_CASE("the watchdog aborts NCCL while the rank is blocked elsewhere, and eve
 }
 
 TEST_CASE("a peer that never connects ends the first connection at the timeout") {
-  if (processes()) return;
+  if (!can_run_threads()) return;
   mock_nccl_absent = 1;
   const auto body = [](const context_ptr& ranks, mock_queue& /*queue*/) { add_ones(ranks); };
   CHECK_ERROR(on_mock_nccl({2}, body, seconds(0.1)), timeout, "the first connection");

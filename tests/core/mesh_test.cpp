@@ -139,9 +139,9 @@ TEST_CASE("a failure at any point frees no memory that another rank is reading")
   }
 }
 
-#ifdef GSHARD_HAS_MPI
 TEST_CASE("a mesh borrows a program's own communicator") {
-  if (!processes()) return;
+  if (!processes()) return skip("it needs an MPI launcher");
+#ifdef GSHARD_HAS_MPI
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm half = MPI_COMM_NULL;
@@ -154,8 +154,8 @@ TEST_CASE("a mesh borrows a program's own communicator") {
   }
   CHECK(MPI_Barrier(half) == MPI_SUCCESS);
   MPI_Comm_free(&half);
-}
 #endif
+}
 
 }  // namespace
 }  // namespace test

@@ -50,10 +50,12 @@ TEST_CASE("a tensor describes its shard") {
     CHECK(range.shape == t.local_shape());
     static_assert(std::same_as<decltype(t.local())::memory_space, gs::memory_space>);
     static_assert(std::same_as<decltype(t.local()(0, 0)), const float&>);
-    if (mesh.rank() != 1) return;
 #if !defined(GSHARD_DETAIL_GPU) && !defined(GSHARD_GUARD_MEMORY)
-    CHECK(t.local()(1, 0) == 6);
+    if (mesh.rank() == 1) CHECK(t.local()(1, 0) == 6);
+#else
+    skip("the host cannot read a shard in this build");
 #endif
+    if (mesh.rank() != 1) return;
     CHECK(text(t) == "float[3, 4] spec<a, b>, rank 1 holds [2, 2] at [0, 2]: {2, 3, 6, 7}");
     CHECK(text(mesh) == "mesh<a=2, b=2>");
   });
@@ -132,7 +134,7 @@ TEST_CASE("only a moved-in sole owner gives up its buffer") {
 }
 
 TEST_CASE("a tensor outlives its run, but cannot communicate or mix with another") {
-  if (processes()) return;
+  if (!can_run_threads()) return;
   gs::sharded_tensor<float, line, spec<x>> kept;
   on_line(2, [&](const line& mesh) {
     if (mesh.rank() == 1) kept = gs::iota<float, spec<x>>(mesh, {4});

@@ -1,10 +1,8 @@
 """A real tensor of more than 2^31 elements, wherever there is room for it."""
 
-import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -12,7 +10,6 @@ from pathlib import Path
 from support.programs import BUILD
 
 MEMORY, DISK = 20e9, 5e9
-SKIP_STATUS = 77
 
 
 def free_memory():
@@ -29,16 +26,10 @@ def free_memory():
 
 class Huge(unittest.TestCase):
     def test_it_passes_a_collective_an_einsum_and_a_checkpoint(self):
+        if free_memory() < MEMORY or shutil.disk_usage(BUILD).free < DISK:
+            self.skipTest(f"it needs {MEMORY / 1e9:.0f} GB of free memory and {DISK / 1e9:.0f} GB of disk")
         with tempfile.TemporaryDirectory(dir=BUILD) as folder:
             said = subprocess.check_output([BUILD / "bin/huge_tensor", folder], text=True, timeout=900)
         if "Skipped" in said:  # as on a small GPU
-            print(said, flush=True)
-            os._exit(SKIP_STATUS)
+            self.skipTest(said.strip())
         self.assertEqual(re.findall(r"(.*): .* is right", said), ["all_gather", "einsum", "save and load"])
-
-
-if __name__ == "__main__":
-    if free_memory() < MEMORY or shutil.disk_usage(BUILD).free < DISK:
-        print(f"Skipped: it needs {MEMORY / 1e9:.0f} GB of free memory and {DISK / 1e9:.0f} GB of disk.")
-        sys.exit(SKIP_STATUS)
-    unittest.main()

@@ -33,11 +33,13 @@ TEST_CASE("a shard is an Eigen matrix and a span") {
     CHECK(gs::as_eigen(t.local())(0, 1) == 3);
     CHECK(gs::as_span(t.local()).back() == 7);
   });
+#else
+  skip("the host cannot read a shard in this build");
 #endif
 }
 
-#if defined(GSHARD_USE_KOKKOS) && !defined(GSHARD_GUARD_MEMORY)
 TEST_CASE("a View is adopted without a copy, kept alive and never written, and a shard is a View") {
+#if defined(GSHARD_USE_KOKKOS) && !defined(GSHARD_GUARD_MEMORY)
   on_line(2, [](const line& mesh) {
     const auto space = mesh.space().kokkos();
     CHECK(space != Kokkos::DefaultExecutionSpace());
@@ -55,8 +57,10 @@ TEST_CASE("a View is adopted without a copy, kept alive and never written, and a
     mesh.fence();
     CHECK(values_of(gs::sum<1>(plus_one)) == numbers{3, 3, 6, 6});
   });
-}
+#else
+  skip("it needs the Kokkos backend, without guarded memory");
 #endif
+}
 
 }  // namespace
 }  // namespace test

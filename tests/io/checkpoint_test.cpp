@@ -121,7 +121,7 @@ TEST_CASE("a rank reads and holds only what it needs") {
     CHECK(mesh.memory().peak_bytes < 2.1 * static_cast<double>(shard));
 
     gs::save(scratch / "whole", gs::replicate(w));
-    if (!fs::exists("/proc/thread-self/io")) return;
+    if (!fs::exists("/proc/thread-self/io")) return skip("it needs /proc/thread-self/io to count the bytes read");
     const std::int64_t before = bytes_read();
     gs::load(scratch / "whole", w);
     CHECK(bytes_read() - before < 1.1 * static_cast<double>(shard));

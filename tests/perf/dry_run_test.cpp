@@ -151,7 +151,7 @@ TEST_CASE("a ring's transfers hide behind its products, where the topology lets 
 }
 
 TEST_CASE("a topology is read back from its JSON, and a faulty one is named") {
-  if (processes()) return;
+  if (!can_run_threads()) return;
   const scratch_folder folder;
   const std::string file = folder / "machine.json";
   const auto read = [&](const std::string& contents) {

@@ -53,7 +53,7 @@ TEST_CASE("a trace has every rank's operations and collectives, with all their b
 }
 
 TEST_CASE("a rank that fails leaves its own trace, and a path that cannot be written is refused first") {
-  if (processes()) return;
+  if (!can_run_threads()) return;
   const scratch_folder folder;
   const auto failing = [](const plane& mesh) {
     static_cast<void>(gs::zeros<float, spec<a>>(mesh, {4}));
@@ -72,8 +72,8 @@ TEST_CASE("a rank that fails leaves its own trace, and a path that cannot be wri
               "cannot write the trace");
 }
 
-#ifdef GSHARD_USE_KOKKOS
 TEST_CASE("Kokkos Tools hear of each operation as a region") {
+#ifdef GSHARD_USE_KOKKOS
   static std::vector<std::string> heard;
   on_line(1, [](const line& /*mesh*/) {});  // which starts Kokkos
   Kokkos::Tools::Experimental::set_push_region_callback([](const char* name) { heard.emplace_back(name); });
@@ -82,8 +82,10 @@ TEST_CASE("Kokkos Tools hear of each operation as a region") {
   Kokkos::Tools::Experimental::set_push_region_callback(nullptr);
   Kokkos::Tools::Experimental::set_pop_region_callback(nullptr);
   if (can_run(1)) CHECK(heard == std::vector<std::string>{"gshard::zeros", "end", "gshard::exp", "end"});
-}
+#else
+  skip("it needs the Kokkos backend");
 #endif
+}
 
 struct odd_axis : gs::axis<"<&>"> {};
 

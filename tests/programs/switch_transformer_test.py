@@ -6,7 +6,7 @@ import random
 import re
 import shutil
 
-from support.programs import MPIEXEC, SOURCE, TrainingTest, needs_mpi
+from support.programs import SOURCE, TrainingTest, needs_mpi
 
 MODELS = SOURCE / "tests/fixtures/t5"
 VARIANTS = json.loads((MODELS / "variants.json").read_text())
@@ -56,7 +56,7 @@ class SwitchTransformer(TrainingTest):
         meshes = [("", None), ("--model 3", None), ("--expert 2 --data 2 --split-weights --batch 2", None)]
         for name in ("plain", "gated", "switch"):
             expected = tensors_in(MODELS / f"{name}.safetensors")
-            for mesh, ranks in meshes + [("--expert 2", 2)] * bool(MPIEXEC):
+            for mesh, ranks in [*meshes, ("--expert 2", 2)]:
                 with self.subTest(name=name, mesh=mesh):
                     self.output(self.answer(MODELS / name, f"--logits @/logits {mesh}", ranks))
                     found = tensors_in(next(self.folder.glob("logits/part-*-0.safetensors")))

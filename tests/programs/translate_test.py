@@ -4,7 +4,7 @@ import json
 import random
 import subprocess
 
-from support.programs import BUILD, MPIEXEC, TrainingTest, needs_mpi
+from support.programs import BUILD, TrainingTest, needs_mpi
 
 TINY = "--layers 2 --width 16 --heads 2 --head-width 8 --hidden 16 --experts 3 --batch-tokens 96 --warmup 5"
 EXACT = f"{TINY} --dtype double --steps 8 --groups 2 --beams 2"
@@ -51,7 +51,7 @@ class Translate(TrainingTest):
             right = [line == target for line, (_, target) in zip(found.splitlines(), pairs, strict=True)]
             self.assertGreaterEqual(sum(right), 38)
             self.assertTrue(right[20])
-        if MPIEXEC:
+        with self.subTest("on two processes"):
             self.assertEqual(
                 self.output(self.start("--checkpoints @/run --translate --expert 2", stdin=given, ranks=2)), best
             )

@@ -29,10 +29,9 @@ class GpuCheck(unittest.TestCase):
             "    def test_hang(self): time.sleep(100)\n"
             "    def test_pass(self): pass\n"
             "    def test_skip(self): self.skipTest('planned')\n"
-            "unittest.main()\n"
         )
         (self.folder / "CTestTestfile.cmake").write_text(
-            f"add_test(some {sys.executable} {self.folder}/some_test.py)\n"
+            f"add_test(some {sys.executable} {SOURCE}/tests/run.py {self.folder}/some_test.py)\n"
             f"add_test(suite {BUILD}/bin/gshard-tests --source-file=*/work_test.cpp)\n"
         )
         done, counts = self.cases("first", "--tests", "some", "--case-seconds", "3", "--jobs", "4")

@@ -17,9 +17,22 @@ std::optional<int> processes() {
   return std::nullopt;
 }
 
+bool can_run(int ranks) {
+  const int available = processes().value_or(ranks);
+  if (available != ranks) skip(text("it needs a mesh of size ", ranks, ", but the launcher's is ", available));
+  return available == ranks;
+}
+
+bool can_run_threads() {
+  if (processes()) skip("it needs ranks that are threads");
+  return !processes();
+}
+
 bool in_sweep(int ranks) {
-  if (processes()) return can_run(ranks);
-  return ranks == 1 || ranks == 4 || !gs::detail::switch_setting("GSHARD_TEST_BRIEF").value_or(false);
+  const bool is_brief = gs::detail::switch_setting("GSHARD_TEST_BRIEF").value_or(false);
+  const bool takes_mesh = processes() ? processes() == ranks : ranks == 1 || ranks == 4 || !is_brief;
+  note_sweep(takes_mesh);
+  return takes_mesh;
 }
 
 namespace {

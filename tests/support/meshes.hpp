@@ -13,6 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "support/skips.hpp"
+
 namespace test {
 
 namespace gs = gshard;
@@ -31,12 +33,17 @@ using plane = gs::mesh<a, b>;
 /// The launcher's process count, if there is a launcher.
 std::optional<int> processes();
 
-inline bool can_run(int ranks) { return processes().value_or(ranks) == ranks; }
+/// Whether a mesh of so many ranks can start. If not, it reports a skip.
+bool can_run(int ranks);
+
+/// Whether ranks are threads of this process. If not, it reports a skip.
+bool can_run_threads();
 
 /// Whether a test that goes through many meshes takes this one. GSHARD_TEST_BRIEF=1, for slow builds, leaves threads
 /// only those of one and four ranks.
 bool in_sweep(int ranks);
 
+/// These two report a skip if the mesh cannot start.
 void on_line(int ranks, const std::function<void(const line&)>& body);
 void on_plane(int rows, int columns, const std::function<void(const plane&)>& body);
 /// On 1, 2, 3, 4 and 8 ranks.

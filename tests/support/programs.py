@@ -11,13 +11,23 @@ from pathlib import Path
 BUILD = Path(os.environ["GSHARD_TEST_BUILD"]).resolve()
 SOURCE = Path(__file__).parents[2]
 MPIEXEC = os.environ.get("GSHARD_TEST_MPIEXEC")
-needs_mpi = unittest.skipUnless(MPIEXEC, "built without MPI")
+NO_MPI = "built without MPI"
+needs_mpi = unittest.skipUnless(MPIEXEC, NO_MPI)
 # A program that trains with no --checkpoints saves where it is started.
 ELSEWHERE = tempfile.TemporaryDirectory()
 atexit.register(ELSEWHERE.cleanup)
 
 
+def mostly_waits(test):
+    """Marks a test that spends its time asleep, for run.py to run beside the others. It gets no setUpClass."""
+    test.mostly_waits = True
+    return test
+
+
 def run(program, *arguments, ranks=None, stdin="", prefix=(), cwd=None, **environment):
+    """With `ranks` in a build without MPI, it skips the test, or the subtest that it is in."""
+    if ranks and not MPIEXEC:
+        raise unittest.SkipTest(NO_MPI)
     launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
     return subprocess.run(
         [*prefix, *launcher, BUILD / "bin" / program, *arguments],
