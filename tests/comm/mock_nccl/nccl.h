@@ -1,7 +1,8 @@
 #pragma once
 
-// A stand-in for the part of NCCL that gshard calls, between threads and on host memory. It shows that the transport
-// asks for the right data to move, and nothing about NCCL itself.
+// A stand-in for the part of NCCL that gshard calls, between threads and on host memory. As in NCCL, a call only
+// queues work on its stream, and the buffers are read and written when that work runs. It shows that the transport asks
+// for the right data to move at the right point in the right stream, and nothing about NCCL itself.
 
 #include <atomic>
 #include <cstddef>
@@ -13,6 +14,10 @@ enum ncclResult_t { ncclSuccess, ncclRemoteError, ncclInProgress };
 enum ncclDataType_t { ncclUint8, ncclInt32, ncclInt64, ncclFloat32, ncclFloat64 };
 enum ncclRedOp_t { ncclSum, ncclMin, ncclMax };
 // NOLINTEND(performance-enum-size)
+
+namespace mock {
+class stream;
+}  // namespace mock
 
 struct ncclUniqueId {
   int number;
@@ -40,10 +45,10 @@ ncclResult_t ncclCommAbort(ncclComm_t comm);
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state);
 ncclResult_t ncclGroupStart();
 ncclResult_t ncclGroupEnd();
-ncclResult_t ncclSend(const void* in, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm, int stream);
-ncclResult_t ncclRecv(void* out, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm, int stream);
-ncclResult_t ncclBroadcast(const void* in, void* out, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm, int stream);
-ncclResult_t ncclAllGather(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclComm_t comm, int stream);
-ncclResult_t ncclReduce(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op, int root, ncclComm_t comm, int stream);
-ncclResult_t ncclAllReduce(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, int stream);
-ncclResult_t ncclReduceScatter(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, int stream);
+ncclResult_t ncclSend(const void* in, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm, mock::stream* stream);
+ncclResult_t ncclRecv(void* out, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm, mock::stream* stream);
+ncclResult_t ncclBroadcast(const void* in, void* out, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm, mock::stream* stream);
+ncclResult_t ncclAllGather(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclComm_t comm, mock::stream* stream);
+ncclResult_t ncclReduce(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op, int root, ncclComm_t comm, mock::stream* stream);
+ncclResult_t ncclAllReduce(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, mock::stream* stream);
+ncclResult_t ncclReduceScatter(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, mock::stream* stream);
