@@ -91,30 +91,41 @@ if(GSHARD_MPI AND MPI_CXX_FOUND)
   endif()
 endif()
 
-function(add_python_test path)
+# Launchers that run at once would bind their ranks to the same cores.
+list(APPEND environment OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none)
+
+# `seconds` is a rough time on two cores, by which CTest starts the longest first.
+function(add_python_test path seconds)
   cmake_path(GET path FILENAME name)
   add_test(NAME ${name}
     COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/run.py ${CMAKE_CURRENT_SOURCE_DIR}/${path}_test.py)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" RUN_SERIAL ON)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" COST ${seconds})
 endfunction()
 
 if(NOT GSHARD_SANITIZE)
   add_executable(fault_program faults/ranks.cpp)
   target_link_libraries(fault_program PRIVATE gshard::compiled)
-  add_python_test(faults/fault)
+  add_python_test(faults/fault 15)
 endif()
 
 if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY)
   add_executable(huge_tensor faults/huge.cpp)
   target_link_libraries(huge_tensor PRIVATE gshard::compiled)
-  add_python_test(faults/huge)
+  add_python_test(faults/huge 45)
+  set_tests_properties(huge PROPERTIES RUN_SERIAL ON)  # it takes 20 GB
 endif()
 
 if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   add_library(control OBJECT must_not_compile/control.cpp)
   target_link_libraries(control PRIVATE gshard::compiled)
-  add_python_test(project/compile_error)
-  add_python_test(project/header)
+  add_python_test(project/compile_error 95)
+  add_python_test(project/header 1)
+  # It starts a compiler on every core. One slot is left for the other tests, many of which mostly wait.
+  cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+  if(cores GREATER 2)
+    math(EXPR slots "${cores} - 1")
+    set_tests_properties(compile_error PROPERTIES PROCESSORS ${slots})
+  endif()
 
   add_executable(training_faults faults/disk.cpp faults/training.cpp)
   add_executable(snippets manual/snippets.cpp)
@@ -132,16 +143,16 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   foreach(program control snippets ${released})
     target_compile_options(${program} PRIVATE -O0)  # they have little to compute
   endforeach()
-  add_python_test(project/gpu_check)
-  add_python_test(project/skips)
-  add_python_test(faults/training_fault)
-  add_python_test(project/released)
+  add_python_test(project/gpu_check 5)
+  add_python_test(project/skips 2)
+  add_python_test(faults/training_fault 15)
+  add_python_test(project/released 3)
   if(GSHARD_BUILD_EXAMPLES)
-    add_python_test(project/manual)
+    add_python_test(project/manual 2)
   endif()
 
   # The consumer's sources are a target here too, so that they get the warnings and clang-tidy.
-  add_python_test(project/package)
+  add_python_test(project/package 75)
   add_library(consumer_sources OBJECT consumer/main.cpp consumer/second_unit.cpp)
   target_link_libraries(consumer_sources PRIVATE gshard::compiled)
 
@@ -160,23 +171,24 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT GSHARD_GUARD_MEMORY AND NOT GS
   target_link_libraries(fuzz_parsers PRIVATE gshard::compiled)
   if(GSHARD_SANITIZE)
     set_target_properties(fuzz_parsers PROPERTIES EXCLUDE_FROM_ALL OFF)
-    add_python_test(faults/fuzz)
+    add_python_test(faults/fuzz 8)
     set_tests_properties(fuzz PROPERTIES LABELS fuzz)
   endif()
 endif()
 
 if(GSHARD_BUILD_EXAMPLES)
-  add_python_test(programs/train_lm)
+  add_python_test(programs/train_lm 6)
 endif()
 if(TARGET translate)
-  foreach(program lost_work palm switch_transformer translate)
-    add_python_test(programs/${program})
-  endforeach()
+  add_python_test(programs/lost_work 15)
+  add_python_test(programs/palm 4)
+  add_python_test(programs/switch_transformer 10)
+  add_python_test(programs/translate 12)
 endif()
 
 if(GSHARD_BUILD_BENCHMARKS AND GSHARD_BUILD_EXAMPLES)
-  add_python_test(programs/bench)
-  add_python_test(programs/predict)
+  add_python_test(programs/bench 9)
+  add_python_test(programs/predict 25)
 endif()
 
 # gshard-tests and run.py exit with this status when they skipped every case.

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import unittest
 
-from support.programs import BUILD, MPIEXEC, ProgramTest, needs_mpi, run
+from support.programs import BUILD, MPIEXEC, ProgramTest, mostly_waits, needs_mpi, run
 
 
 def fault(name, ranks=None):
@@ -17,9 +17,11 @@ class Threads(ProgramTest):
     def test_no_fault(self):
         self.assertEqual(self.output(fault("none")), "")
 
+    @mostly_waits
     def test_stall(self):
         self.refused(fault("stall"), "rank 3 stalled", "all_reduce of float[4]", "GSHARD_TIMEOUT")
 
+    @mostly_waits
     def test_throw_beside_a_stall(self):
         self.refused(fault("throw-and-stall"), "rank 0 threw: planned", "rank 3 did not return")
 
@@ -34,6 +36,7 @@ class Threads(ProgramTest):
         self.refused(run("fault_program", GSHARD_TIMEOUT="soon"), "GSHARD_TIMEOUT is 'soon'")
         self.refused(run("fault_program", GSHARD_THREADS="0"), "GSHARD_THREADS is '0'")
 
+    @mostly_waits
     def test_the_others_wait_for_the_first_rank_past_the_timeout(self):
         self.output(fault("keyboard"))
 
@@ -45,9 +48,11 @@ class Threads(ProgramTest):
 
 @needs_mpi
 class Mpi(ProgramTest):
+    @mostly_waits
     def test_stall(self):
         self.refused(fault("stall", 4), "rank 3 stalled", "all_reduce of float[4]")
 
+    @mostly_waits
     def test_throw_beside_a_stall(self):
         self.refused(fault("throw-and-stall", 4), "rank 3 stalled", "rank 0 threw: planned")
 
@@ -76,6 +81,7 @@ class Mpi(ProgramTest):
         others = [MPIEXEC, "-n", "3", BUILD / "bin/fault_program", ":", "-n", "1", "env", "GSHARD_THREADS=x"]
         self.refused(run("fault_program", prefix=others), "rank 3 threw: GSHARD_THREADS is 'x'")
 
+    @mostly_waits
     def test_an_error_is_printed_while_the_others_are_busy(self):
         command = [MPIEXEC, "-n", "4", BUILD / "bin/fault_program", "throw-and-stall"]
         with subprocess.Popen(
@@ -90,6 +96,7 @@ class Mpi(ProgramTest):
         with tempfile.TemporaryDirectory() as folder:
             self.refused(run("fault_program", "dropped-save", folder, ranks=4), "a save that nothing waited for failed")
 
+    @mostly_waits
     def test_a_borrowed_communicator_leaves_the_abort_to_its_owner(self):
         done = fault("borrowed-stall", 4)
         self.refused(done, "the owner caught: rank 3 stalled")

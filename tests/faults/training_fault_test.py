@@ -3,6 +3,7 @@
 GSHARD_TEST_FULL=1 takes 200 points for each fault and transport, and 10,000 steps for the memory.
 """
 
+import functools
 import os
 import random
 import signal
@@ -10,7 +11,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support.programs import ProgramTest, needs_mpi, run
+from support.programs import ProgramTest, mostly_waits, needs_mpi, run
 
 FULL = os.environ.get("GSHARD_TEST_FULL") == "1"
 
@@ -19,13 +20,17 @@ def figures(done):
     return {name: float(value) for name, value in map(str.split, done.stdout.splitlines())}
 
 
+@functools.cache
+def figures_with_no_fault(ranks):
+    with tempfile.TemporaryDirectory() as folder:
+        return figures(run("training_faults", "none", folder, ranks=ranks))
+
+
 class Threads(ProgramTest):
     ranks = None
 
-    @classmethod
-    def setUpClass(cls):
-        with tempfile.TemporaryDirectory() as folder:
-            cls.sound = figures(run("training_faults", "none", folder, ranks=cls.ranks))
+    def setUp(self):
+        self.sound = figures_with_no_fault(self.ranks)
 
     def assert_nothing_is_lost(self, folder, failed):
         resumed = run("training_faults", "resume", folder)
@@ -65,6 +70,7 @@ class Threads(ProgramTest):
     def test_a_rank_dies(self):
         self.sweep("die", self.check_killed)
 
+    @mostly_waits
     def test_a_rank_stalls(self):
         self.sweep("stall", lambda done, rank: self.assertIn(f"rank {rank} stalled", done.stderr), GSHARD_TIMEOUT="5")
 

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import time
 
-from support.programs import BUILD, MPIEXEC, SOURCE, TrainingTest, needs_mpi
+from support.programs import BUILD, MPIEXEC, SOURCE, TrainingTest, mostly_waits, needs_mpi
 
 SMALL = "--layers 2 --width 16 --context 8 --batch 2 --sample 0"
 PAIRS = "".join(f"{a} {b}\t{b} {a}\n" for a in ("red", "green", "blue") for b in ("cat", "dog", "fox")) * 5
@@ -184,9 +184,11 @@ class LostWork(TrainingTest):
         answers, said = process.communicate(" fox\n", 60)
         self.assertEqual((process.returncode, answers.count("\n")), (0, 2), said)
 
+    @mostly_waits
     def test_threads_wait_for_the_keyboard(self):
         self.check_a_pause_at_the_keyboard([])
 
     @needs_mpi
+    @mostly_waits
     def test_processes_wait_for_the_keyboard(self):
         self.check_a_pause_at_the_keyboard([MPIEXEC, "-n", "2"])

@@ -6,7 +6,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from support.programs import BUILD, SOURCE
+from support.programs import BUILD, SOURCE, mostly_waits
 
 
 class GpuCheck(unittest.TestCase):
@@ -21,6 +21,7 @@ class GpuCheck(unittest.TestCase):
         rows = done.stdout.split("not run\n")[-1].splitlines()
         return done, {row.split()[0]: [int(count) for count in row.split()[1:]] for row in rows}
 
+    @mostly_waits
     def test_a_crash_or_a_hang_takes_no_other_case_with_it(self):
         (self.folder / "some_test.py").write_text(
             "import os, time, unittest\n"
@@ -43,6 +44,7 @@ class GpuCheck(unittest.TestCase):
         self.assertRegex(done.stdout, "failed +some: Some.test_crash")
         self.assertRegex(done.stdout, "skipped +some: Some.test_skip")
 
+    @mostly_waits
     def test_a_stage_that_is_run_again_gets_past_its_hangs(self):
         stage = ["stage", "--case-seconds", "1", "--minutes", "0.025", "--command", "sleep 9", "--command", "sleep 8"]
         counts = [self.cases(*stage, "--command", "true")[1]["stage"] for _ in range(3)]

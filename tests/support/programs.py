@@ -29,17 +29,19 @@ def run(program, *arguments, ranks=None, stdin="", prefix=(), cwd=None, **enviro
     if ranks and not MPIEXEC:
         raise unittest.SkipTest(NO_MPI)
     launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
-    return subprocess.run(
-        [*prefix, *launcher, BUILD / "bin" / program, *arguments],
-        env=os.environ | environment,
-        cwd=cwd or ELSEWHERE.name,
-        input=stdin,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=120,
-        check=False,
-    )
+    # Open MPI's launchers share a folder in TMPDIR, which one that ends may remove under one that starts.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as own:
+        return subprocess.run(
+            [*prefix, *launcher, BUILD / "bin" / program, *arguments],
+            env=os.environ | {"TMPDIR": own} | environment,
+            cwd=cwd or ELSEWHERE.name,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=120,
+            check=False,
+        )
 
 
 class ProgramTest(unittest.TestCase):
