@@ -39,6 +39,144 @@ void plans(const Mesh& mesh) {
 
 }  // namespace two_axes
 
+namespace parallelism {
+
+struct data : gs::axis<"data"> {};
+struct model : gs::axis<"model"> {};
+using Mesh = gs::mesh<data, model>;
+
+template <class... Splits>
+using tensor = gs::sharded_tensor<float, Mesh, gs::spec<Splits...>>;
+
+auto loss_and_gradients(const auto& x, const auto& weights) {
+  const auto loss = [&](const auto& w) { return gs::mean(gs::square(gs::nn::relu_block(x, w.wi, w.wo))); };
+  return gs::value_and_grad(loss, weights);
+}
+
+namespace data_parallel {
+using input = tensor<data, whole>;  // [B, M]
+struct weights {
+  tensor<whole, whole> wi;  // [M, H]
+  tensor<whole, whole> wo;  // [H, M]
+  GSHARD_FIELDS(wi, wo)
+};
+}  // namespace data_parallel
+
+namespace fsdp {
+using input = tensor<data, whole>;
+struct weights {
+  tensor<data, whole> wi;
+  tensor<whole, data> wo;
+  GSHARD_FIELDS(wi, wo)
+};
+}  // namespace fsdp
+
+namespace tensor_parallel {
+using input = tensor<whole, whole>;
+struct weights {
+  tensor<whole, model> wi;
+  tensor<model, whole> wo;
+  GSHARD_FIELDS(wi, wo)
+};
+}  // namespace tensor_parallel
+
+namespace combined {
+using input = tensor<data, whole>;
+struct weights {
+  tensor<data, model> wi;
+  tensor<model, data> wo;
+  GSHARD_FIELDS(wi, wo)
+};
+}  // namespace combined
+
+struct calls {
+  std::int64_t all_reduce = 0;
+  std::int64_t reduce_scatter = 0;
+  std::int64_t all_gather = 0;
+  std::int64_t all_to_all = 0;
+};
+
+void require_calls(const gs::traffic& moved, const calls& expected) {
+  using enum gs::collective;
+  require(moved[all_reduce].calls == expected.all_reduce && moved[reduce_scatter].calls == expected.reduce_scatter &&
+              moved[all_gather].calls == expected.all_gather && moved[all_to_all].calls == expected.all_to_all &&
+              moved[collective_permute].calls + moved[exchange].calls == 0,
+          "parallelism.md");
+}
+
+void require_close(const auto& split, const auto& replicated) {
+  const auto error = gs::sum(gs::square(split - replicated)) / gs::sum(gs::square(replicated));
+  require(gs::item(error) < 1e-10, "parallelism.md");
+}
+
+/// Compares a step with one in which nothing is split, so that each rank works alone.
+template <class Input, class Weights>
+void check_block(const Mesh& mesh, const calls& expected) {
+  const auto x = normal<spec<whole, whole>>(mesh, {8, 16});
+  const data_parallel::weights w{normal<spec<whole, whole>>(mesh, {16, 32}),
+                                 normal<spec<whole, whole>>(mesh, {32, 16})};
+  const auto alone = loss_and_gradients(x, w);
+
+  const Input split_x = gs::shard<gs::spec_of<Input>>(x);
+  const Weights split_w{gs::shard<gs::spec_of<decltype(Weights::wi)>>(w.wi),
+                        gs::shard<gs::spec_of<decltype(Weights::wo)>>(w.wo)};
+  const gs::traffic before = mesh.traffic();
+  const auto found = loss_and_gradients(split_x, split_w);
+  require_calls(mesh.traffic() - before, expected);
+  require_close(found.value, alone.value);
+  require_close(found.gradients.wi, alone.gradients.wi);
+  require_close(found.gradients.wo, alone.gradients.wo);
+}
+
+void check_input_gradient_of_tensor_parallelism(const Mesh& mesh) {
+  const auto wi = normal<spec<whole, model>>(mesh, {16, 32});
+  const auto wo = normal<spec<model, whole>>(mesh, {32, 16});
+  const gs::traffic before = mesh.traffic();
+  const auto found = gs::value_and_grad([&](const auto& x) { return gs::mean(gs::nn::relu_block(x, wi, wo)); },
+                                        normal<spec<whole, whole>>(mesh, {8, 16}));
+  require_calls(mesh.traffic() - before, {.all_reduce = 2});
+}
+
+void check_experts(const Mesh& mesh) {
+  const gs::random::key key(0);
+  const auto x = normal<spec<data, whole, whole>>(mesh, {2, 12, 16});
+  const auto router_matrix = normal<spec<whole, whole>>(mesh, {16, 8});
+  const gs::traffic before = mesh.traffic();
+
+  using input = tensor<data, whole, whole>;                  // [G, S, M]
+  using experts = gs::moe::relu_experts<float, Mesh, data>;  // wi is [E, M, H], with E split by data
+  using layer = gs::moe::layer<float, Mesh, data, gs::moe::top2, experts>;
+
+  const layer moe({}, router_matrix, experts::random(mesh, {.experts = 8, .model = 16, .hidden = 32}, key));
+  const input y = moe(x).y;
+
+  require_calls(mesh.traffic() - before, {.all_to_all = 3});  // the counts, the tokens and the results
+  static_assert(std::same_as<decltype(experts::wi), tensor<data, whole, whole>>);
+
+  using replicated = gs::moe::relu_experts<float, Mesh, whole>;
+  const gs::moe::layer<float, Mesh, whole, gs::moe::top2, replicated> alone(
+      {}, router_matrix, {gs::replicate(moe.experts.wi), gs::replicate(moe.experts.wo)});
+  require_close(y, alone(gs::replicate(x)).y);
+
+  // The backward pass adds two all-to-alls. Only the loss and the router matrix's gradient are all-reduced.
+  const gs::traffic before_step = mesh.traffic();
+  const auto found =
+      gs::value_and_grad([](const auto& both) { return gs::mean(both.first(both.second).y); }, std::pair{moe, x});
+  require_calls(mesh.traffic() - before_step, {.all_reduce = 2, .all_to_all = 5});
+}
+
+/// Where the batch is split, one all-reduce is the loss's. FSDP gathers only `wo` again, since x needs no gradient.
+void check_all(const Mesh& mesh) {
+  check_block<data_parallel::input, data_parallel::weights>(mesh, {.all_reduce = 3});
+  check_block<fsdp::input, fsdp::weights>(mesh, {.all_reduce = 1, .reduce_scatter = 2, .all_gather = 3});
+  check_block<tensor_parallel::input, tensor_parallel::weights>(mesh, {.all_reduce = 1});
+  check_block<combined::input, combined::weights>(mesh, {.all_reduce = 2, .reduce_scatter = 2, .all_gather = 3});
+  check_input_gradient_of_tensor_parallelism(mesh);
+  check_experts(mesh);
+}
+
+}  // namespace parallelism
+
 struct dev : gs::axis<"dev"> {};
 using Mesh = gs::mesh<dev>;
 
@@ -64,14 +202,14 @@ void experts_layer(const Mesh& mesh) {
   const auto [key, step_key] = gs::random::split<2>(gs::random::key(0));
   const auto x = normal<spec<dev, whole, whole>>(mesh, {2, 3, 512});
   const auto padding = gs::zeros<bool, spec<dev, whole>>(mesh, {2, 3});
-  const auto gate = normal<spec<whole, whole>>(mesh, {512, 8});
+  const auto router_matrix = normal<spec<whole, whole>>(mesh, {512, 8});
   const auto task_loss = [](const auto& y) { return gs::mean(gs::square(y)); };
 
   namespace moe = gs::moe;
   using experts = moe::swiglu_experts<float, Mesh, dev>;
 
   const moe::layer<float, Mesh, dev, moe::top_k, experts> layer(
-      {.k = 2}, gate,  // [M, E], replicated
+      {.k = 2}, router_matrix,  // [M, E], replicated
       experts::random(mesh, {.experts = 8, .model = 512, .hidden = 1024}, key));
 
   auto out = layer(x, {.key = step_key, .padding = padding});  // x is [G, S, M], with only G split
@@ -185,6 +323,7 @@ void decoding(const Mesh& mesh) {
 
 int main(int argc, char** argv) {
   return gs::launch<two_axes::Mesh>(argc, argv, {1, 1}, two_axes::plans) +
+         gs::launch<parallelism::Mesh>(argc, argv, {2, 2}, parallelism::check_all) +
          gs::launch<Mesh>(argc, argv, {2}, [](const Mesh& mesh) {
            for (const auto snippet :
                 {operations, experts_layer, experts_parts, training, own_gradient, tied_weights, input, decoding})
