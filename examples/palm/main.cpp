@@ -44,8 +44,14 @@ void report_utilisation(const Mesh& mesh, const options& o, const common::work_d
   if (done.tokens == 0) return;
   const double peak = mesh.size() * (o.peak_flops > 0 ? o.peak_flops : measured_gemm_rate<T>(mesh));
   const double useful = done.tokens * model_flops_per_token(o.recipe.shape, weights, o.recipe.context);
-  say(mesh, "model FLOPs utilisation ", percent(useful / done.seconds / peak), ", hardware ",
-      percent(mesh.all_reduce(done.flops) / done.seconds / peak), ", of ", std::llround(peak / 1e9), " GFLOP/s");
+  const double hardware = mesh.all_reduce(done.flops) / done.seconds / peak;
+  say(mesh, "model FLOPs utilisation ", percent(useful / done.seconds / peak), ", hardware ", percent(hardware),
+      ", of ", std::llround(peak / 1e9), " GFLOP/s");
+  if (hardware > 1) {
+    say(mesh, "warning: training ran faster than that peak rate, so the utilisation is too high; ",
+        o.peak_flops > 0 ? "raise --peak-flops"
+                         : "the machine was probably busy while the rate was measured, so give --peak-flops");
+  }
 }
 
 /// `to_vector` gathers along the axes that split a weight, so each pod sees its own copy.
