@@ -19,7 +19,7 @@ add_library(gshard INTERFACE)
 add_library(gshard::gshard ALIAS gshard)
 set(gshard_target gshard)
 set(gshard_headers "${PROJECT_SOURCE_DIR}/include")
-set(gshard_core "${PROJECT_SOURCE_DIR}/src/compiled.cpp")
+set(gshard_core "${PROJECT_SOURCE_DIR}/src")
 include(cmake/library/targets.cmake)
 
 if(GSHARD_INSTALL)

@@ -12,7 +12,7 @@ write_basic_package_version_file("${PROJECT_BINARY_DIR}/package/gshard-config-ve
   COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 
 install(DIRECTORY include/gshard TYPE INCLUDE)
-install(FILES src/compiled.cpp DESTINATION "${core_folder}")
+install(DIRECTORY src/ DESTINATION "${core_folder}")
 install(DIRECTORY cmake/library/ "${PROJECT_BINARY_DIR}/package/" DESTINATION "${package_folder}")
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/gshard")
 

@@ -2,11 +2,12 @@ find_package(doctest REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 set(suites
+  base/short_float
   sharding/operator_table sharding/planner
-  backend/device backend/work
+  backend/device backend/gemm backend/map backend/work
   core/assignment core/mesh core/reshard core/scale core/tensor
-  ops/einsum ops/einsum_order ops/elementwise ops/gradient ops/input ops/layout ops/movement ops/precision ops/random
-  ops/reduction ops/ring
+  ops/einsum ops/einsum_order ops/element_types ops/elementwise ops/gradient ops/input ops/layout ops/movement
+  ops/precision ops/random ops/reduction ops/ring
   nn/decoding nn/nn nn/palm_model nn/positions nn/window
   moe/dispatch moe/experts moe/moe_gradient moe/moe_layer moe/routing
   train/optimizer train/tape train/transformer
@@ -137,10 +138,11 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
     add_executable(released_${program} released/${program}.cpp)
   endforeach()
   list(TRANSFORM released PREPEND released_)
-  foreach(program snippets training_faults ${released})
+  add_executable(every_kernel backend/every_kernel.cpp)
+  foreach(program every_kernel snippets training_faults ${released})
     target_link_libraries(${program} PRIVATE gshard::compiled)
   endforeach()
-  foreach(program control snippets ${released})
+  foreach(program control every_kernel snippets ${released})
     target_compile_options(${program} PRIVATE -O0)  # they have little to compute
   endforeach()
   add_python_test(project/gpu_check 5)
@@ -156,9 +158,7 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   add_library(consumer_sources OBJECT consumer/main.cpp consumer/second_unit.cpp)
   target_link_libraries(consumer_sources PRIVATE gshard::compiled)
 
-  # For clang-tidy. scripts/check-backend compiles it for GPUs.
-  add_library(every_kernel OBJECT EXCLUDE_FROM_ALL backend/every_kernel.cpp)
-  target_link_libraries(every_kernel PRIVATE gshard::compiled)
+  
 endif()
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT GSHARD_GUARD_MEMORY AND NOT GSHARD_SANITIZE STREQUAL "thread")

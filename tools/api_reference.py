@@ -19,7 +19,6 @@ FLAGS = [
     "-isystem/usr/include/eigen3",
     "-DGSHARD_USE_COMPILED",
     "-DGSHARD_HAS_MPI",
-    "-DOMPI_SKIP_MPICXX",
 ]
 SCOPES = {"STRUCT_DECL", "CLASS_DECL", "CLASS_TEMPLATE", "CLASS_TEMPLATE_PARTIAL_SPECIALIZATION", "ENUM_DECL"}
 MEMBERS = {"CXX_METHOD", "CONSTRUCTOR", "CONVERSION_FUNCTION", "FIELD_DECL", "ENUM_CONSTANT_DECL", "FRIEND_DECL"}
@@ -42,10 +41,11 @@ PLAINER = [
     ),
     (r"detail::(spec|output)_ndim<(\w+)>", r"dimensions of \2"),
     (r"^scalar<(.*?)>(?= \w+\()", r"sharded_tensor<\1, Mesh, spec<>>"),
-    (r"^(sharded_tensor<)gate_type", r"\1accumulator_t<T>"),
+    (r"^(sharded_tensor<)weight_type", r"\1accumulator_t<T>"),
     (r"^flags<(.*)> ", r"optional_input<bool tensor> "),
-    (r"^optional_input<sharded_tensor<.*(groups|heads|gate_type).*>>> ", "optional_input<tensor> "),
+    (r"^optional_input<sharded_tensor<.*(groups|heads|score_type).*>>> ", "optional_input<tensor> "),
     (r"detail::logits_for<X>", "logits of X"),
+    (r"^template <detail::mpi_handle Communicator> (.*)Communicator", r"\1MPI_Comm"),
     (r"detail::optimizer_rule", "std::variant<sgd, adamw, adafactor>"),
     (r"typename detail::expert_matrix<(.*)>::type", r"expert_matrix<\1>"),
     (r"std::type_identity_t<(\w+<\w+>)>", r"\1"),
@@ -131,7 +131,7 @@ def public_names(scope: Cursor, namespace: str) -> Iterator[tuple[str, Cursor]]:
 
 
 def main() -> None:
-    unit = Index.create().parse("all.cpp", [*FLAGS, *sys.argv[1:]], [("all.cpp", SOURCE)])
+    unit = Index.create().parse("all.cpp", FLAGS, [("all.cpp", SOURCE)])
     if unit.diagnostics:
         sys.exit("\n".join(map(str, unit.diagnostics)))
     sections: defaultdict[tuple[Path, str], list[str]] = defaultdict(list)

@@ -27,15 +27,16 @@ ready_job prepare_convolution(const convolution_request& r, const context_ptr& r
   fill_normal<T>(x, gs::random::key(0));
   fill_normal<T>(w, gs::random::key(1));
   const auto forward = [placed, padding = r.kernel / 2](const variable& image, const variable& filters) {
-    return run_convolution<T>(image, filters, {.padding = padding}, {}, placed);
+    return run_convolution(image, filters, {.padding = padding}, {}, placed);
   };
   const auto gradient = [=] {
     variable image = x;
     variable filters = w;
     differentiate({{"x", &image, false}, {"w", &filters, false}}, [&] {
-      const variable y = forward(image, filters);
-      return reduce_variable<T>("mean", map_variables<square_op, T, T>("square", placed, {y}, {source_of(y)}), 0b1111,
-                                true, {});
+      using A = gs::accumulator_t<T>;
+      std::array y{forward(image, filters)};
+      const variable squares = map_variables("square", elementwise_of<square_op, A, A>(), r.type, placed, y);
+      return reduce_variable("mean", squares, 0b1111, true, {});
     });
     return array(image);
   };
@@ -67,8 +68,8 @@ job make_convolution_job(const convolution_request& request) {
       bytes_in(elements_in({images, height, width}) * (2 * elements_in({inputs}) + elements_in({outputs})), type);
   const double filters = bytes_in(elements_in({kernel, kernel, inputs, outputs}), type);
   return {[request](const context_ptr& ranks) {
-            return with_floating(request.type,
-                                 [&]<class T>(T /*type*/) { return prepare_convolution<T>(request, ranks); });
+            return with_dtype(request.type,
+                              [&]<class T>(T /*type*/) { return prepare_convolution<T>(request, ranks); });
           },
           [split, filters](const grid& mesh) { return split / mesh.size() + filters; }, result};
 }

@@ -1,7 +1,7 @@
 #include "einsum_job.hpp"
 
 #include <algorithm>
-#include <gshard/ops/contraction.hpp>
+#include <gshard/ops/impl/contraction.hpp>
 #include <memory>
 
 namespace bench {
@@ -141,7 +141,7 @@ ready_job prepare(const std::shared_ptr<const planned_einsum>& e, const context_
   for (std::size_t i = 0; i < e->inputs.size(); ++i) {
     const array values = uninitialized("gshard-bench", ranks, e->type, e->inputs[i].summed(), e->shape_of(p.terms[i]));
     const operation_span span(values, "random::normal");
-    with_floating(e->type, [&]<class T>(T /*type*/) { fill_normal<T>(values, gs::random::key(i)); });
+    with_dtype(e->type, [&]<class T>(T /*type*/) { fill_normal<T>(values, gs::random::key(i)); });
     operands.push_back(reshard("gshard-bench", values, e->inputs[i]));
     ready.shardings.push_back(describe_sharding(joined(p.terms[i], ""), operands.back()));
   }
@@ -149,8 +149,7 @@ ready_job prepare(const std::shared_ptr<const planned_einsum>& e, const context_
                                               outline("einsum", ranks, e->type, p.result, e->shape_of(p.output))));
   ready.step = [e, operands] {
     const operation_span span(operands.front(), "einsum");
-    return with_floating(e->type,
-                         [&]<class T>(T /*type*/) { return run_einsum<T>(einsum_call(e->planned), operands); });
+    return run_einsum(einsum_call(e->planned), operands);
   };
   return ready;
 }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <gshard/core/impl/mesh_request.hpp>
+#include <gshard/core/impl/settings.hpp>
 #include <gshard/gshard.hpp>
 #include <string>
 #include <vector>
@@ -25,6 +27,13 @@ inline const std::vector<std::string> dtype_names{"float", "double", "bfloat16"}
 inline dtype dtype_named(const std::string& name) {
   if (name == "double") return dtype::f64;
   return name == "bfloat16" ? dtype::bf16 : dtype::f32;
+}
+
+/// Gives visit(T{}) for one of those types.
+template <class Visit>
+auto with_dtype(dtype type, const Visit& visit) {
+  if (type == dtype::f64) return visit(double{});
+  return type == dtype::bf16 ? visit(gs::bfloat16{}) : visit(float{});
 }
 
 /// A job on one rank, with its inputs made.

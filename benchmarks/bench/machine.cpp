@@ -1,11 +1,11 @@
 #include "machine.hpp"
 
-#include <gshard/backend/host_memory.hpp>
+#include <gshard/backend/cpu/host_memory.hpp>
 #include <gshard/backend/runtime.hpp>
-#include <gshard/core/gpu_links.hpp>
-#include <gshard/core/settings.hpp>
+#include <gshard/core/impl/gpu_links.hpp>
+#include <gshard/core/impl/settings.hpp>
 #ifdef GSHARD_HAS_MPI
-#include <gshard/core/mpi_launcher.hpp>
+#include <gshard/core/impl/mpi_launcher.hpp>
 #endif
 
 namespace bench {

@@ -92,7 +92,7 @@ check_result check_against_one_rank(const job& work, const ready_job& ready, con
     const auto alone =
         std::make_shared<context>(with_one_rank(ranks->mesh()), 0, engine_setup{ranks->space().workers()});
     const array expected = work.prepare(alone).step();
-    error = with_floating(result.type, [&]<class T>(T /*type*/) { return relative_error<T>(result, expected); });
+    error = with_dtype(result.type, [&]<class T>(T /*type*/) { return relative_error<T>(result, expected); });
   }
   return {over_ranks(*ranks, error, gs::reduce_op::max), tolerance_of(result.type)};
 }

@@ -6,6 +6,8 @@
 #include <optional>
 #include <variant>
 
+#include <gshard/moe/impl/dispatch_plan.hpp>
+
 namespace bench {
 namespace {
 
@@ -208,7 +210,7 @@ job make_moe_job(const moe_request& request) {
   }
   const any_router router = any_router::of(request);
   return {[request](const context_ptr& ranks) {
-            return with_floating(request.type, [&]<class T>(T /*type*/) { return prepare<T>(request, ranks); });
+            return with_dtype(request.type, [&]<class T>(T /*type*/) { return prepare<T>(request, ranks); });
           },
           [request, router](const grid& mesh) { return bytes_per_rank(request, router, mesh); },
           bytes_in(elements_in({request.tokens, request.model}), request.type)};

@@ -1,6 +1,5 @@
 #include "shared_options.hpp"
 
-#include <gshard/perf/dry_switch.hpp>
 #include <iostream>
 
 #include "arguments.hpp"

@@ -1,5 +1,5 @@
 # Fills in the interface target that gshard_target names, and adds gshard::compiled. It follows required.cmake, and takes
-# the include folder in gshard_headers and the core's source in gshard_core.
+# the include folder in gshard_headers and the folder of the core's sources in gshard_core.
 
 set(GSHARD_MPI auto CACHE STRING "Whether to use MPI: auto, ON or OFF")
 set(GSHARD_NCCL auto CACHE STRING "Whether to use NCCL or RCCL between GPUs: auto, ON or OFF")
@@ -47,8 +47,13 @@ else()
   include("${CMAKE_CURRENT_LIST_DIR}/cpu_gemm.cmake")
 endif()
 
-add_library(gshard_compiled STATIC EXCLUDE_FROM_ALL "${gshard_core}")
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS "${gshard_core}/*.cpp")
+add_library(gshard_compiled STATIC EXCLUDE_FROM_ALL ${core_sources})
 add_library(gshard::compiled ALIAS gshard_compiled)
 target_link_libraries(gshard_compiled PUBLIC gshard::gshard)
-target_compile_definitions(gshard_compiled INTERFACE GSHARD_USE_COMPILED)
+target_compile_definitions(gshard_compiled PUBLIC GSHARD_USE_COMPILED)
 set_target_properties(gshard_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+if(NOT gshard_uses_gpu)
+  # Parsing these would be half of a small file's time. nvcc has no precompiled headers.
+  target_precompile_headers(gshard_compiled PRIVATE <gshard/gshard.hpp> <gshard/backend/fold.hpp>)
+endif()

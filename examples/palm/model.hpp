@@ -113,8 +113,8 @@ residual<T> run_block(const residual<T>& x, const block<W>& w, const positions& 
   const auto heads =
       nn::attention(nn::rotary(q, at), seen.keys(), seen.values(), {.causal = true, .key_count = seen.length()});
   auto y = gs::einsum<"BTHD,HDM->BTM", addends>(heads, gs::cast<T>(w.wo));
-  auto opening = gs::silu(nn::linear(h, w.gate));
-  y += nn::linear<addends>(std::move(opening) * nn::linear(h, w.up), w.down);
+  auto gated = gs::silu(nn::linear(h, w.gate));
+  y += nn::linear<addends>(std::move(gated) * nn::linear(h, w.up), w.down);
   return x + nn::dropout(gs::reduce_scatter<2, model>(std::move(y)), how.dropout, how.key);
 }
 

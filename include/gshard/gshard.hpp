@@ -41,7 +41,6 @@
 #include "gshard/ops/reshape.hpp"
 #include "gshard/ops/reverse.hpp"
 #include "gshard/ops/shard.hpp"
-#include "gshard/ops/share_text.hpp"
 #include "gshard/ops/slice.hpp"
 #include "gshard/ops/softmax.hpp"
 #include "gshard/ops/sum.hpp"
@@ -57,24 +56,6 @@
 #include "gshard/train/remat.hpp"
 #include "gshard/train/value_and_grad.hpp"
 
-// The definitions that are slowest to parse, which gshard::compiled spares its users.
 #ifndef GSHARD_USE_COMPILED
-#include "gshard/backend/runtime.hpp"
-#include "gshard/core/launchers.hpp"
-#include "gshard/core/mesh_services.hpp"
-#include "gshard/io/load.hpp"
-#include "gshard/io/read_batch.hpp"
-#include "gshard/io/save.hpp"
-#include "gshard/nn/run_attention.hpp"
-#include "gshard/nn/run_convolution.hpp"
-#include "gshard/ops/philox.hpp"
-#include "gshard/ops/run_einsum.hpp"
-#include "gshard/perf/dry_switch.hpp"
-#include "gshard/perf/pictures.hpp"
-#include "gshard/perf/run_trace.hpp"
-#include "gshard/train/run_optimizer.hpp"
-#ifdef GSHARD_HAS_ONEDNN
-#include "gshard/backend/bfloat16_gemm.hpp"
-#include "gshard/backend/onednn_convolution.hpp"
-#endif
+#include "gshard/definitions.hpp"
 #endif

@@ -1,6 +1,6 @@
 // What must hold for a GPU, as far as the CPU can show it.
 
-#include <gshard/backend/matrix.hpp>
+#include <gshard/backend/gpu/column_major.hpp>
 
 #include "support/reference.hpp"
 
@@ -36,15 +36,21 @@ TEST_CASE("a product in any storage order is restated rightly for a column-major
     std::array<numbers, 3> memory{numbers(64), numbers(64), numbers(64)};
     const auto stored = [&](std::size_t which, index_t rows, index_t columns) {
       const bool by_rows = (order >> which & 1U) != 0;
-      return gs::detail::matrix<double>{memory.at(which).data(), rows, columns, by_rows ? 7 : 1, by_rows ? 1 : 7};
+      return gs::detail::matrix{reinterpret_cast<std::byte*>(memory.at(which).data()),
+                                dtype::f64,
+                                rows,
+                                columns,
+                                by_rows ? 7 : 1,
+                                by_rows ? 1 : 7};
     };
     const auto filled = [&](std::size_t which) {
       const auto m = stored(which, values[which].shape[0], values[which].shape[1]);
-      each_position(values[which].shape,
-                    [&](const position& at) { m(at[0], at[1]) = values[which].values[values[which].offset(at)]; });
-      return gs::detail::matrix<const double>{m.data, m.rows, m.columns, m.row_stride, m.column_stride};
+      each_position(values[which].shape, [&](const position& at) {
+        *m.at<double>(at[0], at[1]) = values[which].values[values[which].offset(at)];
+      });
+      return m;
     };
-    const gemm_task<double, double> task{filled(0), filled(1), stored(2, 3, 4)};
+    const matrix_product task{filled(0), filled(1), stored(2, 3, 4)};
     const column_major_gemm g = column_major_gemm::of(task, {10, 20, 30});
     const auto element = [](const blas_operand& m, index_t i, index_t j) -> double& {
       return static_cast<double*>(m.data)[m.transposed ? j + i * m.leading : i + j * m.leading];
@@ -53,7 +59,7 @@ TEST_CASE("a product in any storage order is restated rightly for a column-major
       element(g.c, at[0], at[1]) += element(g.a, at[0], at[2]) * element(g.b, at[2], at[1]);
     });
     numbers result;
-    each_position({3, 4}, [&](const position& at) { result.push_back(task.c(at[0], at[1])); });
+    each_position({3, 4}, [&](const position& at) { result.push_back(*task.c.at<double>(at[0], at[1])); });
     CHECK(result == naive_einsum({"ij", "jk"}, "ik", values).values);
     CHECK((!g.c.transposed && g.c.batch_stride == 30 && g.a.batch_stride == (g.a.data == task.a.data ? 10 : 20)));
   }

@@ -1,7 +1,7 @@
 // The NCCL transport against a stand-in for NCCL. Builds for a GPU run the whole suite on the real one instead.
 
-#include <gshard/backend/gpu_choice.hpp>
-#include <gshard/comm/nccl.hpp>
+#include <gshard/backend/gpu/choice.hpp>
+#include <gshard/comm/nccl/transport.hpp>
 
 #include "comm/mock_nccl/queue.hpp"
 #include "support/reference.hpp"

@@ -1,5 +1,7 @@
 // Device assignments, and reductions in stages.
 
+#include <gshard/core/impl/mesh_request.hpp>
+
 #include <algorithm>
 #include <numeric>
 

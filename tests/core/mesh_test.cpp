@@ -1,5 +1,9 @@
 // Starting meshes, and what happens when ranks disagree or fail.
 
+#ifdef GSHARD_HAS_MPI
+#include <mpi.h>
+#endif
+
 #include <stdexcept>
 
 #include "support/reference.hpp"

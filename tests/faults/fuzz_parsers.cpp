@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <gshard/gshard.hpp>
-#include <gshard/io/tensor_source.hpp>
+#include <gshard/io/impl/tensor_source.hpp>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -33,7 +33,7 @@ void parse_command_line(const std::string& input) {
 
 void read_all_of(const char* name, const std::string& contents) {
   std::ofstream(name, std::ios::binary) << contents;
-  tensor_source<> source(name);
+  tensor_source source(name);
   for (const std::string& tensor : source.names()) {
     const checkpoint_index::entry stored = source.describe(tensor);
     // As load does, it reads only what has a type and a shape that a tree could have.

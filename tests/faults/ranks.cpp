@@ -1,5 +1,9 @@
 // Faults that end the process, for fault_test.py to watch from outside.
 
+#ifdef GSHARD_HAS_MPI
+#include <mpi.h>
+#endif
+
 #include <chrono>
 #include <csignal>
 #include <gshard/gshard.hpp>

@@ -25,6 +25,30 @@ TEST_CASE("Eigen's matrices are read row by row, however they are stored") {
   });
 }
 
+template <class Ours, class Theirs>
+void check_same_as_eigen() {
+  using ours = std::numeric_limits<Ours>;
+  using theirs = std::numeric_limits<Theirs>;
+  const Theirs there = Ours(0.3);
+  const Ours back = there;
+  CHECK((float{there} == float{Theirs(0.3F)} && back == Ours(0.3)));
+  CHECK((ours::digits == theirs::digits && ours::min_exponent == theirs::min_exponent &&
+         ours::max_exponent == theirs::max_exponent));
+  CHECK((ours::min() == Ours(theirs::min()) && ours::lowest() == Ours(theirs::lowest()) &&
+         ours::infinity() == Ours(theirs::infinity())));
+  on_line(2, [&](const line& mesh) {
+    const auto t = gs::from_global<spec<x>>(mesh, {2}, Eigen::Matrix<Theirs, 2, 1>::Constant(there));
+    static_assert(std::same_as<gs::element_of<decltype(t)>, Ours>);
+    CHECK(gs::to_vector(t * Theirs(2)) == std::vector<Ours>(2, Ours(0.6)));
+    if constexpr (gs::detail::host_reads_tensors) CHECK(float{gs::as_eigen(t.local())(0)} == float{there});
+  });
+}
+
+TEST_CASE("the floats of 16 bits convert to and from Eigen's") {
+  check_same_as_eigen<gs::bfloat16, Eigen::bfloat16>();
+  check_same_as_eigen<gs::float16, Eigen::half>();
+}
+
 TEST_CASE("a shard is an Eigen matrix and a span") {
 #if !defined(GSHARD_DETAIL_GPU) && !defined(GSHARD_GUARD_MEMORY)
   on_plane(2, 2, [](const plane& mesh) {

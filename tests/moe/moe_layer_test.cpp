@@ -182,7 +182,7 @@ TEST_CASE("a token with more experts than there are ranks travels once, and a ga
     CHECK(moved[gs::collective::reduce_scatter].bytes == (mesh.rank() == 0 ? 2 : 1) * 10 * 4 * 8);
     CHECK_ERROR(small_layer(mesh, moe::top1{.jitter = 5})(small_input(mesh)), invalid_argument, "the jitter is 5");
     layer.gate = gs::transpose<1, 0>(layer.gate);
-    CHECK_ERROR(layer(small_input(mesh)), shape, "moe::layer: x is [3, 10, 4] and the gate is [6, 4]");
+    CHECK_ERROR(layer(small_input(mesh)), shape, "moe::layer: x is [3, 10, 4] and the router matrix is [6, 4]");
   });
 }
 

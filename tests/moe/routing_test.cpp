@@ -228,7 +228,7 @@ TEST_CASE("pitfall: slots carry on after the second choice") {
     const auto stray = gs::cast<std::int64_t>(one_group(mesh, 3, {0, 3, 0}));
     CHECK(values_of(gs::moe::assign_slots(logits, stray, gs::cast<double>(stray), {.check_choices = false}).slots()) ==
           numbers{0, -1, 1});
-    CHECK_ERROR(assign({0, 1, 2}), shape, "needs gates of [1, 3, 1], not [1, 3, 3]");
+    CHECK_ERROR(assign({0, 1, 2}), shape, "needs weights of [1, 3, 1], not [1, 3, 3]");
   });
 }
 

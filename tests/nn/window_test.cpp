@@ -120,7 +120,7 @@ TEST_CASE("random windows on random layouts match naive loops, and so do their a
     by_outputs[placed.ndim() - 1] = in_mesh_order(3 & ~placed.used_axes());
     const convolution_rule rule = place_convolution(placed, by_outputs);
     const auto convolve = [&](std::span<variable> p) {
-      return run_convolution<double>(p[0], p[1], c.options(), rule.channels, rule.result);
+      return run_convolution(p[0], p[1], c.options(), rule.channels, rule.result);
     };
     std::vector<variable> operands{place(ranks, image, placed, dtype::f64),
                                    place(ranks, filters, by_outputs, dtype::f64)};

@@ -1,7 +1,7 @@
 // The order of an einsum's products, and dimensions of size 1 that stretch.
 
 #include <fstream>
-#include <gshard/ops/contraction_order.hpp>
+#include <gshard/ops/impl/contraction_order.hpp>
 #include <random>
 #include <set>
 #include <sstream>

@@ -42,13 +42,8 @@ void check_einsum(const context_ptr& ranks, const problem& p, const std::vector<
     story += text(' ', operands[i].shape, describe(layouts[i], ranks->mesh().names));
   }
   INFO(story, " -> ", describe(program.result, ranks->mesh().names));
-  const auto run = type == dtype::f32   ? run_einsum<float>
-                   : type == dtype::f64 ? run_einsum<double>
-                   : type == dtype::i32 ? run_einsum<std::int32_t>
-                   : type == dtype::i64 ? run_einsum<std::int64_t>
-                                        : run_einsum<gs::bfloat16>;
   const std::int64_t calls = ranks->traffic().total().calls;
-  const array result = run(einsum_call(program), operands);
+  const array result = run_einsum(einsum_call(program), operands);
   CHECK((out || ranks->traffic().total().calls == calls));
   CHECK(result.placed == program.result);
   CHECK(holds(result, p.expected));
@@ -123,7 +118,7 @@ TEST_CASE("every order of a batched product's labels reaches the GEMM library") 
     for (std::size_t trial = 0; trial < 60; ++trial) {
       const problem p({shuffled("bmpkq"), shuffled("bkqn")}, shuffled("bmpn"), sizes);
       check_einsum(ranks, p, {layout::replicated(5), layout::replicated(4)}, std::nullopt,
-                   std::array{dtype::f32, dtype::f64, dtype::bf16}.at(trial % 3));
+                   std::array{dtype::f32, dtype::f64, dtype::bf16, dtype::f16}.at(trial % 4));
     }
   });
 }

@@ -175,7 +175,8 @@ TEST_CASE("every bfloat16, and the floats at and around each tie, convert as Eig
     const auto narrow = gs::cast<gs::bfloat16>(gs::from_global<spec<whole>>(mesh, {std::ssize(wide)}, wide));
     const auto rounded = gs::to_vector(gs::cast<float>(narrow));
     CHECK(std::ranges::equal(wide, rounded, [](float before, float after) {
-      return std::uint32_t{gs::bfloat16(before).value} << 16U == std::bit_cast<std::uint32_t>(after);
+      return std::uint32_t{std::bit_cast<std::uint16_t>(gs::bfloat16(before))} << 16U ==
+             std::bit_cast<std::uint32_t>(after);
     }));
   });
 }

@@ -1,5 +1,7 @@
 // The operations that move shard boundaries, on random shapes and layouts.
 
+#include <gshard/sharding/impl/regroup.hpp>
+
 #include <algorithm>
 #include <numeric>
 

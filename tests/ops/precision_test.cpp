@@ -9,7 +9,7 @@ namespace test {
 namespace {
 
 using gs::bfloat16;
-using row = spec<whole>;
+using one_row = spec<whole>;
 
 template <class X, class F>
 numbers gradient_of(const X& at, const F& loss) {
@@ -18,7 +18,7 @@ numbers gradient_of(const X& at, const F& loss) {
 
 TEST_CASE("an offset that all logits share changes no loss, gradient or sample") {
   on_lines([](const line& mesh) {
-    const auto label = gs::zeros<std::int32_t, row>(mesh, {1});
+    const auto label = gs::zeros<std::int32_t, one_row>(mesh, {1});
     const auto equal = gs::full<float, spec<whole, x>>(mesh, {1, 2}, 1e8);
     const auto [loss, gradient] =
         gs::value_and_grad([&](const auto& t) { return gs::nn::cross_entropy(t, label); }, equal);
@@ -38,7 +38,7 @@ TEST_CASE("an offset that all logits share changes no loss, gradient or sample")
 
 TEST_CASE("round takes a half to the even number") {
   on_line(1, [](const line& mesh) {
-    CHECK(values_of(gs::round(gs::from_global<row>(mesh, {5}, {0.5F, 1.5F, 2.5F, -2.5F, 2.6F}))) ==
+    CHECK(values_of(gs::round(gs::from_global<one_row>(mesh, {5}, {0.5F, 1.5F, 2.5F, -2.5F, 2.6F}))) ==
           numbers{0, 2, 2, -2, 3});
   });
 }
@@ -47,10 +47,10 @@ TEST_CASE("long sums do not drift") {
   on_line(1, [](const line& mesh) {
     constexpr int many = 2'000'000;
     const auto table = gs::zeros<float, spec<whole, whole>>(mesh, {1, 1});
-    const auto ids = gs::zeros<std::int32_t, row>(mesh, {many});
+    const auto ids = gs::zeros<std::int32_t, one_row>(mesh, {many});
     CHECK(distance(gradient_of(table, [&](const auto& t) { return gs::mean(gs::nn::embed(t, ids)); }), {1}) < 1e-6);
 
-    const auto tenths = gs::full<float, row>(mesh, {many / 8}, 0.1);
+    const auto tenths = gs::full<float, one_row>(mesh, {many / 8}, 0.1);
     for (const int columns : {2, 16}) {
       const auto product =
           gs::einsum<"k,kb->b">(tenths, gs::full<float, spec<whole, whole>>(mesh, {many / 8, columns}, 1));
@@ -75,8 +75,8 @@ TEST_CASE("a tensor that is used many times gets all of its gradient") {
         return total;
       };
     };
-    CHECK(gradient_of(gs::full<bfloat16, row>(mesh, {1}, 1), used(1000, 1)) == numbers{1000});
-    CHECK(distance(gradient_of(gs::full<float, row>(mesh, {1}, 1), used(5000, 0.1)), {500}) < 1e-6);
+    CHECK(gradient_of(gs::full<bfloat16, one_row>(mesh, {1}, 1), used(1000, 1)) == numbers{1000});
+    CHECK(distance(gradient_of(gs::full<float, one_row>(mesh, {1}, 1), used(5000, 0.1)), {500}) < 1e-6);
   });
 }
 
@@ -85,7 +85,7 @@ TEST_CASE("norms are right over the whole range of float") {
     for (const double size : {1e-30, 1e20, 1e38, 2.5e38}) {
       CAPTURE(size);
       const auto t = gs::from_global<spec<x>>(mesh, {4}, {1.0F, 1.0F, 1.0F, -1.0F}) * size;
-      const auto ones = gs::full<float, row>(mesh, {4}, 1);
+      const auto ones = gs::full<float, one_row>(mesh, {4}, 1);
       const double third = 1 / std::numbers::sqrt3;
       if (2 * size < std::numeric_limits<float>::max())
         CHECK(distance({gs::item(gs::global_norm(t)) / size}, {2}) < 1e-6);
@@ -93,7 +93,7 @@ TEST_CASE("norms are right over the whole range of float") {
       CHECK(distance(values_of(gs::nn::layer_norm(t, ones, 0.0)), {third, third, third, -3 * third}) < 1e-6);
     }
     const auto offset = gs::from_global<spec<x>>(mesh, {2}, {1e7F, 1e7F + 1});
-    CHECK(values_of(gs::nn::layer_norm(offset, gs::full<float, row>(mesh, {2}, 1), 0.0)) == numbers{-1, 1});
+    CHECK(values_of(gs::nn::layer_norm(offset, gs::full<float, one_row>(mesh, {2}, 1), 0.0)) == numbers{-1, 1});
   });
 }
 
@@ -116,7 +116,7 @@ TEST_CASE("huge gradients are clipped, and skipped only if the rule could not sq
 
 TEST_CASE("a bfloat16 weight keeps updates that are too small for it") {
   on_line(1, [](const line& mesh) {
-    const auto one = gs::full<bfloat16, row>(mesh, {1}, 1);
+    const auto one = gs::full<bfloat16, one_row>(mesh, {1}, 1);
     for (const gs::detail::optimizer_rule& rule : std::vector<gs::detail::optimizer_rule>{
              gs::adamw{}, gs::sgd{1e-3}, gs::adafactor{.learning_rate = 1e-3, .scale_by_weight = false}}) {
       auto w = one;
@@ -146,10 +146,10 @@ TEST_CASE("accumulated batches count by their weights, as one batch would") {
   on_lines([](const line& mesh) {
     const auto logits = gs::random::normal<double, spec<x, whole>>(mesh, {4, 3}, gs::random::key(2));
     const auto trained = [&](const std::vector<std::vector<std::int32_t>>& batches) {
-      auto bias = gs::zeros<double, row>(mesh, {3});
+      auto bias = gs::zeros<double, one_row>(mesh, {3});
       gs::optimizer optimizer(gs::sgd{1.0}, bias, {.accumulate = std::ssize(batches)});
       for (const auto& batch : batches) {
-        const auto labels = gs::from_global<row>(mesh, {4}, batch);
+        const auto labels = gs::from_global<one_row>(mesh, {4}, batch);
         const auto loss = [&](const auto& w) { return gs::nn::cross_entropy(logits + w, labels); };
         optimizer.step(bias, gs::value_and_grad(loss, bias).gradients,
                        static_cast<double>(4 - std::ranges::count(batch, -1)));
@@ -161,7 +161,7 @@ TEST_CASE("accumulated batches count by their weights, as one batch would") {
   });
   if (!can_run(2)) return;
   const auto disagree = [](const line& mesh) {
-    auto w = gs::zeros<float, row>(mesh, {1});
+    auto w = gs::zeros<float, one_row>(mesh, {1});
     gs::optimizer optimizer(gs::sgd{}, w, {.accumulate = 2});
     for (int i = 0; i < 2; ++i) optimizer.step(w, w, 1 + mesh.rank());
   };
@@ -176,7 +176,7 @@ TEST_CASE("routers rank logits whose probabilities underflow or saturate") {
     };
     CHECK(values_of(gs::moe::top_k{.k = 2}(logits(1, {-inf, -inf, 0, -120})).choices()) == numbers{2, 3});
     CHECK(values_of(gs::moe::top2{}(logits(1, {-300, -200, 0, -250})).choices()) == numbers{2, 1});
-    const auto bias = gs::zeros<float, row>(mesh, {4});
+    const auto bias = gs::zeros<float, one_row>(mesh, {4});
     CHECK(values_of(
               gs::moe::grouped_sigmoid{.k = 1, .groups = 2}(logits(1, {20, 30, 25, 40}), {.bias = bias}).choices()) ==
           numbers{3});

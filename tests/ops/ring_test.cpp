@@ -19,7 +19,7 @@ std::vector<numbers> einsum_and_gradients(const ring_program& planned, const std
     std::vector<value_id> sources(operands.size());
     std::ranges::transform(operands, sources.begin(), source_of);
     const einsum_call call(planned);
-    const variable y = record_einsum<double>(run_einsum<double>(call, given), call, given, sources);
+    const variable y = record_einsum(run_einsum(call, given), call, given, sources);
     found.push_back(host_copy<double>("test", y));
     const variable all(reshard("test", y, layout::replicated(y.shape.size())), y.id);
     const auto flat = access::make<on_ab<whole>>(reshape_variable(all, layout::replicated(1), {product(y.shape)}));

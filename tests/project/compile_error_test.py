@@ -46,7 +46,3 @@ class CompileErrors(unittest.TestCase):
         self.assertIn(example, readme)
         errors = compiler.check(example.replace("gs::split<0, dev>", "", 1)).stderr
         self.assertIn(re.search("static assertion failed: (.*)", readme)[1], errors)
-
-
-if __name__ == "__main__":
-    unittest.main()

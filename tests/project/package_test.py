@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-import unittest
 from pathlib import Path
 
 from support.programs import SOURCE, ProgramTest
@@ -87,7 +86,3 @@ class Package(ProgramTest):
         printed = self.output(self.configure(f"-DCMAKE_PREFIX_PATH={self.install()}", *FEWEST))
         self.assertIn("left: <>", printed)
         self.assertNotIn("gshard:", printed)
-
-
-if __name__ == "__main__":
-    unittest.main()

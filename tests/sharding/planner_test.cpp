@@ -1,5 +1,7 @@
 // The planners' laws, over every layout of small meshes. Nothing here starts a rank.
 
+#include <gshard/backend/loops.hpp>
+
 #include <algorithm>
 
 #include "support/reference.hpp"

@@ -3,6 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <exception>
+#include <gshard/backend/map.hpp>
+#include <gshard/core/impl/job_launcher.hpp>
+
+#ifdef GSHARD_HAS_MPI
+#include <mpi.h>
+#endif
 
 namespace test {
 

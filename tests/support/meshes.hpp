@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 #include <functional>
+#include <gshard/core/impl/settings.hpp>
 #include <gshard/gshard.hpp>
 #include <limits>
 #include <optional>

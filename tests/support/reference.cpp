@@ -1,6 +1,7 @@
 #include "support/reference.hpp"
 
 #include <algorithm>
+#include <gshard/base/impl/with_type.hpp>
 #include <random>
 
 namespace test {
@@ -16,15 +17,6 @@ std::vector<int> coordinates_of(int rank, const grid& mesh) {
     rank /= mesh.sizes[axis];
   }
   return coordinates;
-}
-
-template <class Visit>
-void with_type(dtype type, Visit visit) {
-  if (type == dtype::f32) visit(float{});
-  if (type == dtype::f64) visit(double{});
-  if (type == dtype::bf16) visit(gs::bfloat16{});
-  if (type == dtype::i32) visit(std::int32_t{});
-  if (type == dtype::i64) visit(std::int64_t{});
 }
 
 void check_pair(const context_ptr& ranks, const dense& value, const layout& from, const layout& to, dtype type) {
@@ -139,7 +131,7 @@ array place(const context_ptr& ranks, const dense& value, const layout& placed, 
   const auto addends = static_cast<double>(along.size());
   const auto mine = static_cast<double>(std::ranges::find(along, ranks->rank()) - along.begin());
   array result = outline("test", ranks, type, placed, dims::from(value.shape));
-  with_type(type, [&]<class T>(T /*type*/) {
+  with_number(type, [&]<class T>(T /*type*/) {
     std::vector<T> shard;
     for (const std::size_t at : held_by(ranks->rank(), ranks->mesh(), placed, value.shape)) {
       shard.push_back(convert<T>(mine > 0 ? mine : value.values[at] - addends * (addends - 1) / 2));
@@ -154,7 +146,7 @@ bool holds(const array& shard, const dense& value) {
   const array summed = reshard("test", shard, shard.placed.summed());
   numbers got;
   numbers expected;
-  with_type(summed.type, [&]<class T>(T /*type*/) {
+  with_number(summed.type, [&]<class T>(T /*type*/) {
     for (const T element : download<T>(summed, summed.local.size())) got.push_back(convert<double>(element));
     for (const std::size_t at : held_by(shard.ranks->rank(), shard.ranks->mesh(), summed.placed, value.shape)) {
       expected.push_back(convert<double>(convert<T>(value.values[at])));

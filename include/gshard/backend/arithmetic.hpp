@@ -2,6 +2,7 @@
 
 // Scalar operations that both collectives and element-wise kernels use.
 
+#include <bit>
 #include <cmath>
 #include <concepts>
 #include <cstdint>
@@ -9,7 +10,6 @@
 #include <type_traits>
 
 #include "gshard/base/config.hpp"
-#include "gshard/base/eigen.hpp"
 
 namespace gshard::detail {
 
@@ -37,7 +37,7 @@ GSHARD_FUNCTION auto wrapping(A x) {
 template <std::floating_point A>
 GSHARD_FUNCTION A choose(bool condition, A a, A b) {
   using bits = std::conditional_t<sizeof(A) == 4, std::uint32_t, std::uint64_t>;
-  using Eigen::numext::bit_cast;
+  using std::bit_cast;
   const bits mask = bits{0} - bits{condition};
   return bit_cast<A>((bit_cast<bits>(a) & mask) | (bit_cast<bits>(b) & ~mask));
 }
@@ -59,11 +59,24 @@ struct add_op {
   }
 };
 
+struct add_to_double_op {
+  template <class A>
+  GSHARD_FUNCTION double operator()(double total, A addend) const {
+    return total + addend;
+  }
+};
+
 struct multiply_op {
   template <class A>
   GSHARD_FUNCTION A operator()(A a, A b) const {
     return static_cast<A>(wrapping(a) * wrapping(b));
   }
+};
+
+struct scale_op {
+  double factor;
+
+  GSHARD_FUNCTION double operator()(double x) const { return factor * x; }
 };
 
 struct maximum_op {

@@ -3,7 +3,7 @@
 #include "gshard/backend/platform.hpp"
 
 #ifdef GSHARD_DETAIL_GPU
-#include "gshard/backend/gpu_engine.hpp"
+#include "gshard/backend/gpu/engine.hpp"
 #else
-#include "gshard/backend/host_engine.hpp"
+#include "gshard/backend/cpu/engine.hpp"
 #endif

@@ -6,13 +6,15 @@
 #include <span>
 
 #include "gshard/backend/engine.hpp"
-#include "gshard/backend/pool.hpp"
-#include "gshard/backend/zero_pages.hpp"
+#include "gshard/backend/memory.hpp"
 #include "gshard/base/config.hpp"
 #include "gshard/base/function_ref.hpp"
 #include "gshard/base/trace_sink.hpp"
 
 namespace gshard::detail {
+
+class pool;
+class zero_pages;
 
 /// What a kernel found out of range: `length` elements from `index`, in a dimension of `size`.
 struct bad_index {
@@ -26,20 +28,15 @@ struct bad_index {
 /// run there is none: work is counted and not done, and reads give zeros.
 class executor : public engine {
  public:
-  explicit executor(const engine_setup& setup)
-      : engine(setup),
-        pool_(std::make_shared<pool>(setup.dry)),
-        dry_(setup.dry),
-        tiles_for_cache_(setup.tiles_for_cache) {}
+  explicit executor(const engine_setup& setup);
 
   [[nodiscard]] bool is_dry() const { return dry_; }
   /// Whether work is cut into pieces that a CPU's cache holds, and not into as few launches as can be.
   [[nodiscard]] bool tiles_for_cache() const { return tiles_for_cache_; }
-  std::byte* zeros(index_t bytes) { return zeros_.at_least(bytes); }
-
-  [[nodiscard]] memory_stats memory() const { return pool_->stats(); }
-  void stop_recycling() { pool_->stop_recycling(); }
-  buffer allocate(const char* operation, index_t bytes) { return pool_->allocate(*this, operation, bytes); }
+  std::byte* zeros(index_t bytes);
+  [[nodiscard]] memory_stats memory() const;
+  void stop_recycling();
+  buffer allocate(const char* operation, index_t bytes);
 
   /// Calls kernel(i) for each i below `items`. `cost` is roughly the elements that one call touches. Unless the
   /// kernel's `bytes` are given, it is taken to read and write a float for each.
@@ -68,12 +65,7 @@ class executor : public engine {
     if (!dry_) engine::to_device(to, from, bytes);
   }
 
-  void to_host(void* to, const std::byte* from, index_t bytes) {
-    ++reads_by_host_;
-    if (dry_) std::fill_n(static_cast<std::byte*>(to), bytes, std::byte{0});
-    if (!dry_ && bytes > 0) read(to, from, bytes);
-    throw_if_bad_index();
-  }
+  void to_host(void* to, const std::byte* from, index_t bytes);
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): a transport that must not throw calls the engine's
   void fence() {
@@ -82,26 +74,16 @@ class executor : public engine {
   }
 
   /// Reads `first_bad_index`, if a kernel may have written it. On a GPU that waits, so it is left to the next wait.
-  void throw_if_bad_index() {
-    if (!first_bad_index) return;
-    bad_index found{};
-    if (!dry_) read(&found, first_bad_index.get(), sizeof(found));
-    first_bad_index = nullptr;
-    if (found.operation == nullptr) return;
-    fail(error_kind::invalid_argument, found.operation, ": the index ", found.index,
-         found.length == 1 ? "" : text(", with ", found.length, " elements from there,"),
-         " is out of range for a size of ", found.size);
-  }
+  void throw_if_bad_index();
 
   /// Each makes the host wait for a GPU.
   [[nodiscard]] index_t reads_by_host() const { return reads_by_host_; }
 
+  buffer upload(const char* operation, const void* from, index_t bytes);
+
   template <class T>
   buffer upload(const char* operation, std::span<const T> values) {
-    const auto bytes = static_cast<index_t>(values.size_bytes());
-    buffer copy = allocate(operation, bytes);
-    to_device(copy.get(), values.data(), bytes);
-    return copy;
+    return upload(operation, values.data(), static_cast<index_t>(values.size_bytes()));
   }
 
   buffer first_bad_index;            // since the host last waited
@@ -111,7 +93,7 @@ class executor : public engine {
   std::shared_ptr<pool> pool_;
   bool dry_;
   bool tiles_for_cache_;
-  zero_pages zeros_;
+  std::shared_ptr<zero_pages> zeros_;
   double flops_ = 0;
   index_t reads_by_host_ = 0;
 };

@@ -52,6 +52,10 @@ stored_rows<T> rows_around(around_dim sizes, const T* data) {
   return {data, sizes.inner == 1 ? sizes.length : sizes.inner};
 }
 
+/// `fold_source` of dense memory. It is compiled for `add_op` and `maximum_op`.
+template <class Op, class T>
+void fold(executor& space, around_dim sizes, const T* in, accumulator_t<T>* out);
+
 /// Folds the middle dimension of [outer, length, inner] into [outer, inner]. It goes in chunks of a fixed length, which
 /// keeps rounding error small and makes the result independent of the number of workers. The source's rows are `length`
 /// wide if the fold is `along_rows`, and else `inner` wide.
@@ -67,36 +71,13 @@ void fold_source(executor& space, around_dim sizes, bool along_rows, const Sourc
   const row_runs columns(sizes.outer * chunks, sizes.inner, pack_length);
   space.for_each(columns.size(), columns.cost() * std::min(chunk, sizes.length),
                  fold_kernel<Op, Source, A>{sizes, along_rows, chunk, chunks, columns, source, first});
-  if (chunks > 1) fold_source<Op>(space, rest, rest.inner == 1, rows_around(rest, first), out);
-}
-
-template <class Op, class T>
-void fold(executor& space, around_dim sizes, const T* in, accumulator_t<T>* out) {
-  fold_source<Op>(space, sizes, sizes.inner == 1, rows_around(sizes, in), out);
+  if (chunks > 1) fold<Op, A>(space, rest, first, out);
 }
 
 template <class T>
-void sum_squares(executor& space, index_t count, const T* in, double* out) {
-  fold_source<add_op>(space, {1, count, 1}, true, squared_rows<double_rows<stored_rows<T>>>{{{in, count}}}, out);
-}
+void sum_squares(executor& space, index_t count, const T* in, double* out);
 
 /// Sums the dimensions whose bits are set in `summed` out of a dense view. The result holds accumulators.
-template <class T>
-scratch sum_dims(executor& space, const char* operation, const view& in, std::uint32_t summed) {
-  using A = accumulator_t<T>;
-  const auto is_summed = [&](int d) { return ((summed >> d) & 1U) != 0; };
-  int last = in.shape.size();
-  while (last > 0 && !is_summed(last - 1)) --last;
-  int first = last;
-  dims shape = in.shape;
-  while (first > 0 && is_summed(first - 1)) shape.erase(--first);
-
-  scratch totals(space, operation, dtype_of<A>, shape);
-  fold<add_op>(space, around_dim::of(in.shape, first, last), as<T>(in.data), as<A>(totals.data.data));
-  const std::uint32_t rest = summed & ((1U << first) - 1);
-  if (rest != 0) totals = sum_dims<A>(space, operation, totals.data, rest);
-  return totals;
-}
-GSHARD_DETAIL_COMPILED_NUMBERS(sum_dims)
+scratch sum_dims(executor& space, const char* operation, const view& in, std::uint32_t summed);
 
 }  // namespace gshard::detail

@@ -1,67 +1,64 @@
 #pragma once
 
-// Matrix products by the backend's libraries, counted for traces and skipped in a dry run.
+// The one description of matrix products. Einsum, linear layers, experts and convolution fill it in, and each backend
+// implements `launch_gemm` and `pack_matrix`.
 
+#include <concepts>
 #include <span>
 
-#include "gshard/backend/platform.hpp"
-
-#ifdef GSHARD_DETAIL_GPU
-#include "gshard/backend/gpu_gemm.hpp"
-#else
-#include "gshard/backend/host_gemm.hpp"
-#endif
+#include "gshard/backend/loops.hpp"
+#include "gshard/backend/map.hpp"
+#include "gshard/backend/matrix.hpp"
+#include "gshard/base/impl/with_type.hpp"
 
 namespace gshard::detail {
 
-/// Of `count` such products, each summed over `passes`.
-template <class T, class Out>
-work_done work_of(const gemm_task<T, Out>& task, index_t count = 1, index_t passes = 1) {
-  const auto m = static_cast<double>(task.c.rows);
-  const auto n = static_cast<double>(task.c.columns);
-  const double k = static_cast<double>(task.a.columns) * static_cast<double>(passes);
-  const auto times = static_cast<double>(count);
-  return {times * ((m + n) * k * sizeof(T) + m * n * sizeof(Out)), times * 2 * m * n * k, dtype_of<T>};
-}
+struct relu_op;
 
-template <class T>
-work_done work_of(std::span<const gemm_task<T, T>> tasks) {
-  work_done total{0, 0, dtype_of<T>};
-  for (const auto& task : tasks) {
-    total.bytes += work_of(task).bytes;
-    total.flops += work_of(task).flops;
+/// What is done with the sums, before they are rounded to the type of c.
+struct gemm_epilogue {
+  bool accumulate = false;           // adds what c holds
+  map_routine activation = nullptr;  // and then applies this
+  bool is_relu = false;              // which a GPU's library can do itself
+
+  /// Applies an empty functor, to products of a floating-point type.
+  template <class Op>
+  static gemm_epilogue applying(dtype type) {
+    gemm_epilogue epilogue{.is_relu = std::same_as<Op, relu_op>};
+    with_floating_accumulator(type, [&]<class A>(A /*type*/) { epilogue.activation = routine_of<Op, A, A>; });
+    return epilogue;
   }
-  return total;
-}
+};
 
-/// The same product at every offset of `batch`, summed over `depth`.
-template <class T, class Out>
-void batched_gemm(executor& space, const gemm_task<T, Out>& task, const strided_loops<3>& batch,
-                  const strided_loops<2>& depth, bool accumulate = false) {
-  space.count(work_of(task, batch.size(), depth.size()));
-  if (!space.is_dry()) launch_batch(space, task, batch, depth, accumulate ? gemm_ending::add : gemm_ending::store);
-}
+struct gemm_problem {
+  /// One product, or several of any sizes, such as the experts'. They share their types, and each matrix suits GEMM. A
+  /// b may come from `pack_matrix`, and then neither loop below may move it.
+  std::span<const matrix_product> group;
+  /// a and b count as values of this type, and may be stored as any that `copy_converting` turns into it. The sums are
+  /// its accumulators, and c may have any type with the same.
+  dtype factor_type = dtype::f32;
+  gemm_epilogue epilogue = {};  // NOLINT(readability-redundant-member-init): so that a caller may leave it out
+  /// The whole group is repeated at each of these offsets of a, b and c.
+  strided_loops<3> batch = {};  // NOLINT(readability-redundant-member-init)
+  /// Each product is summed over these offsets of a and b.
+  strided_loops<2> depth = {};  // NOLINT(readability-redundant-member-init)
+};
 
-/// Products of different sizes, none of them empty, whose matrices have the same strides.
-template <class T>
-void grouped_gemm(executor& space, std::span<const gemm_task<T, T>> tasks, bool accumulate) {
-  if (tasks.empty()) return;
-  space.count(work_of(tasks));
-  if (!space.is_dry()) launch_group(space, tasks, accumulate);
-}
+/// Any size may be 0. The work is counted for traces, and skipped in a dry run.
+void gemm(executor& space, const gemm_problem& problem);
 
-/// c = relu(a·b). False, with nothing done, unless one call can do it. The CPU's libraries have no such call, and a
-/// product that is still in the cache needs none.
-template <class T>
-bool grouped_gemm_with_relu([[maybe_unused]] executor& space, [[maybe_unused]] std::span<const gemm_task<T, T>> tasks) {
-#ifdef GSHARD_DETAIL_GPU
-  if (const auto batch = gpu_blas::has_relu(dtype_of<T>) ? as_batch(tasks) : std::nullopt) {
-    space.count(work_of(tasks));
-    if (!space.is_dry()) launch_batch(space, tasks.front(), *batch, {}, gemm_ending::relu);
-    return true;
-  }
-#endif
-  return false;
-}
+struct owned_matrix {
+  buffer owner;  // null if the values are someone else's
+  matrix values;
+};
+
+/// A copy of a right operand, in the type and the layout that this backend multiplies, to be used many times.
+owned_matrix pack_matrix(executor& space, const char* operation, const matrix& b, dtype factor_type);
+
+/// The backend's part of `gemm`, in which no size is 0.
+void launch_gemm(executor& space, const gemm_problem& problem);
+
+/// The library that multiplies this floating-point type.
+const char* gemm_name(dtype type);
 
 }  // namespace gshard::detail

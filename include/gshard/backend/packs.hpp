@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -28,12 +29,13 @@ namespace gshard::detail {
 inline constexpr std::size_t lanes = on_gpu ? 1 : 16;
 inline constexpr auto pack_length = static_cast<index_t>(lanes);
 
+// It follows each file's flags. No type's layout may depend on it, since a header-only program's files may differ.
 #ifdef __AVX512F__
-inline constexpr std::size_t vector_bytes = 64;
+constexpr std::size_t vector_bytes = 64;
 #elif defined(__AVX__)
-inline constexpr std::size_t vector_bytes = 32;
+constexpr std::size_t vector_bytes = 32;
 #else
-inline constexpr std::size_t vector_bytes = 16;
+constexpr std::size_t vector_bytes = 16;
 #endif
 
 #ifdef GSHARD_DETAIL_GPU
@@ -74,7 +76,7 @@ using bfloat16_bits [[gnu::vector_size(vector_bytes / 2)]] = std::uint16_t;
   }
 }
 
-/// The same for `narrowed`.
+/// The same for rounding.
 [[gnu::always_inline]] inline void copy_lanes(bfloat16* to, const float* from) {
 #pragma GCC unroll 4
   for (std::size_t i = 0; i < lanes; i += vector_bytes / sizeof(float)) {
@@ -83,6 +85,20 @@ using bfloat16_bits [[gnu::vector_size(vector_bytes / 2)]] = std::uint16_t;
     const bfloat16_bits narrow = __builtin_convertvector(rounded_to_bfloat16(wide), bfloat16_bits);
     std::memcpy(static_cast<void*>(to + i), &narrow, sizeof(narrow));
   }
+}
+
+// float16 takes some twenty instructions, which every kernel would else have many copies of.
+[[gnu::noinline]] inline void copy_lanes(float* __restrict to, const float16* __restrict from) {
+  std::array<std::uint16_t, lanes> bits;
+  std::memcpy(bits.data(), from, sizeof(bits));
+  for (std::size_t i = 0; i < lanes; ++i) to[i] = std::bit_cast<float>(tag::float16_format::widen(bits[i]));
+}
+
+[[gnu::noinline]] inline void copy_lanes(float16* __restrict to, const float* __restrict from) {
+  std::array<std::uint16_t, lanes> bits;
+  for (std::size_t i = 0; i < lanes; ++i)
+    bits[i] = static_cast<std::uint16_t>(tag::float16_format::narrow(std::bit_cast<std::uint32_t>(from[i])));
+  std::memcpy(static_cast<void*>(to), bits.data(), sizeof(bits));
 }
 
 template <class To, class From>
@@ -123,6 +139,14 @@ template <class T>
   copy_lanes(to, values.data());
 }
 
+/// Reads a whole pack.
+template <class T>
+GSHARD_FUNCTION inline pack<accumulator_t<T>> load_pack(const T* from) {
+  pack<accumulator_t<T>> values;
+  copy_lanes(values.data(), from);
+  return values;
+}
+
 /// Reads `count` elements, at least one, and repeats the first in the other lanes.
 template <class T>
 GSHARD_FUNCTION inline pack<accumulator_t<T>> load(const T* from, index_t count, index_t stride = 1) {
@@ -151,6 +175,16 @@ GSHARD_FUNCTION inline void store(const pack<A>& values, T* to, index_t count, i
     store_some(some.data(), to, count, stride);
   } else {
     copy_lanes(to, values.data());
+  }
+}
+
+/// A functor whose type was erased. An empty one needs no address.
+template <class Op>
+Op functor_at([[maybe_unused]] const void* address) {
+  if constexpr (std::is_empty_v<Op>) {
+    return {};
+  } else {
+    return *static_cast<const Op*>(address);
   }
 }
 

@@ -3,7 +3,9 @@
 // A row source computes a matrix on demand: source(row, column, count) is the pack that starts there. Folding or
 // writing one fuses a chain of element-wise steps into a single pass.
 
+#include "gshard/backend/loops.hpp"
 #include "gshard/backend/map.hpp"
+#include "gshard/backend/packs.hpp"
 
 namespace gshard::detail {
 

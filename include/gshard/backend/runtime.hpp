@@ -1,13 +1,11 @@
 #pragma once
 
-// The chosen backend's start_backend and available_cores, and on the CPU its workers.
+namespace gshard::detail {
 
-#include "gshard/backend/platform.hpp"
+/// Starts Kokkos unless the program has, and in that case ends it at exit. oneTBB needs no start.
+void start_backend(int place_on_node);
 
-#ifdef GSHARD_DETAIL_GPU
-#include "gshard/backend/kokkos_runtime.hpp"
-#elif defined(GSHARD_USE_KOKKOS)
-#include "gshard/backend/kokkos_team.hpp"
-#else
-#include "gshard/backend/tbb_team.hpp"
-#endif
+/// The cores that this process may run on.
+int available_cores();
+
+}  // namespace gshard::detail

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "gshard/backend/pool.hpp"
+#include "gshard/backend/memory.hpp"
 #include "gshard/base/element.hpp"
 #include "gshard/base/shape.hpp"
 

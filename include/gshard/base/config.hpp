@@ -9,20 +9,10 @@
 #define GSHARD_LAMBDA [=]
 #endif
 
-// Names a function template specialisation that gshard::compiled holds. Entry points with no element type are
-// templates over an unused parameter, so that they can be named here too.
-#ifdef GSHARD_BUILDING_COMPILED
-#define GSHARD_DETAIL_COMPILED(...) template decltype(__VA_ARGS__) __VA_ARGS__;
-#elif defined(GSHARD_USE_COMPILED)
-#define GSHARD_DETAIL_COMPILED(...) extern template decltype(__VA_ARGS__) __VA_ARGS__;
+// Starts a definition in an .ipp file. gshard::compiled holds it once. A header-only program has a copy in each file,
+// which is kept out of line, so that it is compiled once there and runs as it does in the library.
+#ifdef GSHARD_USE_COMPILED
+#define GSHARD_DETAIL_INLINE
 #else
-#define GSHARD_DETAIL_COMPILED(...)
+#define GSHARD_DETAIL_INLINE [[gnu::noinline]] inline
 #endif
-
-// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a template's name
-#define GSHARD_DETAIL_COMPILED_FLOATS(name) \
-  GSHARD_DETAIL_COMPILED(name<float>) GSHARD_DETAIL_COMPILED(name<double>) GSHARD_DETAIL_COMPILED(name<bfloat16>)
-#define GSHARD_DETAIL_COMPILED_NUMBERS(name) \
-  GSHARD_DETAIL_COMPILED_FLOATS(name)        \
-  GSHARD_DETAIL_COMPILED(name<std::int32_t>) GSHARD_DETAIL_COMPILED(name<std::int64_t>)
-// NOLINTEND(bugprone-macro-parentheses)

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <initializer_list>
-#include <sstream>
+#include <ostream>
 #include <stdexcept>
 #include <string>
 
@@ -43,11 +43,7 @@ void print_as(std::ostream& out, const void* value) {
   out << *static_cast<const T*>(value);
 }
 
-[[gnu::noinline]] inline std::string concatenate(std::initializer_list<printable> parts) {
-  std::ostringstream out;
-  for (const printable& part : parts) part.print(out, part.value);
-  return out.str();
-}
+std::string concatenate(std::initializer_list<printable> parts);
 
 template <class... Parts>
 std::string text(const Parts&... parts) {
@@ -56,18 +52,16 @@ std::string text(const Parts&... parts) {
 
 template <class Range>
 std::string joined(const Range& items, const char* separator = ", ") {
-  std::ostringstream out;
+  std::string all;
   const char* before = "";
   for (const auto& item : items) {
-    out << before << item;
+    all += text(before, item);
     before = separator;
   }
-  return out.str();
+  return all;
 }
 
-[[noreturn, gnu::cold]] inline void throw_error(error_kind kind, std::initializer_list<printable> parts) {
-  throw error(kind, concatenate(parts));
-}
+[[noreturn, gnu::cold]] void throw_error(error_kind kind, std::initializer_list<printable> parts);
 
 template <class... Parts>
 [[noreturn]] void fail(error_kind kind, const Parts&... parts) {
@@ -75,4 +69,5 @@ template <class... Parts>
 }
 
 }  // namespace detail
+
 }  // namespace gshard

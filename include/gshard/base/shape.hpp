@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <ostream>
 #include <utility>
@@ -40,7 +42,7 @@ inline constexpr int max_dims = 8;
 /// The untyped core's shape, strides or offsets.
 using dims = fixed_vector<index_t, max_dims>;
 
-inline std::ostream& operator<<(std::ostream& out, const dims& sizes) { return out << '[' << joined(sizes) << ']'; }
+std::ostream& operator<<(std::ostream& out, const dims& sizes);
 
 constexpr index_t ceil_div(index_t n, index_t d) { return n / d + (n % d == 0 ? 0 : 1); }
 
@@ -72,23 +74,10 @@ constexpr dims unravelled(index_t index, dims sizes) {
 }
 
 /// Refuses negative sizes, and shapes whose byte offsets would overflow 64 bits.
-inline void check_shape(const char* operation, const dims& sizes) {
-  constexpr index_t max_elements = index_t{1} << 59;
-  index_t elements = 1;
-  for (const index_t size : sizes) {
-    if (size < 0) fail(error_kind::shape, operation, ": the shape ", sizes, " has a negative size");
-    if (size > max_elements / elements) {
-      fail(error_kind::shape, operation, ": the shape ", sizes, " has more than 2^59 elements");
-    }
-    elements *= std::max<index_t>(size, 1);
-  }
-}
+void check_shape(const char* operation, const dims& sizes);
 
 /// For what is added before and after a dimension.
-inline void check_margins(const char* operation, index_t before, index_t after) {
-  if (before >= 0 && after >= 0 && std::max(before, after) <= index_t{1} << 59) return;
-  fail(error_kind::shape, operation, ": the widths are ", before, " and ", after, ", but must be from 0 to 2^59");
-}
+void check_margins(const char* operation, index_t before, index_t after);
 
 template <std::size_t N>
 constexpr shape<N> to_shape(const dims& sizes) {
@@ -98,6 +87,7 @@ constexpr shape<N> to_shape(const dims& sizes) {
 }
 
 }  // namespace detail
+
 }  // namespace gshard
 
 // NOLINTBEGIN(bugprone-std-namespace-modification): structured bindings need these

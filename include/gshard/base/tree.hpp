@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <functional>
@@ -39,8 +38,10 @@ struct zero_if_absent {
 namespace detail {
 
 namespace tag {
+
 class handle;
-}
+
+}  // namespace tag
 
 template <class X, template <class...> class Template>
 inline constexpr bool is_instance = false;
@@ -115,14 +116,10 @@ struct tree_place {
   bool in_buffer = false;
   bool may_be_absent = false;
 
-  [[nodiscard, gnu::noinline]] tree_place child(std::string_view name) const {
-    return {path.empty() ? std::string(name) : path + '.' + std::string(name), in_buffer, may_be_absent};
-  }
-  [[nodiscard]] tree_place child(std::size_t index) const { return child(std::to_string(index)); }
+  [[nodiscard]] tree_place child(std::string_view name) const;
+  [[nodiscard]] tree_place child(std::size_t index) const;
 
-  void check_alike(bool alike) const {
-    if (!alike) fail(error_kind::shape, "tree_map: the trees have different entries at '", path, '\'');
-  }
+  void check_alike(bool alike) const;
 };
 
 /// Calls visit(place, x, others...) for each tensor and plain value of trees that have one structure.

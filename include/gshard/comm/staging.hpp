@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "gshard/backend/map.hpp"
+#include "gshard/backend/copy.hpp"
 #include "gshard/comm/transport.hpp"
 
 namespace gshard::detail {

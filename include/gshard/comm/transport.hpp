@@ -1,7 +1,8 @@
 #pragma once
 
-#include <algorithm>
 #include <chrono>
+#include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -68,15 +69,9 @@ struct call {
 };
 
 /// A synchronisation of the whole mesh that carries no data.
-inline call meeting(const char* name, const grid& mesh) {
-  return {.name = name, .operation = "", .axes = mesh.all_axes(), .type = {}, .shape = {}, .arguments = 0};
-}
+call meeting(const char* name, const grid& mesh);
 
-inline std::string describe(const call& c, const grid& mesh) {
-  if (*c.operation == '\0') return c.name;
-  return text(c.name, " of ", name_of(c.type), c.shape, " over ", describe_axes(c.axes, mesh.names),
-              std::string_view(c.name) == c.operation ? "" : text(" (in ", c.operation, ')'));
-}
+std::string describe(const call& c, const grid& mesh);
 
 /// Data for, or from, one member of a group.
 struct parcel {
@@ -105,7 +100,7 @@ class transport {
   /// Gives every member the first one's bytes, which are in host memory.
   virtual void share(const call& c, const group& members, std::span<std::byte> bytes) = 0;
 
-  /// Dense float, double or integer views, which may be the same one. Every member gets the same bits.
+  /// Dense views of accumulators, which may be the same one. Every member gets the same bits.
   virtual void all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) = 0;
 
   /// Sums what the members send to this rank, one parcel each or none, into a dense view.
@@ -136,9 +131,8 @@ class transport {
   virtual error abandon(const error& cause) = 0;
 };
 
-inline parcels parcels_of(parcels all, int member) {
-  return std::ranges::equal_range(all, member, {}, &parcel::member);
-}
+parcels parcels_of(parcels all, int member);
 
 }  // namespace detail
+
 }  // namespace gshard

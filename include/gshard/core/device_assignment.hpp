@@ -42,17 +42,7 @@ class device_assignment {
   }
 
   /// Gives the mesh its order, once its sizes are known.
-  void operator()(detail::grid& mesh) const {
-    detail::axis_list inner;
-    for (const std::string_view name : inner_) {
-      const int axis = mesh.names.find(name);
-      if (axis < 0 || detail::has(inner.set(), axis)) {
-        detail::fail(error_kind::mesh, "mesh: the device assignment's axis ", name, " is repeated, or not in the mesh");
-      }
-      inner.push_back(axis);
-    }
-    mesh.assign(order_(mesh, inner), inner);
-  }
+  void operator()(detail::grid& mesh) const;
 
   std::vector<std::string_view> inner_;
   order order_;

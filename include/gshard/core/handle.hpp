@@ -61,6 +61,11 @@ struct access {
     return mesh.context_;
   }
 
+  template <class Tokens>
+  static const auto& plan_of(const Tokens& rows) {
+    return rows.plan_;
+  }
+
   template <class Spatial>
   static const dims& numbers_of(const Spatial& option) {
     return option.numbers_;

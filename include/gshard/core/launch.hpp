@@ -2,24 +2,21 @@
 
 #include <type_traits>
 
-#include "gshard/core/mesh.hpp"
 #include "gshard/core/tensor.hpp"
 
 namespace gshard {
+
 namespace detail {
 
-// These are defined in core/launchers.hpp.
-template <class = void>
+struct run_settings;
+
 void run_ranks(const mesh_request& asked, const run_settings& settings, function_ref<void(const context_ptr&)> body);
 /// The same with the environment's settings.
-template <class = void>
 void run_as_set(const mesh_request& asked, function_ref<void(const context_ptr&)> body);
 
 /// Under a launcher every process holds the same results and errors, so only the first prints them.
-template <class = void>
 bool speaks_for_the_job();
 /// Turns a program's exceptions into a message and an exit code.
-template <class = void>
 int exit_code_of(int argc, char** argv, function_ref<void()> program);
 
 }  // namespace detail

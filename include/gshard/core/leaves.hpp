@@ -3,7 +3,6 @@
 // A tree's tensors as a list, for the untyped core.
 
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "gshard/base/tree.hpp"
@@ -23,19 +22,7 @@ struct leaf {
 using leaves = std::vector<leaf>;
 
 /// A tensor by itself has no path, so it is given one. Throws if it is empty, or is not on the mesh of those before it.
-template <class = void>
-void add_leaf(const char* operation, leaves& found, const tree_place& place, const handle& x) {
-  // Callers write only through the leaves of a tree that they may change.
-  variable& value = access::contents(const_cast<handle&>(x));
-  std::string path = place.path.empty() ? "tensor" : place.path;
-  if (!value.ranks) {
-    fail(error_kind::invalid_argument, operation, ": the tensor '", path,
-         "' is empty; it was moved from or never assigned");
-  }
-  if (!found.empty()) check_same_mesh(operation, *found.front().value, value);
-  found.push_back({std::move(path), &value, place.in_buffer, place.may_be_absent});
-}
-GSHARD_DETAIL_COMPILED(add_leaf<>)
+void add_leaf(const char* operation, leaves& found, const tree_place& place, const handle& x);
 
 struct leaf_collector {
   const char* operation;
@@ -54,9 +41,6 @@ leaves leaves_of(const char* operation, const Tree& tree) {
   return found;
 }
 
-inline const context_ptr& ranks_of(const char* operation, const leaves& tree) {
-  if (tree.empty()) fail(error_kind::invalid_argument, operation, ": the tree has no tensors");
-  return tree.front().value->ranks;
-}
+const context_ptr& ranks_of(const char* operation, const leaves& tree);
 
 }  // namespace gshard::detail

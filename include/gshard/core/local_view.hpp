@@ -1,10 +1,11 @@
 #pragma once
 
+#include <array>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 
-#include "gshard/backend/executor.hpp"
-#include "gshard/base/shape.hpp"
+#include "gshard/base/config.hpp"
 #include "gshard/sharding/grid.hpp"
 
 namespace gshard {
@@ -58,4 +59,5 @@ shard_range<N> to_range(const box& part) {
 }
 
 }  // namespace detail
+
 }  // namespace gshard

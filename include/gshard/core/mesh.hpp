@@ -1,53 +1,54 @@
 #pragma once
 
-#ifdef GSHARD_HAS_MPI
-#include <mpi.h>
-#endif
-
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <climits>
 #include <cmath>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <ostream>
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 
 #include "gshard/backend/execution_space.hpp"
-#include "gshard/core/context.hpp"
 #include "gshard/core/device_assignment.hpp"
 #include "gshard/core/mesh_request.hpp"
 #include "gshard/core/reductions.hpp"
-#include "gshard/core/settings.hpp"
-#include "gshard/sharding/spec_layout.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 struct access;
 
-/// A collective: gives every rank the text of one. Defined in ops/share_text.hpp.
-template <class = void>
+/// A collective: gives every rank the text of one.
 std::string text_of_rank(const char* operation, const context_ptr& ranks, int sender, std::string own);
 
-// These are defined in core/mesh_services.hpp.
-template <class = void>
 void run_on_first_rank(context& ranks, function_ref<void()> work);
-template <class = void>
+
 std::int64_t memory_share(context& ranks);
 
-#ifdef GSHARD_HAS_MPI
-// Defined in core/mpi_launcher.hpp.
-template <class = void>
-context_ptr borrow_mpi(MPI_Comm ranks, const mesh_request& asked, const engine_setup& setup);
-#endif
+/// What an MPI may define MPI_Comm as. Naming that here would make every user parse <mpi.h>.
+template <class T>
+concept mpi_handle = (std::is_pointer_v<T> && std::is_class_v<std::remove_pointer_t<T>>) || std::same_as<T, int>;
+
+/// It exists for MPI_Comm alone.
+template <class Communicator>
+context_ptr borrow_mpi(Communicator ranks, const mesh_request& asked, const engine_setup& setup);
 
 template <class Names>
 constexpr bool all_distinct(const Names& names) {
-  return std::ranges::all_of(names, [&](std::string_view name) { return std::ranges::count(names, name) == 1; });
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    for (std::size_t j = 0; j < i; ++j) {
+      if (names[i] == names[j]) return false;
+    }
+  }
+  return true;
 }
 
 /// Minima and maxima go as integers in the same order, because MPI leaves their NaNs unspecified.
@@ -108,13 +109,16 @@ class mesh {
   static_assert(sizeof...(Axes) <= detail::max_axes, "mesh: a mesh has at most 15 axes; merge some");
 
 #ifdef GSHARD_HAS_MPI
-  /// For a program that owns MPI. A collective over `ranks`, which is duplicated. After a timeout gshard throws, and
+  /// For a program that owns MPI. A collective over `ranks`, an MPI_Comm, which is duplicated. After a timeout gshard
+  /// throws, and
   /// the program should call MPI_Abort.
-  mesh(MPI_Comm ranks, const mesh_sizes<mesh>& sizes) : context_(detail::borrow_mpi(ranks, sizes.grid_, {})) {}
+  template <detail::mpi_handle Communicator>
+  mesh(Communicator ranks, const mesh_sizes<mesh>& sizes) : context_(detail::borrow_mpi(ranks, sizes.grid_, {})) {}
 
 #ifdef GSHARD_USE_KOKKOS
   /// For a program that owns Kokkos too. This rank's kernels and collectives are queued on `instance`.
-  mesh(MPI_Comm ranks, const mesh_sizes<mesh>& sizes, const Kokkos::DefaultExecutionSpace& instance)
+  template <detail::mpi_handle Communicator>
+  mesh(Communicator ranks, const mesh_sizes<mesh>& sizes, const Kokkos::DefaultExecutionSpace& instance)
       : context_(detail::borrow_mpi(ranks, sizes.grid_, {.borrowed = &instance})) {}
 #endif
 #endif

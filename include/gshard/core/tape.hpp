@@ -6,7 +6,8 @@
 // A gradient is the derivative by a tensor's global value, so it may be held in any layout, and may be partial. A
 // change of layout or of floating-point type therefore needs no record: its result keeps its input's id.
 
-#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <functional>
 #include <initializer_list>
 #include <span>
@@ -50,15 +51,11 @@ struct pullback {
   [[nodiscard]] bool wants(std::size_t input) const { return static_cast<bool>(inputs[input]); }
 
   /// Adds to an input's gradient, in any layout and floating-point type.
-  [[gnu::noinline]] void give(std::size_t input, array gradient) {
-    if (wants(input)) outgoing.emplace_back(inputs[input], std::move(gradient));
-  }
+  void give(std::size_t input, array gradient);
 
   /// For a gradient that is zero but for a few elements. `add_to` adds those to a running total with this form, so the
   /// cost follows the elements that were read, however many operations read one tensor.
-  [[gnu::noinline]] void give_patch(std::size_t input, array form, std::function<void(const array&)> add_to) {
-    if (wants(input)) patches.push_back({inputs[input], std::move(form), std::move(add_to)});
-  }
+  void give_patch(std::size_t input, array form, std::function<void(const array&)> add_to);
 };
 
 using gradient_rule = std::function<void(pullback&)>;
@@ -90,46 +87,17 @@ struct tape {
 };
 
 /// The id of a value that is being differentiated, else none.
-inline value_id source_of(const variable& x) {
-  const tape* current = x.ranks->recording;
-  return current != nullptr && current->serial == x.id.tape ? x.id : value_id{};
-}
+value_id source_of(const variable& x);
 
-inline bool any_traced(std::span<const value_id> sources) {
-  return std::ranges::any_of(sources, [](value_id id) { return static_cast<bool>(id); });
-}
+bool any_traced(std::span<const value_id> sources);
 
 /// An array's layout and shape, which a rule can keep without keeping its memory.
-inline array form_of(array x) {
-  x.storage.reset();
-  return x;
-}
+array form_of(array x);
 
-template <class = void>
-value_id add_value(tape& record, const array& x) {
-  record.values.push_back({form_of(x), {}, 0, 0, false, false});
-  record.values.back().form.placed.partial = 0;
-  return {record.serial, std::ssize(record.values) - 1};
-}
-GSHARD_DETAIL_COMPILED(add_value<>)
+value_id add_value(tape& record, const array& x);
 
 /// Records a step that made `outputs`, and gives them their ids.
-template <class = void>
-void record_step(std::span<variable* const> outputs, std::span<const value_id> inputs, gradient_rule rule) {
-  const context& ranks = *outputs.front()->ranks;
-  tape& record = *ranks.recording;
-  record.steps.push_back({{inputs.begin(), inputs.end()},
-                          std::ssize(record.values),
-                          std::ssize(outputs),
-                          std::move(rule),
-                          {},
-                          ranks.current_operation});
-  for (variable* output : outputs) output->id = add_value(record, *output);
-  for (const value_id input : inputs) {
-    if (input) ++record[input.index].readers;
-  }
-}
-GSHARD_DETAIL_COMPILED(record_step<>)
+void record_step(std::span<variable* const> outputs, std::span<const value_id> inputs, gradient_rule rule);
 
 /// Records a step with one output, unless no input is being differentiated.
 template <class Rule>

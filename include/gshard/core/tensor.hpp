@@ -1,22 +1,22 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 #include <utility>
 
 #include "gshard/core/handle.hpp"
 #include "gshard/core/local_view.hpp"
-#include "gshard/sharding/spec_layout.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 template <class T, bool Partial>
 constexpr auto check_elements() {
-  static_assert(element<T>,
-                "sharded_tensor: unsupported element type; use float, double, bfloat16, std::int32_t, std::int64_t or "
-                "bool");
+  static_cast<void>(dtype_of<T>);  // refuses a type that is no element
   static_assert(!Partial || !std::same_as<T, bool>,
                 "sharded_tensor: bool values cannot be partial; cast to a number first");
   return true;

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <cstdio>
-#include <cstdlib>
 #include <functional>
 #include <map>
-#include <utility>
 
 #include "gshard/base/shape.hpp"
 
@@ -18,25 +15,13 @@ class unawaited_work {
   unawaited_work& operator=(const unawaited_work&) = delete;
 
   // A mesh that the program owns has no run that could fail, so the process does, once it has finished.
-  ~unawaited_work() {
-    try {
-      finish();
-    } catch (const std::exception& fault) {
-      std::fprintf(stderr, "gshard: %s\n", fault.what());
-      static_cast<void>(std::atexit([] {
-        static_cast<void>(std::fflush(nullptr));
-        std::_Exit(EXIT_FAILURE);
-      }));
-    }
-  }
+  ~unawaited_work();
 
-  index_t add(std::function<void()> wait) { return waits_.emplace(++tickets_, std::move(wait)).first->first; }
-  void remove(index_t ticket) { waits_.erase(ticket); }
-  void forget() { waits_.clear(); }
+  index_t add(std::function<void()> wait);
+  void remove(index_t ticket);
+  void forget();
 
-  void finish() {
-    for (const auto& entry : std::exchange(waits_, {})) entry.second();
-  }
+  void finish();
 
  private:
   std::map<index_t, std::function<void()>> waits_;

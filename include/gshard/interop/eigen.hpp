@@ -3,11 +3,25 @@
 #include <span>
 #include <type_traits>
 
-#include "gshard/base/eigen.hpp"
+#include "gshard/base/impl/eigen.hpp"
 #include "gshard/ops/uneven.hpp"
 
 namespace gshard {
 namespace detail {
+
+template <>
+struct same_bits<Eigen::bfloat16> {
+  using type = bfloat16;
+};
+
+template <>
+struct same_bits<Eigen::half> {
+  using type = float16;
+};
+
+template <class T>
+using eigen_scalar = std::conditional_t<std::same_as<T, bfloat16>, Eigen::bfloat16,
+                                        std::conditional_t<std::same_as<T, float16>, Eigen::half, T>>;
 
 template <class Dense>
 using row_major_for = Eigen::Array<typename Dense::Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
@@ -33,16 +47,18 @@ inline void check_columns(const char* operation, bool fit) {
 }  // namespace detail
 
 /// A row-major Eigen::Map whose columns are the last dimension, and whose rows are all the others. A shard of one
-/// dimension is a column vector.
+/// dimension is a column vector. With this header, bfloat16 and float16 convert to and from Eigen::bfloat16 and
+/// Eigen::half, which are the scalars of their maps.
 template <class T, std::size_t N>
 [[nodiscard]] auto as_eigen(const local_view<T, N, host_space>& shard) {
-  using element = std::remove_const_t<T>;
+  using element = detail::eigen_scalar<std::remove_const_t<T>>;
   using matrix = std::conditional_t<(N > 1), Eigen::Matrix<element, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>,
                                     Eigen::Matrix<element, Eigen::Dynamic, 1>>;
   const auto sizes = detail::dims::from(shard.shape());
   const int last = N > 1 ? sizes.size() - 1 : sizes.size();
   return Eigen::Map<std::conditional_t<std::is_const_v<T>, const matrix, matrix>>(
-      shard.data(), detail::product(sizes, 0, last), detail::product(sizes, last));
+      reinterpret_cast<std::conditional_t<std::is_const_v<T>, const element, element>*>(shard.data()),
+      detail::product(sizes, 0, last), detail::product(sizes, last));
 }
 
 /// These take any matrix, array or expression of Eigen's, and read it row by row, however it is stored. Its columns

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include "gshard/base/tree.hpp"
@@ -43,8 +45,6 @@ struct stream_core {
   std::shared_ptr<batch_ahead> ahead;
 };
 
-// Defined in io/read_batch.hpp.
-template <class = void>
 array next_batch(stream_core& self);
 
 }  // namespace detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -25,8 +26,6 @@ struct load_options {
 };
 
 namespace detail {
-
-inline constexpr const char* index_file_name = "gshard.index.json";
 
 using plain = std::variant<bool, std::int64_t, double, std::string>;
 
@@ -113,15 +112,10 @@ class save_job {
   virtual void finish() = 0;
 };
 
-// These are defined in io/save.hpp and io/load.hpp.
 /// Null in a dry run.
-template <class = void>
 std::unique_ptr<save_job> start_save(const std::filesystem::path& path, const saved_tree& tree, bool in_background);
-template <class = void>
 void remove_checkpoint(const std::filesystem::path& folder);
-template <class = void>
 void load_tree(const std::filesystem::path& path, const saved_tree& tree, const load_options& options);
-template <class = void>
 std::map<std::string, std::vector<std::int64_t>> read_shapes(const std::filesystem::path& path);
 
 }  // namespace detail
@@ -135,16 +129,10 @@ class pending_save {
 
   /// A collective: returns once the checkpoint is whole and synced, or throws on every rank. A second call does
   /// nothing.
-  void wait() {
-    if (job_) std::exchange(job_, nullptr)->finish();
-  }
+  void wait();
 
   /// A collective: does as `wait` if the writing has ended or failed, and else returns false at once.
-  bool poll() {
-    if (!has_ended()) return false;
-    wait();
-    return true;
-  }
+  bool poll();
 
  private:
   friend struct detail::access;
@@ -172,8 +160,9 @@ template <class Tree>
 }
 
 /// A collective: rebinds a tree's tensors, which give the shapes and layouts, to what any mesh saved. `path` is a
-/// checkpoint, a safetensors file, or Hugging Face's index or folder. Floating-point types convert. If any rank fails,
-/// all throw and the tree is unchanged. A tree with no tensors needs no mesh.
+/// checkpoint, a safetensors file, or Hugging Face's index or folder. Floating-point types convert, and so does an
+/// integer type to one that holds all its values. If any rank fails, all throw and the tree is unchanged. A tree with
+/// no tensors needs no mesh.
 template <class Tree>
 void load(const std::filesystem::path& path, Tree& tree, const load_options& options = {}) {
   static_assert(!detail::is_const_tree<Tree>, "load: the tree is const; load into one that can change");

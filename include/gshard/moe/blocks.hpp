@@ -1,12 +1,15 @@
 #pragma once
 
+#include <array>
+#include <memory>
 #include <utility>
 
-#include "gshard/moe/run_block.hpp"
+#include "gshard/moe/activation.hpp"
 #include "gshard/moe/tokens.hpp"
 #include "gshard/ops/operators.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 /// The layout in which a block uses weights [E, K, N], with `hidden` on dimension `dim`.
@@ -17,18 +20,15 @@ constexpr layout block_layout(const layout& weights, axis_list experts, axis_lis
   return placed;
 }
 
-/// Weights that cross ranks go in the narrower type. Any others keep theirs, so that idle experts are not touched.
-template <class = void>
-variable block_weights(const char* operation, const variable& weights, const layout& to, dtype type) {
-  const operation_span span(weights, operation);
-  const bool crosses = weights.ranks->spans_ranks(axes_to_cross(weights.placed, to));
-  const bool narrows = crosses && bytes_of(type) < bytes_of(weights.type);
-  return {reshard(operation, converted(operation, weights, narrows ? type : weights.type), to), weights.id};
-}
-GSHARD_DETAIL_COMPILED(block_weights<>)
+/// Weights that cross ranks go in the narrower type. Any others keep theirs, which GEMM converts as it reads them.
+variable block_weights(const char* operation, const variable& weights, const layout& to, dtype type);
+
+variable run_expert_block(const char* operation, activation kind, activation_routine routine,
+                          const std::shared_ptr<const dispatch_plan>& plan, const variable& x,
+                          const std::array<variable, 3>& weights);
 
 template <activation Kind, class T, class Mesh, class Groups, class Experts, class Spec, class Wi, class Wo>
-auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts, Spec> x, const Wi& opening,
+auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts, Spec> x, const Wi& first,
                      const Wo& wo, const Wi* linear = nullptr) {
   constexpr bool tokens_fit = floating_element<T> && spec_layout<Mesh, Spec>.used_axes() == 0;
   constexpr bool weights_fit = same_mesh<decltype(x), Wi, Wo> && Wi::ndim == 3 && Wo::ndim == 3;
@@ -50,11 +50,12 @@ auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts
         return block_weights(operation, access::get(operation, cast<T>(w)), to, dtype_of<T>);
       }
     };
-    std::array<variable, 3> weights{for_use(opening, spec_layout<Mesh, in>)};
+    std::array<variable, 3> weights{for_use(first, spec_layout<Mesh, in>)};
     if (linear != nullptr) weights[1] = for_use(*linear, spec_layout<Mesh, in>);
     weights[2] = for_use(wo, spec_layout<Mesh, out>);
     return access::make<moe::tokens<T, Mesh, Groups, Experts, spec_for<Mesh, placed>>>(
-        run_expert_block<T>(operation, Kind, access::take(operation, x), weights));
+        run_expert_block(operation, Kind, activate<T>, access::plan_of(x), access::take(operation, x), weights),
+        access::plan_of(x));
   } else {
     return moe::tokens<T, Mesh, Groups, Experts, spec<whole, whole>>{};
   }
@@ -87,4 +88,5 @@ template <dispatched X, tensor Wi, tensor Wo>
 }
 
 }  // namespace moe
+
 }  // namespace gshard

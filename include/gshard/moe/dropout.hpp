@@ -7,34 +7,12 @@
 #include "gshard/nn/dropout.hpp"
 
 namespace gshard {
+
 namespace detail {
 
-struct row_number_op {
-  double experts;
-  double expert;
-
-  GSHARD_FUNCTION double operator()(double token) const { return token * experts + expert; }
-};
-
 /// Where a row lies depends on the mesh, so its token's number travels to it, and names its draws with the expert's.
-template <class = void>
-void fill_token_mask(const array& kept, random::key key, float threshold) {
-  constexpr const char* operation = "moe::dropout";
-  const auto trip = std::static_pointer_cast<const itinerary>(kept.origin);
-  const array& slots = trip->table->slots;
-  const array tokens = uninitialized(operation, kept.ranks, dtype::f64, slots.placed, with_size(slots.shape, 2, 1));
-  generate<double>(tokens, row_major_strides(tokens.shape), position_as<double>{});
-  const array numbers = to_experts<double>(operation, tokens, trip, false);
-  for (index_t i = 0; i < trip->experts.size; ++i) {
-    const interval rows = trip->rows_of({i, 1});
-    const view own = numbers.data().slice(0, rows.offset, rows.size);
-    const row_number_op op{static_cast<double>(trip->table->router.experts),
-                           static_cast<double>(trip->experts.offset + i)};
-    map<double, double>(kept.space(), op, own, own);
-  }
-  fill_rows_at_least(kept, numbers.values<const double>(), key, threshold);
-}
-GSHARD_DETAIL_COMPILED(fill_token_mask<>)
+void fill_token_mask(const std::shared_ptr<const dispatch_plan>& plan, const array& kept, random::key key,
+                     float threshold);
 
 }  // namespace detail
 
@@ -47,9 +25,14 @@ template <dispatched X>
   using namespace detail;
   constexpr auto rule = uniform_rule<domain::floating, linearity::none, X>;
   GSHARD_DETAIL_CHECK_ELEMENTWISE("moe::dropout", rule);
-  return access::make<X>(drop_variable<floating_or_float<X>>("moe::dropout", access::take("moe::dropout", rows), rate,
-                                                             key, fill_token_mask<>));
+  const auto draw = [&](const array& kept, random::key own, float threshold) {
+    fill_token_mask(access::plan_of(rows), kept, own, threshold);
+  };
+  return access::make<X>(drop_variable<accumulator_t<floating_or_float<X>>>(
+                             "moe::dropout", access::take("moe::dropout", rows), rate, key, draw),
+                         access::plan_of(rows));
 }
 
 }  // namespace moe
+
 }  // namespace gshard

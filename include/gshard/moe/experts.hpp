@@ -3,15 +3,16 @@
 // The weights of the usual experts. `Experts` splits E, and `Hidden` the hidden width.
 
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <utility>
 
-#include "gshard/base/tree.hpp"
 #include "gshard/moe/blocks.hpp"
 #include "gshard/nn/feed_forward.hpp"
 #include "gshard/ops/random.hpp"
 
 namespace gshard {
+
 namespace moe {
 
 /// In place of the experts' split: every token goes through these, where it is. They are held as one wide block, whose
@@ -117,4 +118,5 @@ struct swiglu_experts {
 };
 
 }  // namespace moe
+
 }  // namespace gshard

@@ -1,55 +1,22 @@
 #pragma once
 
 #include <array>
+#include <concepts>
+#include <memory>
 
-#include "gshard/moe/expert_products.hpp"
 #include "gshard/moe/tokens.hpp"
 #include "gshard/ops/reshape.hpp"
-#include "gshard/sharding/propagate.hpp"
 
 namespace gshard {
+
 namespace detail {
 
-template <class T>
-variable multiply_by_experts(const variable& rows, const variable& weights, axis_list depth_split,
-                             const layout& placed) {
-  constexpr const char* operation = "moe::grouped_matmul";
-  const operation_span span(rows, operation);
-  const index_t experts = itinerary_of(rows).table->router.experts;
-  check_same_mesh(operation, rows, weights);
-  if (weights.shape[0] != experts || weights.shape[1] != rows.shape[1]) {
-    fail(error_kind::shape, operation, ": the weights are ", weights.shape, ", but there are ", experts,
-         " experts and the tokens have ", rows.shape[1], " features");
-  }
-  const expert_products<T> products(operation, rows, rows.shape[1], depth_split);
-  const array y = products.new_rows(placed, weights.shape[2]);
-  products.multiply(rows, weights, y);
-  const auto rule = [products, depth_split, x = array(rows), w = array(weights)](pullback& back) {
-    const array dy = back.take();
-    if (back.wants(0)) {
-      const array dx =
-          products.new_rows({{axis_list{}, depth_split}, dy.placed[1].set() | w.placed.partial}, w.shape[1]);
-      products.input_gradient(dy, w, dx);
-      back.give(0, dx);
-    }
-    if (back.wants(1)) {
-      const array dw = products.new_weights(w, dy.placed[1], x.placed.partial);
-      products.weight_gradient(x, dy, dw);
-      back.give(1, dw);
-    }
-  };
-  return recorded(y, {source_of(rows), source_of(weights)}, rule);
-}
-GSHARD_DETAIL_COMPILED_FLOATS(multiply_by_experts)
+variable multiply_by_experts(const std::shared_ptr<const dispatch_plan>& plan, const variable& rows,
+                             const variable& weights, axis_list depth_split, const layout& placed);
 
 /// A single feature of 1 for each of these rows.
 template <class T>
-array column_of_ones(const array& rows) {
-  const operation_span span(rows, "moe::per_expert");
-  const array ones = expert_products<T>("moe::per_expert", rows, 1, {}).new_rows(layout::replicated(2), 1);
-  fill(ones.space(), ones.data(), convert<T>(1));
-  return ones;
-}
+array column_of_ones(const std::shared_ptr<const dispatch_plan>& plan, const array& rows);
 
 /// The product is the einsum "rk,ekn->rn", in which the rows are split by the groups' and the experts' axes.
 constexpr placement place_grouped_matmul(const layout& rows, const layout& weights, axis_list groups,
@@ -82,8 +49,9 @@ template <class T, class Mesh, class Groups, class Experts, class Spec, tensor W
   using result = tokens<T, Mesh, Groups, Experts, spec_for<Mesh, placed>>;
   if constexpr (types_fit) {
     constexpr axis_list depth = where.splits['k'];
-    return access::make<result>(multiply_by_experts<T>(access::get("moe::grouped_matmul", x),
-                                                       access::get("moe::grouped_matmul", weights), depth, placed));
+    return access::make<result>(multiply_by_experts(access::plan_of(x), access::get("moe::grouped_matmul", x),
+                                                    access::get("moe::grouped_matmul", weights), depth, placed),
+                                access::plan_of(x));
   } else {
     return result{};
   }
@@ -99,7 +67,7 @@ template <class T, class Mesh, class Groups, class Experts, class Spec, tensor V
   if constexpr (fits) {
     constexpr layout placed{{layout_of<V>[0], axis_list{}, layout_of<V>[1]}, layout_of<V>.partial};
     const auto ones = access::make<tokens<element_of<V>, Mesh, Groups, Experts, spec<whole, whole>>>(
-        column_of_ones<element_of<V>>(access::get("moe::per_expert", x)));
+        column_of_ones<element_of<V>>(access::plan_of(x), access::get("moe::per_expert", x)), access::plan_of(x));
     return grouped_matmul(ones, reshape<spec_for<Mesh, placed>>(vectors, {vectors.shape()[0], 1, vectors.shape()[1]}));
   } else {
     return x;
@@ -107,4 +75,5 @@ template <class T, class Mesh, class Groups, class Experts, class Spec, tensor V
 }
 
 }  // namespace moe
+
 }  // namespace gshard

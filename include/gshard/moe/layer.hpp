@@ -8,12 +8,12 @@
 #include <type_traits>
 #include <utility>
 
-#include "gshard/base/tree.hpp"
 #include "gshard/moe/dispatch.hpp"
 #include "gshard/moe/router_logits.hpp"
 #include "gshard/nn/stray_rows.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 template <class Result, class Tokens>
@@ -86,7 +86,7 @@ class layer {
   using loads_type = sharded_tensor<std::int64_t, Mesh, spec<whole>>;
 
   Router router;
-  gate_type gate;  // M E
+  gate_type gate;  ///< [M, E]: the router matrix, under the name that Hugging Face gives it.
   /// [E], and at least float. It starts at zero if the router has `updated_bias`, and else there is none.
   buffer<std::optional<bias_type>> bias;
   Experts experts;
@@ -118,7 +118,7 @@ class layer {
       if (bias.value) for_router.bias = cast<element_of<logits>>(*bias.value);
       const detail::array padding =
           detail::checked_padding("moe::layer", detail::access::get("moe::layer", x), inputs.padding);
-      layer_output<X> out{{}, route(detail::without_padding(x, padding), for_router), x.mesh().traffic()};
+      layer_output<X> out{{}, route(detail::without_padding("moe::layer", x, padding), for_router), x.mesh().traffic()};
       out.y = shard<spec_of<X>>(combine(experts(dispatch<Axis>(x, out.route)), out.route));
       out.traffic = x.mesh().traffic() - out.traffic;
       if constexpr (has_shared)
@@ -195,10 +195,10 @@ class layer {
   template <class X>
   [[nodiscard]] detail::logits_for<X> logits_of(const X& x, [[maybe_unused]] std::optional<random::key> key) const {
     using F = accumulator_t<element_of<X>>;
-    const auto times_gate = [&]<class In>(const In& in) {
+    const auto times_matrix = [&]<class In>(const In& in) {
       using namespace detail;
-      return access::make<logits_for<X>>(router_logits<element_of<In>>(
-          access::get("moe::layer", in), access::get("moe::layer", cast<element_of<In>>(gate))));
+      return access::make<logits_for<X>>(
+          router_logits(access::get("moe::layer", in), access::get("moe::layer", cast<element_of<In>>(gate))));
     };
     if constexpr (requires { double{router.jitter}; }) {
       if (!(router.jitter >= 0 && router.jitter <= 1)) {
@@ -207,12 +207,13 @@ class layer {
       }
       if (key && router.jitter != 0) {
         const auto draws = random::uniform<F, spec_of<X>>(x.mesh(), x.shape(), random::fold_in(*key, 0));
-        return times_gate(cast<F>(x) * (draws * (2 * router.jitter) + (1 - router.jitter)));
+        return times_matrix(cast<F>(x) * (draws * (2 * router.jitter) + (1 - router.jitter)));
       }
     }
-    return times_gate(cast<std::conditional_t<std::same_as<element_of<X>, T>, T, F>>(x));
+    return times_matrix(cast<std::conditional_t<std::same_as<element_of<X>, T>, T, F>>(x));
   }
 };
 
 }  // namespace moe
+
 }  // namespace gshard

@@ -7,18 +7,12 @@
 #include "gshard/ops/random.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 /// Checks that an argument has the shape that the logits imply.
-inline variable checked_against(const char* operation, const array& logits, const char* what, const variable& x,
-                                const dims& shape) {
-  check_same_mesh(operation, logits, x);
-  if (x.shape != shape) {
-    fail(error_kind::shape, operation, ": an input of ", logits.shape, " needs ", what, " of ", shape, ", not ",
-         x.shape);
-  }
-  return x;
-}
+variable checked_against(const char* operation, const array& logits, const char* what, const variable& x,
+                         const dims& shape);
 
 template <class Padding>
 array checked_padding(const char* operation, const array& logits, const std::optional<Padding>& padding) {
@@ -27,11 +21,13 @@ array checked_padding(const char* operation, const array& logits, const std::opt
                          {logits.shape[0], logits.shape[1]});
 }
 
-/// Zeroes the padding's rows of x [G, S, ...], so that a NaN there reaches no gradient. `padding` may have no mesh.
+/// Zeroes the padding's rows of x [G, S, N], so that a NaN there reaches no gradient. `padding` may have no mesh.
+template <class A>
+variable zero_padded_rows(const variable& x, const array& padding);
+
 template <class X>
-X without_padding(const X& x, const array& padding) {
-  if (!padding.ranks) return x;
-  return where(access::make<tensor_for<bool, mesh_of<X>, layout_of<X>>>(with_unit_dim(padding, 2)), 0, x);
+X without_padding(const char* operation, const X& x, const array& padding) {
+  return access::make<X>(zero_padded_rows<accumulator_t<element_of<X>>>(access::get(operation, x), padding));
 }
 
 }  // namespace detail
@@ -42,7 +38,7 @@ namespace moe {
 template <tensor Logits>
 struct router_inputs {
  private:
-  using gate_type = accumulator_t<detail::floating_or_float<Logits>>;
+  using score_type = accumulator_t<detail::floating_or_float<Logits>>;
   using groups = detail::split_for<mesh_of<Logits>, detail::layout_of<Logits>[0].code>;
 
  public:
@@ -50,9 +46,10 @@ struct router_inputs {
   std::optional<random::key> key = std::nullopt;
   /// [G, S], true on padding, which takes no slot and is left out of the losses.
   detail::optional_input<sharded_tensor<bool, mesh_of<Logits>, spec<groups, whole>>> padding = std::nullopt;
-  /// [E], added to the scores that choose the experts, but not to the gates.
-  detail::optional_input<sharded_tensor<gate_type, mesh_of<Logits>, spec<whole>>> bias = std::nullopt;
+  /// [E], added to the scores that choose the experts, but not to the routing weights.
+  detail::optional_input<sharded_tensor<score_type, mesh_of<Logits>, spec<whole>>> bias = std::nullopt;
 };
 
 }  // namespace moe
+
 }  // namespace gshard

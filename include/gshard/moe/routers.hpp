@@ -1,19 +1,22 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <optional>
+#include <type_traits>
 
 #include "gshard/moe/choose.hpp"
 #include "gshard/moe/router_inputs.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 template <class Logits>
 using inputs_for = std::type_identity_t<moe::router_inputs<Logits>>;
 
 template <class Logits>
-routing_for<Logits> route_by(const router_recipe& how, const Logits& logits, const inputs_for<Logits>& inputs) {
+routing_for<Logits> route_by(const router_config& how, const Logits& logits, const inputs_for<Logits>& inputs) {
   if constexpr (check_logits<Logits>()) {
     const char* operation = how.operation;
     const variable& scores = access::get(operation, logits);
@@ -23,7 +26,7 @@ routing_for<Logits> route_by(const router_recipe& how, const Logits& logits, con
       bias = checked_against(operation, scores, "a bias", access::get(operation, *inputs.bias), {scores.shape[2]});
     }
     const array padding = checked_padding(operation, scores, inputs.padding);
-    const Logits real = without_padding(logits, padding);
+    const Logits real = without_padding(operation, logits, padding);
     const router_choices router =
         make_choices<accumulator_t<element_of<Logits>>>(how, access::get(operation, real), padding, bias, inputs.key);
     const auto experts = static_cast<double>(router.experts);
@@ -41,8 +44,9 @@ namespace moe {
 /// Each router takes logits [G, S, E], of which only G may be split, and does not communicate. An expert has `capacity`
 /// slots per group or, if that is not given, ceil(capacity_factor · k · S / E) within 1..S.
 ///
-/// GShard's router. Each token chooses its two likeliest experts, with their probabilities scaled to sum to 1 as gates.
-/// Given a key, it keeps the second only if twice that gate exceeds its value in random::uniform<float>([G, S], key).
+/// GShard's router. Each token chooses its two likeliest experts, with their probabilities scaled to sum to 1 as
+/// routing weights. Given a key, it keeps the second only if twice that routing weight exceeds its value in
+/// random::uniform<float>([G, S], key).
 struct top2 {
   detail::slot_count capacity = std::nullopt;
   double capacity_factor = 1;
@@ -58,7 +62,7 @@ struct top2 {
   }
 };
 
-/// Switch Transformer's router. Each token goes to its likeliest expert, with that probability as its gate.
+/// Switch Transformer's router. Each token goes to its likeliest expert, with that probability as its routing weight.
 struct top1 {
   detail::slot_count capacity = std::nullopt;
   double capacity_factor = 1.25;
@@ -72,12 +76,12 @@ struct top1 {
   }
 };
 
-/// Mixtral's router. Each token goes to its k likeliest experts, with their probabilities as gates.
+/// Mixtral's router. Each token goes to its k likeliest experts, with their probabilities as routing weights.
 struct top_k {
   std::int64_t k = 2;
   detail::slot_count capacity = std::nullopt;
   double capacity_factor = dropless;
-  /// Scale each token's gates to sum to 1.
+  /// Scale each token's routing weights to sum to 1.
   bool normalize = true;
 
   template <tensor Logits>
@@ -87,8 +91,8 @@ struct top_k {
   }
 };
 
-/// Each expert takes the C tokens of a group that are likeliest to be its own, with those probabilities as gates. It
-/// sees later tokens, so it is not for decoders. K is E, and the balance loss is 0.
+/// Each expert takes the C tokens of a group that are likeliest to be its own, with those probabilities as routing
+/// weights. It sees later tokens, so it is not for decoders. K is E, and the balance loss is 0.
 struct expert_choice {
   detail::slot_count capacity = std::nullopt;
   /// The experts per token, on average.
@@ -106,16 +110,16 @@ struct expert_choice {
 };
 
 /// DeepSeek-V3's router. Experts form `groups` runs of neighbours, each scored by its two best sigmoid(logit) + bias.
-/// A token goes to the k best experts of its `kept_groups` best runs, with their sigmoids as gates.
+/// A token goes to the k best experts of its `kept_groups` best runs, with their sigmoids as routing weights.
 struct grouped_sigmoid {
   std::int64_t k = 2;
   std::int64_t groups = 1;
   std::int64_t kept_groups = 1;
-  /// Multiplies the gates, after they are normalised.
+  /// Multiplies the routing weights, after they are normalised.
   double scale = 1;
   detail::slot_count capacity = std::nullopt;
   double capacity_factor = dropless;
-  /// Scale each token's gates to sum to 1.
+  /// Scale each token's routing weights to sum to 1.
   bool normalize = true;
   double bias_rate = 0.001;
 
@@ -131,8 +135,8 @@ struct grouped_sigmoid {
   template <tensor Bias, tensor Loads>
   [[nodiscard]] Bias updated_bias(const Bias& bias, const Loads& loads) const {
     using T = element_of<Bias>;
-    static_assert(!std::same_as<T, bfloat16>,
-                  "moe::grouped_sigmoid: a bfloat16 bias would lose its small steps; keep it in float");
+    static_assert(std::same_as<T, accumulator_t<T>>,
+                  "moe::grouped_sigmoid: a bias of 16 bits would lose its small steps; keep it in float");
     if (!(bias_rate >= 0)) {
       detail::fail(error_kind::invalid_argument, "moe::grouped_sigmoid: bias_rate is ", bias_rate,
                    ", but must be at least 0");
@@ -143,4 +147,5 @@ struct grouped_sigmoid {
 };
 
 }  // namespace moe
+
 }  // namespace gshard

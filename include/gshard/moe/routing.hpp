@@ -2,14 +2,18 @@
 
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include "gshard/moe/dense_routing.hpp"
+#include "gshard/ops/create.hpp"
+#include "gshard/ops/math.hpp"
 #include "gshard/ops/shard.hpp"
 #include "gshard/ops/softmax.hpp"
 #include "gshard/ops/sum.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 struct routing_access;
@@ -18,15 +22,15 @@ struct routing_access;
 
 namespace moe {
 
-/// Where each token goes: a sparse list of K (expert, gate, slot) assignments per token. T is the logits' type, and
-/// `Groups` the split of the G groups. Gates and losses are at least float.
+/// Where each token goes: a sparse list of K (expert, routing weight, slot) assignments per token. T is the logits'
+/// type, and `Groups` the split of the G groups. Routing weights and losses are at least float.
 template <class T, class Mesh, class Groups>
 class routing {
   template <class U, class... Whole>
   using per_group = sharded_tensor<U, Mesh, spec<Groups, Whole...>>;
   template <class U>
   using scalar = sharded_tensor<U, Mesh, spec<>>;
-  using gate_type = accumulator_t<T>;
+  using weight_type = accumulator_t<T>;
 
  public:
   /// An empty routing, to assign to. Using it throws.
@@ -36,8 +40,8 @@ class routing {
   [[nodiscard]] auto choices() const { return wrap<std::int64_t, whole, whole>(table().router.choices); }
   /// [G, S, K]: each choice's slot with its expert, or -1 where the token does not go.
   [[nodiscard]] auto slots() const { return wrap<std::int64_t, whole, whole>(table().slots); }
-  /// [G, S, K], and 0 where the token does not go.
-  [[nodiscard]] auto gates() const { return wrap<gate_type, whole, whole>(table().gates); }
+  /// [G, S, K]: the routing weights, which the GShard paper calls gates. They are 0 where the token does not go.
+  [[nodiscard]] auto gates() const { return wrap<weight_type, whole, whole>(table().weights); }
 
   [[nodiscard]] std::int64_t experts() const { return table().router.experts; }
   /// Slots per expert per group.
@@ -53,43 +57,43 @@ class routing {
 
   /// E · Σ_e (share of first choices) · (mean probability), averaged over groups; 1 when load is uniform. Padding, and
   /// groups of nothing else, are left out.
-  [[nodiscard]] scalar<gate_type> balance_loss() const {
+  [[nodiscard]] scalar<weight_type> balance_loss() const {
     const auto padding = padding_mask();
     const auto per_expert = detail::access::make<per_group<bool, whole, whole>>(
         detail::with_unit_dim(detail::access::get("balance_loss", padding), 2));
-    const auto mass = sum<1>(where(per_expert, 0, softmax<2>(cast<gate_type>(logits_))));
-    const auto tokens = sum<1>(cast<gate_type>(!padding));
-    const auto overlap = sum<1>(cast<gate_type>(sum<1>(wrap<std::int64_t, whole, whole>(table().firsts))) * mass);
+    const auto mass = sum<1>(where(per_expert, 0, softmax<2>(cast<weight_type>(logits_))));
+    const auto tokens = sum<1>(cast<weight_type>(!padding));
+    const auto overlap = sum<1>(cast<weight_type>(sum<1>(wrap<std::int64_t, whole, whole>(table().firsts))) * mass);
     return sum(overlap / square(maximum(tokens, 1))) * balance_scale_ / maximum(sum(minimum(tokens, 1)), 1);
   }
 
   /// The mean over tokens of logsumexp(logits)², with padding left out.
-  [[nodiscard]] scalar<gate_type> z_loss() const {
-    return mean_over_tokens(square(logsumexp<2>(cast<gate_type>(logits_))));
+  [[nodiscard]] scalar<weight_type> z_loss() const {
+    return mean_over_tokens(square(logsumexp<2>(cast<weight_type>(logits_))));
   }
 
   /// The mean over tokens of the entropy of softmax(logits), in nats, with padding left out. It is ln E for a router
   /// with no preference, and 0 for one that is certain.
-  [[nodiscard]] scalar<gate_type> entropy() const {
-    const auto logs = log_softmax<2>(cast<gate_type>(logits_));
+  [[nodiscard]] scalar<weight_type> entropy() const {
+    const auto logs = log_softmax<2>(cast<weight_type>(logits_));
     return mean_over_tokens(-sum<2>(exp(logs) * where(isinf(logs), 0, logs)));
   }
 
   /// The share of tokens, padding aside, that reach no expert.
-  [[nodiscard]] scalar<gate_type> unrouted_rate() const {
-    return mean_over_tokens(cast<gate_type>(sum<2>(cast<gate_type>(slots() >= 0)) == 0));
+  [[nodiscard]] scalar<weight_type> unrouted_rate() const {
+    return mean_over_tokens(cast<weight_type>(sum<2>(cast<weight_type>(slots() >= 0)) == 0));
   }
 
-  /// The paper's dense [G, S, E, C] tensor of gates, built on each call.
+  /// The paper's dense [G, S, E, C] tensor of routing weights, built on each call.
   template <class U = T>
   [[nodiscard]] auto combine_weights() const {
-    return wrap<U, whole, whole, whole>(detail::dense_gates<U, gate_type>(shared_table()));
+    return wrap<U, whole, whole, whole>(detail::dense_weights<U, weight_type>(shared_table()));
   }
 
-  /// The same with 1 for every gate.
+  /// The same with 1 for every routing weight.
   template <class U = T>
   [[nodiscard]] auto dispatch_mask() const {
-    return wrap<U, whole, whole, whole>(detail::dense_routing<U, gate_type>("dispatch_mask", table(), false));
+    return wrap<U, whole, whole, whole>(detail::dense_routing<U, weight_type>("dispatch_mask", table(), false));
   }
 
  private:
@@ -116,9 +120,9 @@ class routing {
     return zeros<bool, spec<Groups, whole>>(logits_.mesh(), {logits_.shape()[0], logits_.shape()[1]});
   }
 
-  [[nodiscard]] scalar<gate_type> mean_over_tokens(const per_group<gate_type, whole>& values) const {
+  [[nodiscard]] scalar<weight_type> mean_over_tokens(const per_group<weight_type, whole>& values) const {
     const auto padding = padding_mask();
-    return sum(where(padding, 0, values)) / maximum(sum(cast<gate_type>(!padding)), 1);
+    return sum(where(padding, 0, values)) / maximum(sum(cast<weight_type>(!padding)), 1);
   }
 
   std::shared_ptr<const detail::slot_table> table_;
@@ -164,4 +168,5 @@ struct routing_access {
 };
 
 }  // namespace detail
+
 }  // namespace gshard

@@ -5,7 +5,6 @@
 #include <ostream>
 #include <vector>
 
-#include "gshard/core/traffic.hpp"
 #include "gshard/moe/routing.hpp"
 #include "gshard/ops/read.hpp"
 

@@ -1,16 +1,21 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
+#include <memory>
 #include <ostream>
 #include <span>
+#include <type_traits>
 #include <utility>
 
 #include "gshard/base/tree.hpp"
-#include "gshard/moe/itinerary.hpp"
+#include "gshard/moe/dispatch_plan.hpp"
 #include "gshard/ops/elementwise_rule.hpp"
+#include "gshard/ops/read.hpp"
 #include "gshard/ops/shard.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 template <class Mesh, class Groups, class Experts, class Spec>
@@ -46,10 +51,10 @@ class tokens : public detail::handle {
   [[nodiscard]] std::int64_t features() const { return get("features").shape[1]; }
 
   /// The global index of this rank's first expert.
-  [[nodiscard]] std::int64_t first_expert() const { return itinerary_of(get("first_expert")).experts.offset; }
+  [[nodiscard]] std::int64_t first_expert() const { return first_expert_of(plan("first_expert")); }
 
   /// This rank's i-th expert has the rows from offsets()[i] up to offsets()[i + 1].
-  [[nodiscard]] std::span<const std::int64_t> offsets() const { return itinerary_of(get("offsets")).offsets; }
+  [[nodiscard]] std::span<const std::int64_t> offsets() const { return offsets_of(plan("offsets")); }
 
   /// [rows, local features].
   [[nodiscard]] local_view<const T, 2> local() const& {
@@ -73,7 +78,15 @@ class tokens : public detail::handle {
  private:
   friend struct detail::access;
 
-  explicit tokens(detail::variable data) : handle(std::move(data)) {}
+  tokens(detail::variable data, std::shared_ptr<const detail::dispatch_plan> dispatch)
+      : handle(std::move(data)), plan_(std::move(dispatch)) {}
+
+  [[nodiscard]] const detail::dispatch_plan& plan(const char* operation) const {
+    static_cast<void>(get(operation));
+    return *plan_;
+  }
+
+  std::shared_ptr<const detail::dispatch_plan> plan_;
 };
 
 /// Any `tokens`.
@@ -94,6 +107,11 @@ struct operand_kind<moe::tokens<U, Mesh, Groups, Experts, S>> {
   static constexpr bool accepts =
       tensor<Other> ? layout_of<Other>.ndim() <= 1
                     : std::same_as<typename operand_kind<Other>::template rebind<U, S>, rebind<U, S>>;
+
+  template <class Result>
+  static Result like(const rebind<U, S>& model, variable value) {
+    return access::make<Result>(std::move(value), access::plan_of(model));
+  }
 };
 
 }  // namespace detail
@@ -105,7 +123,7 @@ template <class Axis, class T, class Mesh, class Groups, class Experts, class Sp
   variable summed = access::take("all_reduce", rows);
   auto as_tensor = all_reduce<Axis>(access::make<sharded_tensor<T, Mesh, Spec>>(std::move(summed)));
   using result = moe::tokens<T, Mesh, Groups, Experts, spec_of<decltype(as_tensor)>>;
-  return access::make<result>(access::take("all_reduce", as_tensor));
+  return access::make<result>(access::take("all_reduce", as_tensor), access::plan_of(rows));
 }
 
 }  // namespace gshard

@@ -7,6 +7,7 @@
 #include "gshard/ops/optional_input.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 struct attention_call {
@@ -18,7 +19,6 @@ struct attention_call {
   variable bias;  // optional
 };
 
-// Defined in nn/run_attention.hpp.
 template <class T>
 variable run_attention(const variable& q, const variable& k, const variable& v, const attention_call& options);
 
@@ -85,4 +85,5 @@ template <tensor Q, tensor K, tensor V>
 }
 
 }  // namespace nn
+
 }  // namespace gshard

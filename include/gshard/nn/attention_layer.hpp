@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "gshard/base/tree.hpp"
 #include "gshard/nn/attention.hpp"
+#include "gshard/nn/feed_forward.hpp"
 #include "gshard/nn/kv_cache.hpp"
 #include "gshard/nn/stray_rows.hpp"
-#include "gshard/ops/einsum.hpp"
 #include "gshard/ops/random.hpp"
 
 namespace gshard::nn {
@@ -63,7 +64,7 @@ struct attention_layer {
                              attention_options<heads_for<X>> options = {}) const {
     options.key_count = std::min(cache.length(), options.key_count.value_or(cache.length()));
     return einsum<"BTHD,HDM->BTM", spec_of<X>>(attention(projected(x, wq), cache.keys(), cache.values(), options),
-                                               cast<element_of<X>>(wo));
+                                               detail::as_factor<element_of<X>>(wo));
   }
 
   /// x attends to itself.
@@ -78,7 +79,7 @@ struct attention_layer {
  private:
   template <tensor X>
   static heads_for<X> projected(const X& x, const decltype(wq)& weight) {
-    return einsum<"BTM,MHD->BTHD", spec_of<heads_for<X>>>(x, cast<element_of<X>>(weight));
+    return einsum<"BTM,MHD->BTHD", spec_of<heads_for<X>>>(x, detail::as_factor<element_of<X>>(weight));
   }
 };
 

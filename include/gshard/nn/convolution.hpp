@@ -1,17 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "gshard/nn/window.hpp"
 #include "gshard/sharding/propagate.hpp"
 
 namespace gshard {
-namespace detail {
 
-// Defined in nn/run_convolution.hpp. `channels` splits the input's.
-template <class T>
-variable run_convolution(const variable& x, const variable& w, const nn::window& options, axis_list channels,
-                         const layout& placed);
+namespace detail {
 
 struct convolution_rule {
   layout result;
@@ -28,6 +25,10 @@ constexpr convolution_rule place_convolution(const layout& x, const layout& w) {
   image.back() = 'z';
   return {where.result(image), where.splits[channel], where.clash};
 }
+
+/// `channels` splits the input's.
+variable run_convolution(const variable& x, const variable& w, const nn::window& options, axis_list channels,
+                         const layout& placed);
 
 }  // namespace detail
 
@@ -57,12 +58,13 @@ template <tensor X, tensor W>
         "the outputs by an axis of their own or none");
     using result = tensor_for<element_of<X>, mesh_of<X>, rule.result>;
     constexpr axis_list channels = rule.channels;
-    return access::make<result>(run_convolution<element_of<X>>(
-        access::get("nn::convolution", x), access::get("nn::convolution", w), options, channels, layout_of<result>));
+    return access::make<result>(run_convolution(access::get("nn::convolution", x), access::get("nn::convolution", w),
+                                                options, channels, layout_of<result>));
   } else {
     return x;
   }
 }
 
 }  // namespace nn
+
 }  // namespace gshard

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,6 +14,7 @@
 #include "gshard/ops/softmax.hpp"
 
 namespace gshard {
+
 namespace nn {
 
 /// `Batch` splits the sequences.
@@ -39,31 +42,11 @@ void check_step_logits(const char* operation, const Logits& logits, index_t sequ
        logits.shape());
 }
 
-inline void check_marks(const char* operation, const nn::decode_options& options) {
-  if (options.start >= 0 && options.end >= 0) return;
-  fail(error_kind::invalid_argument, operation, ": give .start and .end, the vocabulary's tokens for them");
-}
+void check_marks(const char* operation, const nn::decode_options& options);
 
-inline std::vector<std::int32_t> last_tokens(std::span<const beam> beams, std::size_t slots, std::int32_t start) {
-  std::vector<std::int32_t> tokens(beams.size() * slots, start);
-  for (std::size_t b = 0; b < beams.size(); ++b) {
-    for (std::size_t slot = 0; const beam::path& p : beams[b].live())
-      tokens[b * slots + slot++] = p.tokens.empty() ? start : p.tokens.back();
-  }
-  return tokens;
-}
+std::vector<std::int32_t> last_tokens(std::span<const beam> beams, std::size_t slots, std::int32_t start);
 
-inline std::vector<bool> ancestor_mask(std::span<const beam> beams, std::size_t slots, std::size_t position) {
-  const std::size_t keys = (position + 1) * slots;
-  std::vector<bool> hidden(beams.size() * slots * keys, true);
-  for (std::size_t row = 0; row < beams.size() * slots; ++row) {
-    hidden[row * keys + position * slots + row % slots] = false;
-    const std::vector<beam::path>& live = beams[row / slots].live();
-    for (std::size_t t = 0; t < position && row % slots < live.size(); ++t)
-      hidden[row * keys + t * slots + live[row % slots].slots[t]] = false;
-  }
-  return hidden;
-}
+std::vector<bool> ancestor_mask(std::span<const beam> beams, std::size_t slots, std::size_t position);
 
 }  // namespace detail
 
@@ -137,4 +120,5 @@ template <class Batch, class Mesh, class Step>
 }
 
 }  // namespace nn
+
 }  // namespace gshard

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <concepts>
 #include <utility>
 
 #include "gshard/ops/einsum.hpp"
 #include "gshard/ops/math.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 /// Where x [..., K] · w [K, N] lies if only w moves.
@@ -18,10 +20,18 @@ constexpr layout product_layout(const layout& x, const layout& w) {
   return result;
 }
 
-inline void check_linear(const dims& x, const dims& w) {
-  if (x[x.size() - 1] != w[0])
-    fail(error_kind::shape, "nn::linear: x is ", x, " and w is ", w, ", but they must be [..., K] and [K, N]");
+/// A weight for an einsum of T. If T holds all its values, only the type changes here: GEMM widens the values as it
+/// reads them, so there is no wide copy.
+template <class T, class W>
+auto as_factor(const W& w) {
+  if constexpr (floating_element<T> && std::same_as<accumulator_t<element_of<W>>, T> && !partial_tensor<W>) {
+    return access::make<sharded_tensor<T, mesh_of<W>, spec_of<W>>>(access::get("nn::linear", w));
+  } else {
+    return cast<T>(w);
+  }
 }
+
+void check_linear(const dims& x, const dims& w);
 
 }  // namespace detail
 
@@ -44,13 +54,13 @@ template <class Out = detail::inferred, tensor X, tensor W>
   } else if constexpr (std::same_as<Out, inferred>) {
     return linear<spec_for<mesh_of<X>, product_layout(layout_of<X>, layout_of<W>)>>(x, w);
   } else if constexpr (X::ndim == 1) {
-    return einsum<"k,kn->n", Out>(x, cast<element_of<X>>(w));
+    return einsum<"k,kn->n", Out>(x, as_factor<element_of<X>>(w));
   } else if constexpr (X::ndim == 2) {
-    return einsum<"ak,kn->an", Out>(x, cast<element_of<X>>(w));
+    return einsum<"ak,kn->an", Out>(x, as_factor<element_of<X>>(w));
   } else if constexpr (X::ndim == 3) {
-    return einsum<"abk,kn->abn", Out>(x, cast<element_of<X>>(w));
+    return einsum<"abk,kn->abn", Out>(x, as_factor<element_of<X>>(w));
   } else {
-    return einsum<"abck,kn->abcn", Out>(x, cast<element_of<X>>(w));
+    return einsum<"abck,kn->abcn", Out>(x, as_factor<element_of<X>>(w));
   }
 }
 
@@ -69,9 +79,10 @@ template <tensor X, tensor Wi, tensor Wo>
 /// (silu(x·gate) ⊙ x·wi)·wo.
 template <tensor X, tensor Wi, tensor Wo>
 [[nodiscard]] X swiglu_block(const X& x, const Wi& gate, const Wi& wi, const Wo& wo) {
-  auto opening = silu(linear(x, gate));
-  return linear<spec_of<X>>(std::move(opening) * linear(x, wi), wo);
+  auto gated = silu(linear(x, gate));
+  return linear<spec_of<X>>(std::move(gated) * linear(x, wi), wo);
 }
 
 }  // namespace nn
+
 }  // namespace gshard

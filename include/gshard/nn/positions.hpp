@@ -9,6 +9,7 @@
 #include "gshard/ops/slice.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 /// [T, (width + 1) / 2]: position · base^(−2i / width).
@@ -33,4 +34,5 @@ template <class T, class Mesh>
 }
 
 }  // namespace nn
+
 }  // namespace gshard

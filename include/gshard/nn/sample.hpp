@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 
 #include "gshard/ops/largest.hpp"
 #include "gshard/ops/random.hpp"
@@ -12,13 +13,7 @@ namespace detail {
 
 /// Less each row's largest, or a large offset would round the noise away.
 template <class A>
-array lowered_logits(array logits) {
-  constexpr const char* operation = "nn::sample";
-  const operation_span span(logits, operation);
-  const layout placed = logits.placed;
-  const array peaks = row_statistic<maximum_op, A>(operation, logits, logits.shape.size() - 1);
-  return map_arrays<shift_op, A, A, A>(operation, placed, {std::move(logits), peaks});
-}
+array lowered_logits(array logits);
 
 }  // namespace detail
 
@@ -41,4 +36,5 @@ template <tensor Logits>
 }
 
 }  // namespace nn
+
 }  // namespace gshard

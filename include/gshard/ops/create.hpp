@@ -1,12 +1,12 @@
 #pragma once
 
-#include <cstdint>
 #include <utility>
 
 #include "gshard/core/reshard.hpp"
 #include "gshard/core/tensor.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 template <class Spec>
@@ -24,39 +24,13 @@ sharded_tensor<T, Mesh, Spec> finish_value(const char* operation, array value) {
   return access::make<sharded_tensor<T, Mesh, Spec>>(reshard(operation, std::move(value), spec_layout<Mesh, Spec>));
 }
 
-/// Of the shard's first element.
-inline index_t first_position(const array& x, const dims& strides) {
-  index_t first = 0;
-  for (int d = 0; d < strides.size(); ++d) first += x.local.offset[d] * strides[d];
-  return first;
-}
-
-/// out = generate(first + the element's offset in `strides`), a run at a time.
-template <class T, class Generate>
-struct generate_kernel {
-  Generate generate;
-  strided_runs<2> runs;
-  index_t first;
-  T* out;
-
-  GSHARD_FUNCTION void operator()(index_t item) const {
-    const auto [offsets, length] = runs.at(item);
-    for (index_t i = 0; i < length; ++i) out[offsets[1] + i] = generate(first + offsets[0] + i * runs.stride(0));
-  }
-};
-
-/// Fills an array from a function of each element's global position, which `strides` define.
-template <class T, class Generate>
-void generate(const array& out, const dims& strides, const Generate& function) {
-  const index_t first = first_position(out, strides);
-  const strided_runs<2> runs(out.local.shape, {strides, out.data().strides});
-  out.space().for_each(runs.size(), runs.cost(), generate_kernel<T, Generate>{function, runs, first, out.values<T>()});
-}
-
+/// Gives each element its global position, which `strides` define.
 template <class T>
-struct position_as {
-  GSHARD_FUNCTION T operator()(index_t position) const { return convert<T>(position); }
-};
+void fill_positions(const array& out, const dims& strides);
+
+/// A is the array's accumulator.
+template <class A>
+void fill_array(const array& out, A value);
 
 }  // namespace detail
 
@@ -73,7 +47,7 @@ template <class T, class Spec, class Mesh, detail::scalar Value>
   using namespace detail;
   array result = begin_value<T, Spec>("full", mesh, shape);
   const operation_span span(result, "full");
-  fill(result.space(), result.data(), scalar_as<T>("full", value));
+  fill_array(result, widened(scalar_as<T>("full", value)));
   return finish_value<T, Spec, Mesh>("full", std::move(result));
 }
 
@@ -83,7 +57,7 @@ template <class T, class Spec, class Mesh>
   using namespace detail;
   array result = begin_value<T, Spec>("iota", mesh, shape);
   const operation_span span(result, "iota");
-  generate<T>(result, row_major_strides(result.shape), position_as<T>{});
+  fill_positions<T>(result, row_major_strides(result.shape));
   return finish_value<T, Spec, Mesh>("iota", std::move(result));
 }
 
@@ -94,7 +68,7 @@ template <class T, class Spec, int Dim, class Mesh>
   array result = begin_value<T, Spec>("iota", mesh, shape);
   const operation_span span(result, "iota");
   constexpr int dim = dim_index<sharded_tensor<T, Mesh, Spec>, Dim>;
-  generate<T>(result, with_size(dims::filled(result.shape.size(), 0), dim, 1), position_as<T>{});
+  fill_positions<T>(result, with_size(dims::filled(result.shape.size(), 0), dim, 1));
   return finish_value<T, Spec, Mesh>("iota", std::move(result));
 }
 

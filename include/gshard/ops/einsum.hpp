@@ -1,17 +1,17 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <span>
-#include <utility>
+#include <type_traits>
 
-#include "gshard/base/fixed_string.hpp"
 #include "gshard/core/tensor.hpp"
 #include "gshard/sharding/einsum_planner.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 /// An einsum_program, whatever its containers.
@@ -30,28 +30,10 @@ struct einsum_call {
       : terms(program.terms), output(&program.output), where(&program.where), steps(program.steps) {}
 
   /// Null if there is none.
-  [[nodiscard]] const step* ring() const {
-    const auto found = std::ranges::find_if(steps, &step::is_ring);
-    return found == steps.end() ? nullptr : &*found;
-  }
+  [[nodiscard]] const step* ring() const;
 
-  [[nodiscard]] std::span<const step> steps_of(int operand) const {
-    const auto first = std::ranges::find(steps, operand, &step::operand);
-    return {first, std::find_if(first, steps.end(), [&](const step& move) { return move.operand != operand; })};
-  }
+  [[nodiscard]] std::span<const step> steps_of(int operand) const;
 };
-
-// These are defined in ops/run_einsum.hpp.
-template <class T>
-array run_einsum(const einsum_call& program, std::span<const array> operands);
-/// The same with a gradient, and with whole dimensions of size 1 stretched.
-template <class T>
-variable einsum_variable(const einsum_call& program, std::span<const variable> operands);
-
-/// Gives a result its gradient rule. What `program` refers to must outlive the tape.
-template <class T>
-variable record_einsum(array result, const einsum_call& program, std::span<const array> operands,
-                       std::span<const value_id> sources);
 
 /// In place of an output spec: infer it.
 struct inferred {};
@@ -124,9 +106,15 @@ constexpr auto check_einsum() {
   return Einsum::valid;
 }
 
+constexpr bool has_ring(std::span<const step> steps) {
+  bool found = false;
+  for (const step& move : steps) found = found || move.is_ring();
+  return found;
+}
+
 template <class Einsum>
 constexpr auto check_ring() {
-  constexpr bool loops = std::ranges::any_of(Einsum::program.steps, &step::is_ring);
+  constexpr bool loops = has_ring(Einsum::program.steps);
   static_assert(
       loops || !Einsum::valid,
       "ring_einsum: its plan neither gathers an operand nor starts on the result with a reduce-scatter; use einsum");
@@ -143,6 +131,9 @@ constexpr auto make_einsum_plan() {
                                                        names_of<mesh_of<nth_type<0, Operands...>>>);
 }
 
+/// With a gradient, and with whole dimensions of size 1 stretched. The result has the first operand's type.
+variable einsum_variable(const einsum_call& program, std::span<const variable> operands);
+
 template <class Einsum, class First, class... More>
 auto apply_einsum(const char* operation, const First& first, const More&... more) {
   using T = element_of<First>;
@@ -151,11 +142,17 @@ auto apply_einsum(const char* operation, const First& first, const More&... more
                                                              access::get(operation, more)...};
     const operation_span span(operands.front(), operation);
     return access::make<tensor_for<T, mesh_of<First>, Einsum::program.result>>(
-        einsum_variable<T>(einsum_call(Einsum::program), operands));
+        einsum_variable(einsum_call(Einsum::program), operands));
   } else {
     return tensor_for<T, mesh_of<First>, layout::replicated(Einsum::program.output.size())>{};
   }
 }
+
+array run_einsum(const einsum_call& program, std::span<const array> operands);
+
+/// Gives a result its gradient rule. What `program` refers to must outlive the tape.
+variable record_einsum(array result, const einsum_call& program, std::span<const array> operands,
+                       std::span<const value_id> sources);
 
 }  // namespace detail
 

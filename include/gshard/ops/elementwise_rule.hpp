@@ -2,17 +2,42 @@
 
 // The types of element-wise operations, and the messages for operands that do not fit.
 
-#include <algorithm>
 #include <array>
+#include <concepts>
+#include <cstddef>
 #include <cstdint>
+#include <initializer_list>
+#include <span>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "gshard/core/tensor.hpp"
-#include "gshard/ops/elementwise_gradient.hpp"
+#include "gshard/ops/broadcast.hpp"
 #include "gshard/sharding/propagate.hpp"
 
-namespace gshard::detail {
+namespace gshard {
+
+namespace detail {
+
+struct elementwise_op;
+
+/// The compiled form of a functor and its gradient, for these accumulator types.
+template <class Op, class Out, class... In>
+const elementwise_op& elementwise_of();
+
+/// Applies an operation, and records its gradient. It empties the operands, and may reuse their memory.
+variable map_variables(const char* operation, const elementwise_op& op, dtype type, const layout& placed,
+                       std::span<variable> operands);
+
+template <class Test>
+struct test_op;
+
+template <class Op>
+inline constexpr bool gives_bool = false;
+
+template <class Test>
+inline constexpr bool gives_bool<test_op<Test>> = true;
 
 /// A tensor, or moe::tokens.
 template <class X>
@@ -25,8 +50,11 @@ concept operand_or_scalar = operand<X> || scalar<X>;
 template <class... Xs>
 constexpr std::size_t leader_position() {
   const std::array<int, sizeof...(Xs)> weights{(operand<Xs> ? 1 : 0) + (operand<Xs> && !tensor<Xs> ? 1 : 0)...};
-  return static_cast<std::size_t>(std::max_element(weights.begin(), weights.end()) - weights.begin());
+  std::size_t best = 0;
+  for (std::size_t i = 1; i < weights.size(); ++i) best = weights[i] > weights[best] ? i : best;
+  return best;
 }
+
 template <class... Xs>
 using leader = nth_type<leader_position<Xs...>(), Xs...>;
 
@@ -38,6 +66,11 @@ struct operand_kind {
 
   template <class Other>
   static constexpr bool accepts = true;
+
+  template <class Result>
+  static Result like(const X& /*model*/, variable value) {
+    return access::make<Result>(std::move(value));
+  }
 };
 
 template <class X, class T, auto Placed>
@@ -119,21 +152,14 @@ constexpr elementwise_rule infer_elementwise(linearity rule, std::array<layout, 
   return {fault, fault == elementwise_fault::none ? result : result.summed()};
 }
 
-template <class T, class X>
-array operand_array(const char* operation, const context_ptr& ranks, X& x) {
+/// A scalar stands for a T. In arithmetic it keeps the precision and the range of T's accumulator, as in PyTorch.
+template <class T, bool Rounds, class X>
+variable operand_variable(const char* operation, const context_ptr& ranks, X& x) {
   if constexpr (scalar<X>) {
-    return constant(operation, ranks, scalar_as<T>(operation, x));
+    using exact = std::conditional_t<Rounds || !floating_element<T>, T, accumulator_t<T>>;
+    return constant(operation, ranks, widened(scalar_as<exact>(operation, x)));
   } else {
     return access::take(operation, x);
-  }
-}
-
-template <class X>
-value_id operand_source([[maybe_unused]] const char* operation, [[maybe_unused]] const X& x) {
-  if constexpr (scalar<X>) {
-    return {};
-  } else {
-    return source_of(access::get(operation, x));
   }
 }
 
@@ -142,13 +168,14 @@ template <elementwise_rule Rule, class Op, class Out, class... In, class... Xs>
 auto apply_elementwise(const char* operation, type_list<In...> /*types*/, Xs&... operands) {
   using result = rebound<leader<Xs...>, Out, Rule.result>;
   if constexpr (Rule.fault == elementwise_fault::none) {
-    // Not Rule.result, because Clang 19 miscompiles a reference to a template argument's member.
-    const layout& placed = layout_of<result>;
-    const context_ptr ranks = access::get(operation, std::get<leader_position<Xs...>()>(std::tie(operands...))).ranks;
+    const auto& first = std::get<leader_position<Xs...>()>(std::tie(operands...));
+    const context_ptr ranks = access::get(operation, first).ranks;
     const operation_span span(*ranks, operation);
-    const std::array sources{operand_source(operation, operands)...};
-    return access::make<result>(
-        map_variables<Op, Out, In...>(operation, placed, {operand_array<In>(operation, ranks, operands)...}, sources));
+    std::array values{operand_variable<In, std::same_as<Out, bool>>(operation, ranks, operands)...};
+    const elementwise_op& op = elementwise_of<Op, accumulator_t<Out>, accumulator_t<In>...>();
+    // Not Rule.result, because Clang 19 miscompiles a reference to a template argument's member.
+    return operand_kind<leader<Xs...>>::template like<result>(
+        first, map_variables(operation, op, dtype_of<Out>, layout_of<result>, values));
   } else {
     return result{};
   }
@@ -165,11 +192,13 @@ template <elementwise_rule Rule, class Op, class... Xs>
 auto apply_uniform(const char* operation, Xs&... operands) {
   using T = element_of<leader<Xs...>>;
   using types = type_list<std::conditional_t<true, T, Xs>...>;
-  constexpr bool compares = requires { typename Op::gives_bool; };
-  return apply_elementwise<Rule, Op, std::conditional_t<compares, bool, T>>(operation, types{}, operands...);
+
+  return apply_elementwise<Rule, Op, std::conditional_t<gives_bool<Op>, bool, T>>(operation, types{}, operands...);
 }
 
-}  // namespace gshard::detail
+}  // namespace detail
+
+}  // namespace gshard
 
 // A static_assert takes only a literal, so naming the operation in one takes a macro.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are literals and names

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
+#include <span>
 #include <tuple>
 #include <type_traits>
-#include <utility>
 
 #include "gshard/core/tensor.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 /// An output of local_map is named by its tensor type, or by a spec alone if it has the first input's element type.
@@ -24,14 +27,7 @@ local_view<element_of<X>, X::ndim> writable_view(const X& x) {
   return {data.values<element_of<X>>(), to_range<X::ndim>(data.local)};
 }
 
-inline void refuse_local_gradient(pullback& /*back*/) {
-  fail(error_kind::invalid_argument,
-       "local_map: it has no gradient; give it one with custom_vjp, or pass its inputs through stop_gradient");
-}
-
-inline void record_without_gradient(variable& output, std::span<const value_id> sources) {
-  if (is_floating(output.type)) output = recorded(output, sources, refuse_local_gradient);
-}
+void record_without_gradient(variable& output, std::span<const value_id> sources);
 
 template <class... Outputs, class F, class First, class... More>
 std::tuple<Outputs...> map_locally(const std::tuple<shape<Outputs::ndim>...>& shapes, F& fn, const First& first,

@@ -1,40 +1,15 @@
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 
-#include "gshard/core/tensor.hpp"
-#include "gshard/ops/index_check.hpp"
 #include "gshard/ops/operators.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 template <class T>
-struct one_hot_kernel {
-  interval classes;  // this rank's
-  const index_t* indices;
-  T* out;
-
-  GSHARD_FUNCTION void operator()(index_t row) const {
-    const index_t index = indices[row];
-    if (index < classes.offset || index - classes.offset >= classes.size) return;
-    out[row * classes.size + index - classes.offset] = convert<T>(1);
-  }
-};
-
-template <class T>
-array mark_classes(const array& indices, const layout& placed, index_t depth) {
-  const operation_span span(indices, "one_hot");
-  dims shape = indices.shape;
-  shape.push_back(depth);
-  array result = zero_filled("one_hot", indices.ranks, dtype_of<T>, placed, shape);
-  check_index_range("one_hot", indices, any_negative, depth);
-  const interval classes{result.local.offset.back(), result.local.shape.back()};
-  result.space().for_each(indices.local.size(), 1,
-                          one_hot_kernel<T>{classes, indices.values<index_t>(), result.values<T>()});
-  return result;
-}
+array mark_classes(const array& indices, const layout& placed, index_t depth);
 
 }  // namespace detail
 
@@ -44,7 +19,7 @@ template <class T, class Split = whole, tensor X>
 [[nodiscard]] auto one_hot(const X& indices, std::int64_t depth) {
   using namespace detail;
   constexpr axis_list classes = spec_layout<mesh_of<X>, spec<Split>>[0];
-  constexpr bool integers = std::signed_integral<element_of<X>>;
+  constexpr bool integers = integer_element<element_of<X>>;
   constexpr bool axis_is_free = (classes.set() & layout_of<X>.split_axes()) == 0;
   static_assert(integers, "one_hot: the indices are not integers; cast them");
   static_assert(!partial_tensor<X>,

@@ -1,32 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
 
 #include "gshard/ops/slice.hpp"
 
 namespace gshard {
+
 namespace detail {
 
-/// `value` is a scalar array, or has no mesh for zero.
-template <class = void>
-variable pad_variable(const variable& x, int dim, index_t before, index_t after, const array& value) {
-  static constexpr const char* operation = "pad";
-  const operation_span span(x, operation);
-  check_margins(operation, before, after);
-  const index_t length = x.shape[dim];
-  array result = uninitialized(operation, x.ranks, x.type, x.placed, with_size(x.shape, dim, before + length + after));
-  for (const interval margin : {interval{0, before}, interval{before + length, after}}) {
-    box part = result.local;
-    part.set(dim, overlap(part[dim], margin));
-    value.ranks ? copy(x.space(), result.data(part), value.data().stretched(part.shape))
-                : clear(x.space(), result.data(part));
-  }
-  copy_shifted(operation, result, x, dim, before);
-  return recorded(std::move(result), {source_of(x)},
-                  [=](pullback& back) { back.give(0, sliced(operation, back.take(), dim, {before, length})); });
-}
-GSHARD_DETAIL_COMPILED(pad_variable<>)
+/// `value` is a scalar array of accumulators, or has no mesh for zero.
+variable pad_variable(const variable& x, int dim, index_t before, index_t after, const array& value);
 
 }  // namespace detail
 
@@ -46,7 +29,7 @@ template <int Dim, tensor X, detail::scalar Value>
   const variable& data = access::get("pad", x);
   const operation_span span(data, "pad");
   return access::make<X>(pad_variable(data, dim_index<X, Dim>, before, after,
-                                      constant("pad", data.ranks, scalar_as<element_of<X>>("pad", value))));
+                                      constant("pad", data.ranks, widened(scalar_as<element_of<X>>("pad", value)))));
 }
 
 }  // namespace gshard

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <utility>
 
 #include "gshard/ops/create.hpp"
 
 namespace gshard {
+
 namespace random {
 
 /// A seed. The same key gives the same values on every mesh, so derive a new one for each use.
@@ -30,18 +32,14 @@ namespace detail {
 /// Keeps the uses of one key apart.
 enum class random_stream : std::uint8_t { uniform, normal, split, fold_in, redraw };
 
-// These are defined in ops/philox.hpp.
 template <class T>
 void fill_uniform(const array& out, random::key key);
 template <class T>
 void fill_normal(const array& out, random::key key, bool truncated = false);
 /// True where the float that `fill_uniform` draws is at least `threshold`.
-template <class = void>
 void fill_at_least(const array& out, random::key key, float threshold);
 /// The same for some rows of a taller matrix, whose `numbers` are in tensor memory.
-template <class = void>
 void fill_rows_at_least(const array& out, const double* numbers, random::key key, float threshold);
-template <class = void>
 random::key derived_key(random::key key, random_stream stream, std::uint64_t number);
 
 }  // namespace detail
@@ -97,4 +95,5 @@ template <class T, class Spec, class Mesh>
 }
 
 }  // namespace random
+
 }  // namespace gshard

@@ -1,14 +1,18 @@
 #pragma once
 
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <ostream>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "gshard/core/reshard.hpp"
 #include "gshard/core/tensor.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 /// The first `count` local elements.
@@ -23,12 +27,12 @@ std::vector<T> download(const array& x, index_t count) {
   }
 }
 
+/// A collective.
+array on_every_rank(const char* operation, array x);
+
 template <class T>
-std::vector<T> host_copy(const char* operation, array x) {
-  const operation_span span(x, operation);
-  x.ranks->check();
-  const layout everywhere = layout::replicated(x.shape.size());
-  const array all = reshard(operation, std::move(x), everywhere);
+std::vector<T> host_copy(const char* operation, const array& x) {
+  const array all = on_every_rank(operation, x);
   return download<T>(all, all.local.size());
 }
 

@@ -6,8 +6,10 @@
 
 #include "gshard/core/reshard.hpp"
 #include "gshard/core/tensor.hpp"
+#include "gshard/sharding/reshard_planner.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 /// A target with the wrong dimensions has been reported, and must not upset the planner too.

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <utility>
-
 #include "gshard/core/tensor.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 template <class T>
@@ -14,22 +13,7 @@ constexpr fixed_vector<T, max_dims> reordered(const fixed_vector<T, max_dims>& i
   return result;
 }
 
-inline array transposed(const array& x, const dims& order) {
-  array result = uninitialized("transpose", x.ranks, x.type, {reordered(x.placed.splits, order), x.placed.partial},
-                               reordered(x.shape, order));
-  copy(x.space(), result.data(), {x.storage.get(), x.type, result.local.shape, reordered(x.data().strides, order)});
-  return result;
-}
-
-template <class = void>
-variable transpose_variable(const variable& x, const dims& order) {
-  const operation_span span(x, "transpose");
-  dims inverse = order;
-  for (int d = 0; d < order.size(); ++d) inverse[d] = order.find(d);
-  return recorded(transposed(x, order), {source_of(x)},
-                  [inverse](pullback& back) { back.give(0, transposed(back.take(), inverse)); });
-}
-GSHARD_DETAIL_COMPILED(transpose_variable<>)
+variable transpose_variable(const variable& x, const dims& order);
 
 }  // namespace detail
 

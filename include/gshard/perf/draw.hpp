@@ -5,10 +5,9 @@
 #include "gshard/core/tensor.hpp"
 
 namespace gshard {
+
 namespace detail {
 
-// Defined in perf/pictures.hpp.
-template <class = void>
 std::string picture_of(const array& x, bool as_svg);
 
 }  // namespace detail

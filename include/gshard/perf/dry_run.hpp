@@ -56,14 +56,13 @@ struct dry_run_options {
 
 namespace detail {
 
-// These are defined in perf/run_dry.hpp and perf/report_text.hpp.
-template <class = void>
 cost_report predict(const mesh_request& asked, const topology& machine, const dry_run_options& options,
                     function_ref<void(const context_ptr&)> body);
-template <class = void>
 std::string report_json(const cost_report& report);
-template <class = void>
 std::string report_table(const cost_report& report);
+
+/// "2,256,12", or "model=12,data=256" with the other axes as the program has them.
+grid resized(grid mesh, const std::string& sizes);
 
 }  // namespace detail
 

@@ -10,7 +10,7 @@ namespace gshard {
 struct topology {
   std::string name;
 
-  /// One device's rates for matrix products, or 0 for a type that it lacks.
+  /// One device's rates for matrix products, or 0 for a type that it lacks. float16 has bfloat16's.
   double float_flops = 0;
   double bfloat16_flops = 0;
   double double_flops = 0;
@@ -49,10 +49,7 @@ struct topology {
 
 namespace detail {
 
-// These are defined in perf/topology_file.hpp.
-template <class = void>
 topology find_topology(const std::string& name_or_file);
-template <class = void>
 std::string topology_json(const topology& machine);
 
 }  // namespace detail

@@ -5,7 +5,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "gshard/base/shape.hpp"
 
@@ -123,25 +122,9 @@ struct layout {
 
 using axis_names = std::span<const std::string_view>;
 
-inline std::string describe_axes(axis_set axes, axis_names names) {
-  std::vector<std::string_view> chosen;
-  for (std::size_t axis = 0; axis < names.size(); ++axis) {
-    if (has(axes, static_cast<int>(axis))) chosen.push_back(names[axis]);
-  }
-  return joined(chosen);
-}
+std::string describe_axes(axis_set axes, axis_names names);
 
 /// The layout as it is written in C++.
-inline std::string describe(const layout& placed, axis_names names) {
-  std::vector<std::string> entries;
-  for (const axis_list split : placed.splits) {
-    fixed_vector<std::string_view, max_axes> axes;
-    for (int i = 0; i < split.size(); ++i) axes.push_back(names[static_cast<std::size_t>(split[i])]);
-    if (axes.empty()) axes.push_back("whole");
-    entries.push_back(axes.size() > 1 ? text("axes<", joined(axes), '>') : joined(axes));
-  }
-  const std::string splits = text("spec<", joined(entries), '>');
-  return placed.partial == 0 ? splits : text("partial<", splits, ", ", describe_axes(placed.partial, names), '>');
-}
+std::string describe(const layout& placed, axis_names names);
 
 }  // namespace gshard::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <ostream>
 #include <span>
@@ -47,16 +48,7 @@ struct step {
 };
 
 /// One line per collective.
-inline std::vector<std::string> describe(std::span<const step> steps, axis_names names) {
-  std::vector<std::string> lines;
-  for (const step& move : steps) {
-    if (move.local) continue;
-    lines.push_back(text(name_of(move.kind), " over ", describe_axes(move.axes, names), " of ",
-                         move.operand == the_result ? "the result" : text("operand ", move.operand), ": ",
-                         describe(move.from, names), " -> ", describe(move.to, names)));
-  }
-  return lines;
-}
+std::vector<std::string> describe(std::span<const step> steps, axis_names names);
 
 }  // namespace detail
 
@@ -114,4 +106,5 @@ constexpr std::size_t count_collectives(std::span<const step> steps) {
 }
 
 }  // namespace detail
+
 }  // namespace gshard

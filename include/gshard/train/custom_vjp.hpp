@@ -1,7 +1,10 @@
 #pragma once
 
 #include <array>
+#include <concepts>
+#include <cstddef>
 #include <optional>
+#include <span>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -10,6 +13,7 @@
 #include "gshard/train/remat.hpp"
 
 namespace gshard {
+
 namespace detail {
 
 template <class X>
@@ -27,14 +31,7 @@ auto incoming_gradient(pullback& back, std::size_t position) {
   return access::make<tensor_for<element_of<Output>, mesh_of<Output>, layout_of<Output>.summed()>>(back.take(position));
 }
 
-inline void give_checked(pullback& back, std::size_t input, const array& form, const array& gradient) {
-  check_same_mesh("custom_vjp", form, gradient);
-  if (gradient.shape != form.shape) {
-    fail(error_kind::shape, "custom_vjp: the gradient of input ", input, " is ", gradient.shape, ", but the input is ",
-         form.shape);
-  }
-  back.give(input, gradient);
-}
+void give_checked(pullback& back, std::size_t input, const array& form, const array& gradient);
 
 template <class Input, class Gradient>
 void give_gradient(pullback& back, std::size_t input, const array& form, const Gradient& gradient) {
@@ -60,24 +57,7 @@ void call_backward(pullback& back, const Backward& backward, const Residuals& re
   if constexpr (one_each) (give_gradient<Inputs>(back, I, forms[I], std::get<I>(gradients)), ...);
 }
 
-template <class = void>
-void record_custom_step(const leaves& results, std::span<const value_id> sources, gradient_rule rule) {
-  std::vector<variable*> outputs;
-  for (const leaf& result : results) {
-    if (source_of(*result.value)) {
-      fail(error_kind::invalid_argument, "custom_vjp: the result depends on a weight that is not among the inputs, ",
-           "and whose gradient would be lost; pass it as an input");
-    }
-    outputs.push_back(result.value);
-  }
-  if (!any_traced(sources)) return;
-  const operation_span span(*outputs.front(), "custom_vjp");
-  record_step(outputs, sources, std::move(rule));
-  for (variable* output : outputs) {
-    if (!is_floating(output->type)) output->id = {};
-  }
-}
-GSHARD_DETAIL_COMPILED(record_custom_step<>)
+void record_custom_step(const leaves& results, std::span<const value_id> sources, gradient_rule rule);
 
 }  // namespace detail
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 
@@ -65,7 +66,7 @@ struct optimizer_state {
   gshard::buffer<std::map<std::string, weight_state>> state;
 
   zero_if_absent<accumulated_weight> batch_weight;
-  /// By path: what rounding to bfloat16 has left out of a weight.
+  /// By path: what rounding to 16 bits has left out of a weight.
   zero_if_absent<gshard::buffer<std::map<std::string, state_tensor>>> remainders;
   GSHARD_FIELDS(updates, skipped, accumulated, state, batch_weight, remainders)
 };
@@ -77,10 +78,7 @@ struct optimizer_core {
   optimizer_state saved;
 };
 
-// These are defined in train/run_optimizer.hpp.
-template <class = void>
 void start_optimizer(optimizer_core& self, const leaves& params);
-template <class = void>
 step_report step_optimizer(optimizer_core& self, const leaves& params, const leaves& given, double batch_weight);
 
 }  // namespace detail

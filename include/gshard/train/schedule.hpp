@@ -36,11 +36,7 @@ constexpr double progress(std::int64_t step, std::int64_t start, std::int64_t st
                             static_cast<double>(std::max<std::int64_t>(stop - start, 1));
 }
 
-inline void check_length(const char* name, std::int64_t warmup, std::int64_t steps) {
-  if (steps >= std::max<std::int64_t>(warmup, 1)) return;
-  fail(error_kind::invalid_argument, name, ": steps is ", steps, ", but must be positive and include the warm-up of ",
-       warmup);
-}
+void check_length(const char* name, std::int64_t warmup, std::int64_t steps);
 
 }  // namespace detail
 

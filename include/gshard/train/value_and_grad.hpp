@@ -4,9 +4,7 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
-#include "gshard/core/backward.hpp"
 #include "gshard/core/leaves.hpp"
 
 namespace gshard {
@@ -28,40 +26,7 @@ struct differentiated<Loss, Params, void> {
 namespace detail {
 
 /// Runs `forward`, which gives the loss, and replaces each parameter by its gradient.
-template <class = void>
-void differentiate(const leaves& params, function_ref<variable()> forward) {
-  constexpr const char* operation = "value_and_grad";
-  const context_ptr ranks = ranks_of(operation, params);
-  if (ranks->recording != nullptr) {
-    fail(error_kind::invalid_argument, operation, ": it was called inside another; there are no second derivatives");
-  }
-  ranks->space().report(step_event::differentiated);
-  tape record{++ranks->tapes_started, {}, {}};
-  for (const leaf& param : params) {
-    if (!param.is_weight()) continue;
-    param.value->id = add_value(record, *param.value);
-    record.values.back().is_parameter = true;
-  }
-  backward_pass backward(record);
-  {
-    const recording_scope scope(*ranks, &record);
-    const variable loss = forward();
-    check_same_mesh(operation, *params.front().value, loss);
-    if (source_of(loss)) {
-      const operation_span span(*ranks, operation);
-      const array one = uninitialized(operation, ranks, dtype::f32, {}, {});
-      fill(one.space(), one.data(), 1.0F);
-      backward.add(loss.id, one);
-    }
-  }
-  backward.run();
-  const operation_span span(*ranks, operation);
-  for (const leaf& param : params) {
-    *param.value = param.is_weight() ? reshard(operation, backward.settled(param.value->id.index), param.value->placed)
-                                     : zeros_like(operation, *param.value);
-  }
-}
-GSHARD_DETAIL_COMPILED(differentiate<>)
+void differentiate(const leaves& params, function_ref<variable()> forward);
 
 template <class Result>
 const auto& loss_in(const Result& result) {

@@ -81,7 +81,7 @@ thread_local int open_groups = 0;
 thread_local call_group collected;
 
 std::size_t bytes_in(std::size_t count, ncclDataType_t type) {
-  return count * std::array<std::size_t, 5>{1, 4, 8, 4, 8}.at(type);
+  return count * std::array<std::size_t, 8>{1, 4, 8, 4, 8, 1, 2, 2}.at(type);
 }
 
 void post(const queued_send& sent) {

@@ -11,7 +11,7 @@
 
 // NOLINTBEGIN(performance-enum-size): NCCL's own are plain enumerations
 enum ncclResult_t { ncclSuccess, ncclRemoteError, ncclInProgress };
-enum ncclDataType_t { ncclUint8, ncclInt32, ncclInt64, ncclFloat32, ncclFloat64 };
+enum ncclDataType_t { ncclUint8, ncclInt32, ncclInt64, ncclFloat32, ncclFloat64, ncclInt8, ncclFloat16, ncclBfloat16 };
 enum ncclRedOp_t { ncclSum, ncclMin, ncclMax };
 // NOLINTEND(performance-enum-size)
 

@@ -1,0 +1,85 @@
+#pragma once
+
+// What every backend's GEMM shares: empty products, counting, and dry runs.
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <vector>
+
+#include "gshard/backend/gemm.hpp"
+
+#ifdef GSHARD_DETAIL_GPU
+#include "gshard/backend/gpu/gemm.ipp"
+#else
+#include "gshard/backend/cpu/gemm.ipp"
+#endif
+
+namespace gshard::detail {
+
+inline work_done work_of(const gemm_problem& problem) {
+  work_done total{0, 0, problem.factor_type};
+  const auto times = static_cast<double>(problem.batch.size());
+  for (const auto& [a, b, c] : problem.group) {
+    const auto m = static_cast<double>(c.rows);
+    const auto n = static_cast<double>(c.columns);
+    const double k = static_cast<double>(a.columns) * static_cast<double>(problem.depth.size());
+    const auto width = [](const matrix& x) { return static_cast<double>(bytes_of(x.type)); };
+    total.bytes += times * ((m * width(a) + n * width(b)) * k + m * n * width(c));
+    total.flops += times * 2 * m * n * k;
+  }
+  return total;
+}
+
+/// A product with nothing to sum, such as an idle expert's gradient, is zero.
+inline void finish_empty_sum(executor& space, const gemm_problem& problem, const matrix& c) {
+  for (index_t i = 0; i < problem.batch.size(); ++i) {
+    const view result = c.moved(problem.batch.at(i)[2]).as_view();
+    if (!problem.epilogue.accumulate) clear(space, result);
+    if (problem.epilogue.activation != nullptr)
+      run_map(space, problem.epilogue.activation, nullptr, std::array{result, result});
+  }
+}
+
+/// An accelerator's library takes factors of one type, so one that has another is converted first. The copy keeps its
+/// strides. A CPU converts each tile when it needs it.
+inline scratch convert_factor(executor& space, const gemm_problem& problem, std::span<matrix_product> group,
+                              std::size_t which) {
+  const auto factor_of = [which](matrix_product& product) -> matrix& { return which == 0 ? product.a : product.b; };
+  if (space.tiles_for_cache() || factor_of(group.front()).type == problem.factor_type) return {};
+  const index_t last_pass =
+      problem.batch.at(problem.batch.size() - 1)[which] + problem.depth.at(problem.depth.size() - 1)[which];
+  const auto extent = [&](const matrix& x) { return last_pass + x.offset_of(x.rows - 1, x.columns - 1) + 1; };
+  index_t total = 0;
+  for (matrix_product& product : group) total += extent(factor_of(product));
+  scratch copies(space, "gemm", problem.factor_type, {total});
+  for (index_t at = 0; matrix_product & product : group) {
+    matrix& x = factor_of(product);
+    const view place = copies.data.slice(0, at, extent(x));
+    copy_converting(space, place, view::dense(x.data, x.type, place.shape));
+    x.data = place.data;
+    x.type = place.type;
+    at += place.size();
+  }
+  return copies;
+}
+
+GSHARD_DETAIL_INLINE void gemm(executor& space, const gemm_problem& problem) {
+  std::vector<matrix_product> group;
+  for (const matrix_product& product : problem.group) {
+    if (product.c.rows == 0 || product.c.columns == 0 || problem.batch.size() == 0) continue;
+    if (product.a.columns > 0 && problem.depth.size() > 0) {
+      group.push_back(product);
+    } else {
+      finish_empty_sum(space, problem, product.c);
+    }
+  }
+  if (group.empty()) return;
+  const std::array copies{convert_factor(space, problem, group, 0), convert_factor(space, problem, group, 1)};
+  gemm_problem ready = problem;
+  ready.group = group;
+  space.count(work_of(ready));
+  if (!space.is_dry()) launch_gemm(space, ready);
+}
+
+}  // namespace gshard::detail

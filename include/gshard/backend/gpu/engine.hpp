@@ -1,0 +1,128 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "gshard/backend/kokkos_runtime.hpp"
+#include "gshard/base/shape.hpp"
+
+namespace gshard::detail {
+
+/// Defined in cublas.hpp or rocblas.hpp.
+class gpu_blas;
+
+/// Queues kernels on one stream of one GPU. The pool is stream-ordered because of that: a freed block is next used by
+/// work that is queued after all the work that used it before.
+class engine {
+ public:
+  explicit engine(const engine_setup& setup) {
+    const int chosen =
+        setup.borrowed != nullptr ? gpu::device_of(*setup.borrowed) : gpu::device_of_thread(setup.thread);
+    gpu::use_device(chosen);
+    if (setup.borrowed == nullptr) own_stream_.emplace(chosen);
+    const std::scoped_lock lock(instances_mutex());
+    instance_.reset(own_stream_ ? new kokkos_space(own_stream_->get()) : new kokkos_space(*setup.borrowed));
+  }
+  engine(const engine&) = delete;
+  engine& operator=(const engine&) = delete;
+  ~engine() {
+    blas.reset();
+    const std::scoped_lock lock(instances_mutex());
+    instance_.reset();
+  }
+
+  [[nodiscard]] int workers() const { return instance_->concurrency(); }
+  [[nodiscard]] kokkos_space instance() const { return *instance_; }
+  [[nodiscard]] int device() const { return gpu::device_of(*instance_); }
+
+  /// False for memory on another GPU.
+  [[nodiscard]] bool owns(const void* memory) const {
+    return memory == nullptr || gpu::device_holding(memory) == device();
+  }
+
+  /// Also makes its device the calling thread's, as cuBLAS and NCCL need.
+  [[nodiscard]] gpu::stream stream() const {
+    if (Kokkos::is_finalized()) fail(error_kind::mesh, "a tensor was used after Kokkos::finalize");
+    gpu::use_device(device());
+    return gpu::stream_of(*instance_);
+  }
+
+  /// A second stream, which starts after the work so far. The rank's own waits for it from `join` on.
+  gpu::stream fork() {
+    const gpu::stream own = stream();
+    if (!side_stream_) side_stream_.emplace(device());
+    gpu::order_after(side_stream_->get(), own);
+    return side_stream_->get();
+  }
+  void join() const { gpu::order_after(stream(), side_stream_->get()); }
+
+  [[nodiscard]] std::function<bool()> mark(gpu::stream queue) const { return gpu::mark(queue, device()); }
+
+  template <class Kernel>
+  void for_each(index_t items, index_t /*cost*/, const Kernel& kernel) {
+    static std::mutex mutex;  // Kokkos fills an unlocked table of its own on a kernel's first launch on each device
+    const std::scoped_lock lock(mutex);
+    // Without the hint Kokkos passes a large functor through constant memory, and makes the host wait for it.
+    using policy = Kokkos::RangePolicy<kokkos_space, Kokkos::IndexType<index_t>>;
+    constexpr index_t most_per_launch = index_t{1} << 31;  // Kokkos before 4.6 counts a launch's threads in 32 bits
+    for (index_t first = 0; first < items; first += most_per_launch) {
+      const policy range(*instance_, first, std::min(items, first + most_per_launch));
+      Kokkos::parallel_for(
+          Kokkos::Experimental::require(range, Kokkos::Experimental::WorkItemProperty::HintLightWeight), kernel);
+      gpu::check_launch();
+    }
+  }
+
+  /// Polls, because a collective on the stream may never end.
+  void fence() {
+    const gpu::stream queue = stream();
+    for (bool is_idle = false; !is_idle;) {
+      is_idle = gpu::is_idle(queue);
+      if (on_wait) on_wait();
+      if (!is_idle) std::this_thread::yield();
+    }
+  }
+
+  void to_device(std::byte* to, const void* from, index_t bytes) { copy_and_wait(to, from, bytes); }
+
+  [[nodiscard]] std::byte* reserve(index_t bytes) const {
+    gpu::use_device(device());
+    return gpu::allocate(static_cast<std::size_t>(bytes));
+  }
+  static void release(std::byte* data, index_t /*bytes*/) { gpu::deallocate(data); }
+
+  /// Called while a fence waits, and once more when the stream is idle, which an aborted collective leaves it too. It
+  /// throws to end the wait.
+  std::function<void()> on_wait;
+  std::shared_ptr<gpu_blas> blas;
+
+ protected:
+  void read(void* to, const std::byte* from, index_t bytes) { copy_and_wait(to, from, bytes); }
+
+ private:
+  // Kokkos records instances in tables that it does not lock.
+  static std::mutex& instances_mutex() {
+    static std::mutex mutex;
+    return mutex;
+  }
+
+  // A copy with pageable memory may block until the stream drains, which only a fence does with a deadline.
+  void copy_and_wait(void* to, const void* from, index_t bytes) {
+    if (bytes == 0) return;
+    fence();
+    gpu::copy(to, from, static_cast<std::size_t>(bytes), stream());
+    fence();
+  }
+
+  std::optional<gpu::borrowed_stream> own_stream_;
+  std::optional<gpu::borrowed_stream> side_stream_;
+  instance_ptr instance_;
+};
+
+}  // namespace gshard::detail

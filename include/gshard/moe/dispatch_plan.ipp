@@ -1,0 +1,236 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "gshard/backend/copy.hpp"
+#include "gshard/core/reshard.hpp"
+#include "gshard/moe/dispatch_plan.hpp"
+#include "gshard/moe/impl/dispatch_plan.hpp"
+#include "gshard/ops/read.hpp"
+
+namespace gshard::detail {
+
+GSHARD_DETAIL_INLINE std::int64_t first_expert_of(const dispatch_plan& plan) { return plan.experts.offset; }
+
+GSHARD_DETAIL_INLINE std::span<const std::int64_t> offsets_of(const dispatch_plan& plan) { return plan.offsets; }
+
+inline std::vector<parcel> parcels_for(std::span<const row_stretch> stretches, const view& rows) {
+  std::vector<parcel> found;
+  for (const auto& [member, range] : stretches) {
+    const view data = rows.slice(0, range.offset, range.size);
+    if (data.size() > 0) found.push_back({member, data});
+  }
+  return found;
+}
+
+/// What a dry run takes an expert to get from some groups: the choices are dealt out to the experts in turn, each group
+/// going on where the last stopped, until the slots are full.
+inline index_t even_load(const slot_table& table, const box& groups, index_t expert) {
+  const index_t experts = table.router.experts;
+  const index_t each = std::min(table.tokens() * table.k(), experts * std::min(table.router.capacity, table.tokens()));
+  const auto before = [&](index_t group) { return ceil_div(std::max<index_t>(group * each - expert, 0), experts); };
+  return before(groups.offset[0] + groups.shape[0]) - before(groups.offset[0]);
+}
+
+/// The slots in use, for each of this rank's groups and each expert.
+inline std::vector<index_t> used_slots(const slot_table& table) {
+  std::vector<index_t> used = download<index_t>(table.used, table.used.local.size());
+  for (index_t at = 0; table.used.space().is_dry() && at < std::ssize(used); ++at) {
+    const box group{{table.used.local.offset[0] + at / table.router.experts}, {1}};
+    used[static_cast<std::size_t>(at)] = even_load(table, group, at % table.router.experts);
+  }
+  return used;
+}
+
+/// Tells each member how many rows its experts will get, and returns [members, local experts] counts.
+inline std::vector<index_t> exchange_counts(const dispatch_plan& plan, const std::vector<index_t>& counts,
+                                            std::span<const row_stretch> experts_of_members) {
+  const array& slots = plan.table->slots;
+  const group& members = slots.ranks->group_along(plan.across);
+  if (members.size() == 1) {
+    return {counts.begin() + plan.experts.offset, counts.begin() + plan.experts.offset + plan.experts.size};
+  }
+  const buffer mine = slots.space().upload<index_t>("moe::dispatch", counts);
+  const array theirs = uninitialized("moe::dispatch", slots.ranks, dtype::i64, layout::replicated(1),
+                                     {members.size() * plan.experts.size});
+  std::vector<row_stretch> sources;
+  sources.reserve(members.ranks.size());
+  for (int member = 0; member < members.size(); ++member) {
+    sources.push_back({member, {member * plan.experts.size, plan.experts.size}});
+  }
+  const dims shape{std::ssize(counts)};
+  slots.ranks->all_to_all(collective::all_to_all, {"all_to_all", "moe::dispatch", plan.across, dtype::i64, shape, 0},
+                          parcels_for(experts_of_members, view::dense(mine.get(), dtype::i64, shape)),
+                          parcels_for(sources, theirs.data()));
+  if (!slots.space().is_dry()) return download<index_t>(theirs, theirs.local.size());
+  std::vector<index_t> assumed;
+  for (const int rank : members.ranks) {
+    for (index_t i = 0; i < plan.experts.size; ++i) {
+      assumed.push_back(even_load(*plan.table, plan.table->used.box_of(rank), plan.experts.offset + i));
+    }
+  }
+  return assumed;
+}
+
+inline void order_incoming(dispatch_plan& plan, const std::vector<index_t>& counts, int members) {
+  plan.offsets = {0};
+  plan.incoming.resize(counts.size());
+  for (index_t expert = 0; expert < plan.experts.size; ++expert) {
+    index_t row = plan.offsets.back();
+    for (int member = 0; member < members; ++member) {
+      const auto at = static_cast<std::size_t>(member * plan.experts.size + expert);
+      plan.incoming[at] = {member, {row, counts[at]}};
+      row += counts[at];
+    }
+    plan.offsets.push_back(row);
+  }
+}
+
+struct place_kernel {
+  index_t per_group;  // assignments
+  index_t groups;
+  index_t experts;
+  index_t capacity;
+  const index_t* choices;
+  const index_t* slots;
+  const index_t* starts;    // [G, E]: the outgoing row of slot 0, or -1 for experts of other replicas
+  interval padded_experts;  // with no `starts`, these have all their slots in the outgoing rows
+  index_t* places;
+
+  [[nodiscard]] GSHARD_FUNCTION index_t start_of(index_t group, index_t expert) const {
+    if (starts != nullptr) return starts[group * experts + expert];
+    const index_t nth = expert - padded_experts.offset;
+    return nth < 0 || nth >= padded_experts.size ? -1 : (nth * groups + group) * capacity;
+  }
+
+  GSHARD_FUNCTION void operator()(index_t at) const {
+    const index_t start = slots[at] < 0 ? -1 : start_of(at / per_group, choices[at]);
+    places[at] = start < 0 ? -1 : start + slots[at];
+  }
+};
+
+inline void place_rows(dispatch_plan& plan, const buffer& starts, interval padded_experts) {
+  const slot_table& table = *plan.table;
+  plan.places = uninitialized_like("moe::dispatch", table.slots, dtype::i64);
+  plan.places.space().for_each(
+      plan.places.local.size(), 1,
+      place_kernel{table.tokens() * table.k(), table.slots.local.shape[0], table.router.experts, table.router.capacity,
+                   table.router.choices.values<index_t>(), table.slots.values<index_t>(), as<index_t>(starts.get()),
+                   padded_experts, plan.places.values<index_t>()});
+}
+
+/// Only slots in use travel, so this reads their counts on the host. Returns the incoming counts.
+inline std::vector<index_t> plan_used_slots(dispatch_plan& plan, std::span<const row_stretch> experts_of_members) {
+  const std::vector<index_t> used = used_slots(*plan.table);
+  std::vector<index_t> starts(used.size(), -1);
+  std::vector<index_t> counts(static_cast<std::size_t>(plan.table->router.experts));
+  for (const auto& [member, theirs] : experts_of_members) {
+    for (index_t expert = theirs.offset; expert < theirs.offset + theirs.size; ++expert) {
+      index_t& rows = counts[static_cast<std::size_t>(expert)];
+      for (auto at = static_cast<std::size_t>(expert); at < used.size(); at += counts.size()) {
+        starts[at] = plan.outgoing_rows + rows;
+        rows += used[at];
+      }
+      plan.outgoing.push_back({member, {plan.outgoing_rows, rows}});
+      plan.outgoing_rows += rows;
+    }
+  }
+  place_rows(plan, plan.table->used.space().upload<index_t>("moe::dispatch", starts), {});
+  return exchange_counts(plan, counts, experts_of_members);
+}
+
+/// Every slot travels, so all sizes follow from the shapes and the host reads nothing. Returns the incoming counts.
+inline std::vector<index_t> plan_all_slots(dispatch_plan& plan, std::span<const row_stretch> experts_of_members) {
+  const array& slots = plan.table->slots;
+  const index_t capacity = plan.table->router.capacity;
+  const index_t rows = slots.local.shape[0] * capacity;
+  index_t first = plan.table->router.experts;
+  index_t last = 0;
+  for (const auto& [member, theirs] : experts_of_members) {
+    first = std::min(first, theirs.offset);
+    last = std::max(last, theirs.offset + theirs.size);
+  }
+  place_rows(plan, nullptr, {first, last - first});
+  plan.outgoing_rows = (last - first) * rows;
+  std::vector<index_t> counts;
+  for (const auto& [member, theirs] : experts_of_members) {
+    for (index_t i = 0; i < theirs.size; ++i)
+      plan.outgoing.push_back({member, {(theirs.offset + i - first) * rows, rows}});
+    const index_t groups = slots.box_of(slots.ranks->group_along(plan.across).rank(member)).shape[0];
+    counts.insert(counts.end(), static_cast<std::size_t>(plan.experts.size), groups * capacity);
+  }
+  return counts;
+}
+
+GSHARD_DETAIL_INLINE bool cheaper_to_gather(const slot_table& table, int members) {
+  const auto slots = static_cast<double>(table.router.experts) * static_cast<double>(table.router.capacity);
+  return members > 1 && table.k() > members && slots > static_cast<double>(table.tokens() * members);
+}
+
+GSHARD_DETAIL_INLINE array gathered_groups(const char* operation, const array& x, axis_set axes) {
+  return reshard(operation, x, x.placed.without(axes));
+}
+
+/// With only the parts that a dispatch reads.
+inline std::shared_ptr<const slot_table> gathered_table(const slot_table& route, axis_set axes) {
+  const auto table = std::make_shared<slot_table>(route);
+  for (array* part : {&table->router.choices, &table->slots, static_cast<array*>(&table->weights), &table->used}) {
+    *part = gathered_groups("moe::dispatch", *part, axes);
+  }
+  return table;
+}
+
+GSHARD_DETAIL_INLINE std::shared_ptr<const dispatch_plan> plan_dispatch(const std::shared_ptr<const slot_table>& route,
+                                                                        axis_list expert_split) {
+  context& ranks = *route->slots.ranks;
+  const index_t experts = route->router.experts;
+  const axis_set both = expert_split.set() & route->slots.placed[0].set();
+  auto plan = std::make_shared<dispatch_plan>();
+  plan->route = route;
+  // The count of calls is the same on every rank, and different for each dispatch that crosses ranks.
+  plan->ragged = {++ranks.ragged_shapes, ranks.traffic().total().calls,
+                  expert_split.set() | route->slots.placed[0].set()};
+  plan->expert_split = expert_split;
+
+  plan->gathered = cheaper_to_gather(*route, ranks.mesh().size(both)) ? both : 0;
+  plan->table = plan->gathered == 0 ? route : gathered_table(*route, both);
+  plan->across = both & ~plan->gathered;
+  plan->replicas = expert_split.set() & ~plan->across;
+  plan->experts = ranks.mesh().interval_of(ranks.rank(), expert_split, experts);
+
+  const group& members = ranks.group_along(plan->across);
+  std::vector<row_stretch> experts_of_members;
+  experts_of_members.reserve(members.ranks.size());
+  for (int member = 0; member < members.size(); ++member) {
+    experts_of_members.push_back({member, ranks.mesh().interval_of(members.rank(member), expert_split, experts)});
+  }
+  // Counts are free to read on the CPU. A GPU would have to be waited for, which only dropless routing is worth.
+  plan->padded = ranks.pads_slots && route->router.capacity < route->tokens();
+  order_incoming(*plan, (plan->padded ? plan_all_slots : plan_used_slots)(*plan, experts_of_members), members.size());
+  return plan;
+}
+
+GSHARD_DETAIL_INLINE array exchange_rows(const char* operation, array rows, const dispatch_plan& plan, bool outward) {
+  if (!rows.ranks->spans_ranks(plan.across)) return rows;
+  const index_t count = outward ? plan.offsets.back() : plan.outgoing_rows;
+  array arrived = uninitialized(operation, rows.ranks, rows.type, rows.placed, with_size(rows.shape, 0, count));
+  // Padded rows may span experts of other replicas, from which nothing comes back.
+  if (!outward && plan.padded && rows.ranks->spans_ranks(plan.replicas)) clear(rows.space(), arrived.data());
+  const array& slots = plan.table->slots;
+  const call c{"all_to_all",
+               operation,
+               plan.across,
+               rows.type,
+               {slots.shape[0], slots.shape[1], rows.shape[1]},
+               (hasher(outward ? 1 : 0) << rows.placed << plan.ragged.serial).value()};
+  rows.ranks->all_to_all(collective::all_to_all, c, parcels_for(outward ? plan.outgoing : plan.incoming, rows.data()),
+                         parcels_for(outward ? plan.incoming : plan.outgoing, arrived.data()));
+  return arrived;
+}
+
+}  // namespace gshard::detail

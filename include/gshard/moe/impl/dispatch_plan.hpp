@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "gshard/moe/dispatch_plan.hpp"
+#include "gshard/moe/slots.hpp"
+#include "gshard/sharding/spec.hpp"
+
+namespace gshard::detail {
+
+/// Consecutive rows, all for one expert, that go to or come from one member of the group.
+struct row_stretch {
+  int member = 0;
+  interval rows;
+};
+
+/// Outgoing rows are ordered by expert, group and slot, member by member unless they are padded; incoming ones by
+/// expert, member, group and slot.
+struct dispatch_plan {
+  ragged_rows ragged;  // of the rows at the experts
+  std::shared_ptr<const slot_table> route;
+  std::shared_ptr<const slot_table> table;  // the route, with its groups gathered along `gathered`
+  axis_list expert_split;
+  axis_set gathered = 0;         // split both groups and experts, but each rank is sent every token once instead
+  axis_set across = 0;           // split both the table's groups and the experts, so rows travel along them
+  axis_set replicas = 0;         // split only the experts, so each rank picks its tokens out of its own replica
+  interval experts;              // this rank's
+  std::vector<index_t> offsets;  // of each local expert's incoming rows, and then their total
+  bool padded = false;           // every slot has a row, used or not
+  array places;                  // int64 [G, S, K]: the outgoing row, or -1 if this rank does not send it
+  index_t outgoing_rows = 0;
+  std::vector<row_stretch> outgoing;
+  std::vector<row_stretch> incoming;
+
+  /// The incoming rows of some of this rank's experts, counted from its first.
+  [[nodiscard]] interval rows_of(interval some) const {
+    const index_t first = offsets[static_cast<std::size_t>(some.offset)];
+    return {first, offsets[static_cast<std::size_t>(some.offset + some.size)] - first};
+  }
+};
+
+/// Whether a token has more experts than there are ranks, so that sending it to each rank once moves fewer rows.
+bool cheaper_to_gather(const slot_table& table, int members);
+
+array gathered_groups(const char* operation, const array& x, axis_set axes);
+
+std::shared_ptr<const dispatch_plan> plan_dispatch(const std::shared_ptr<const slot_table>& route,
+                                                   axis_list expert_split);
+
+/// Sends the rows out to their experts, or back from them.
+array exchange_rows(const char* operation, array rows, const dispatch_plan& plan, bool outward);
+
+}  // namespace gshard::detail

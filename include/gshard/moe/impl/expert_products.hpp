@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "gshard/backend/gemm.hpp"
+#include "gshard/moe/impl/dispatch_plan.hpp"
+
+namespace gshard::detail {
+
+/// Each expert's matrices in y = x·w, or in that product's gradients, as one group for GEMM. An array of rows need only
+/// hold those of the experts that are asked for. The weights may have any floating-point type, and those of an idle
+/// expert are not read.
+class expert_products {
+ public:
+  /// This rank multiplies the part of K that `depth_split` gives it, for all its experts.
+  expert_products(const char* operation, std::shared_ptr<const dispatch_plan> plan, dtype type, index_t depth,
+                  axis_list depth_split)
+      : operation_(operation),
+        plan_(std::move(plan)),
+        type_(type),
+        experts_{0, plan_->experts.size},
+        depth_split_(depth_split),
+        depth_(ranks()->mesh().interval_of(ranks()->rank(), depth_split, depth)) {}
+
+  /// The same for some of this rank's experts, counted from its first.
+  [[nodiscard]] expert_products only(interval experts) const {
+    expert_products some = *this;
+    some.experts_ = experts;
+    return some;
+  }
+
+  /// Room for these experts' rows.
+  [[nodiscard]] array new_rows(const layout& placed, index_t features) const {
+    array result = outline(operation_, ranks(), type_, placed, {plan_->offsets.back(), features});
+    result.local.set(0, plan_->rows_of(experts_));
+    result.ragged = plan_->ragged;
+    allocate(operation_, result);
+    return result;
+  }
+
+  /// Room for the gradient of w. Ranks that have the same experts and other groups hold addends.
+  [[nodiscard]] array new_weights(const array& w, axis_list output_split, axis_set partial) const {
+    const layout placed{{plan_->expert_split, depth_split_, output_split},
+                        (plan_->ragged.axes & ~plan_->expert_split.set()) | partial};
+    return uninitialized(operation_, w.ranks, type_, placed, w.shape);
+  }
+
+  void multiply(const array& x, const array& w, const array& y, const gemm_epilogue& epilogue = {}) const {
+    run(epilogue, [&](index_t e) { return matrix_product{inputs(x, e), weights(w, e), outputs(y, e)}; });
+  }
+
+  void input_gradient(const array& dy, const array& w, const array& dx, bool accumulate = false) const {
+    run({.accumulate = accumulate},
+        [&](index_t e) { return matrix_product{outputs(dy, e), weights(w, e).transposed(), inputs(dx, e)}; });
+  }
+
+  void weight_gradient(const array& x, const array& dy, const array& dw) const {
+    run({}, [&](index_t e) { return matrix_product{inputs(x, e).transposed(), outputs(dy, e), weights(dw, e)}; });
+  }
+
+ private:
+  [[nodiscard]] const context_ptr& ranks() const { return plan_->table->slots.ranks; }
+
+  [[nodiscard]] matrix rows_of(const array& rows, index_t expert, interval columns) const {
+    const interval mine = plan_->rows_of({expert, 1});
+    const view part = rows.data({{mine.offset, columns.offset}, {mine.size, columns.size}});
+    return {part.data, part.type, mine.size, columns.size, part.strides[0], 1};
+  }
+
+  [[nodiscard]] matrix inputs(const array& x, index_t expert) const { return rows_of(x, expert, depth_); }
+
+  [[nodiscard]] matrix outputs(const array& y, index_t expert) const { return rows_of(y, expert, y.local[1]); }
+
+  [[nodiscard]] matrix weights(const array& w, index_t expert) const {
+    const view part = w.data(
+        {{plan_->experts.offset + expert, depth_.offset, w.local.offset[2]}, {1, depth_.size, w.local.shape[2]}});
+    return {part.data, part.type, part.shape[1], part.shape[2], part.strides[1], 1};
+  }
+
+  void run(const gemm_epilogue& epilogue, function_ref<matrix_product(index_t)> product_of) const {
+    std::vector<matrix_product> products;
+    products.reserve(static_cast<std::size_t>(experts_.size));
+    for (index_t i = 0; i < experts_.size; ++i) products.push_back(product_of(experts_.offset + i));
+    gemm(ranks()->space(), {products, type_, epilogue});
+  }
+
+  const char* operation_;
+  std::shared_ptr<const dispatch_plan> plan_;
+  dtype type_;
+  interval experts_;
+  axis_list depth_split_;
+  interval depth_;
+};
+
+}  // namespace gshard::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+// How an element-wise operation states its gradient.
+
+#include <concepts>
+#include <cstddef>
+#include <type_traits>
+
+#include "gshard/backend/map.hpp"
+#include "gshard/ops/elementwise_rule.hpp"
+#include "gshard/sharding/spec.hpp"
+
+namespace gshard::detail {
+
+/// One operand's gradient is Op(the result's gradient, the values at `Reads`...). Each of those is an operand's
+/// position, or the_result. Only what is read is kept, so the other buffers can still be donated.
+template <class Op, int... Reads>
+struct via {};
+
+/// A `via` for each operand. An operation without this has no gradient.
+template <class Op>
+inline constexpr auto gradient_of = type_list<>{};
+
+/// A `via` for some types.
+struct operand_gradient {
+  bool exists = false;
+  map_routine routine = nullptr;  // null if the result's gradient passes unchanged
+  fixed_vector<int, 2> reads;
+};
+
+/// An element-wise operation on some accumulator types.
+struct elementwise_op {
+  map_routine forward = nullptr;
+  fixed_vector<operand_gradient, 3> gradients;
+};
+
+template <class Out, class... In, class Op, int... Reads>
+constexpr operand_gradient gradient_for(via<Op, Reads...> /*rule*/) {
+  if constexpr (std::is_void_v<Op> || std::same_as<Op, identity_op>) {
+    return {!std::is_void_v<Op>, nullptr, {}};
+  } else {
+    return {true,
+            routine_of<Op, Out, Out, nth_type<static_cast<std::size_t>(Reads - the_result), Out, In...>...>,
+            {Reads...}};
+  }
+}
+
+template <class Out, class... In, class... Rules>
+constexpr fixed_vector<operand_gradient, 3> gradients_for(type_list<Rules...> /*rules*/) {
+  if constexpr (std::floating_point<Out>) {
+    return {gradient_for<Out, In...>(Rules{})...};
+  } else {
+    return {};
+  }
+}
+
+template <class Op, class Out, class... In>
+const elementwise_op& elementwise_of() {
+  static constexpr elementwise_op op{routine_of<Op, Out, In...>, gradients_for<Out, In...>(gradient_of<Op>)};
+  return op;
+}
+
+}  // namespace gshard::detail

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "gshard/backend/fold.hpp"
+#include "gshard/ops/elementwise_rule.hpp"
+#include "gshard/ops/impl/broadcast.hpp"
+#include "gshard/ops/impl/elementwise.hpp"
+#include "gshard/sharding/propagate.hpp"
+
+namespace gshard::detail {
+
+/// Sums a gradient over the dimensions along which an operand of this form was stretched.
+inline array unstretched(const char* operation, array gradient, const array& operand) {
+  const int missing = gradient.shape.size() - operand.shape.size();
+  dim_set summed = only(missing) - 1;
+  for (int d = 0; d < operand.shape.size(); ++d) {
+    if (operand.shape[d] != gradient.shape[missing + d]) summed |= only(missing + d);
+  }
+  if (summed == 0) return gradient;
+
+  layout placed{{}, gradient.placed.used_axes()};
+  for (int d = missing; d < gradient.shape.size(); ++d) {
+    placed.splits.push_back(has(summed, d) ? axis_list{} : gradient.placed[d]);
+  }
+  placed.partial &= ~placed.split_axes();
+  if (!operand.ragged) placed.partial |= gradient.ragged.axes;
+  array total = outline(operation, gradient.ranks, accumulator_of(gradient.type), placed, operand.shape);
+  total.ragged = operand.ragged;
+  total.storage = sum_dims(gradient.space(), operation, gradient.data(), summed).owner;
+  return total;
+}
+
+/// The gradient rule of every element-wise operation.
+struct elementwise_pullback {
+  const elementwise_op* op;
+  const char* operation;
+  std::vector<array> values;  // the result and then the operands, with storage only where a gradient reads it
+
+  [[nodiscard]] const array& at(int position) const { return values[static_cast<std::size_t>(position - the_result)]; }
+
+  void operator()(pullback& back) const {
+    for (int position = 0; position < op->gradients.size(); ++position) {
+      const auto input = static_cast<std::size_t>(position);
+      const operand_gradient& rule = op->gradients[position];
+      if (!rule.exists || !back.wants(input)) continue;
+      const bool is_last = !any_traced(back.inputs.subspan(input + 1));
+      std::vector<array> operands;
+      operands.push_back(is_last ? back.take() : back.incoming.front());
+      layout placed = operands.front().placed.summed();
+      for (const int read : rule.reads) placed.partial |= operands.emplace_back(at(read)).placed.partial;
+      array gradient = rule.routine == nullptr
+                           ? std::move(operands.front())
+                           : run_elementwise(operation, rule.routine, operands.front().type, placed, operands);
+      back.give(input, unstretched(operation, std::move(gradient), at(position)));
+    }
+  }
+};
+
+GSHARD_DETAIL_INLINE variable map_variables(const char* operation, const elementwise_op& op, dtype type,
+                                            const layout& placed, std::span<variable> operands) {
+  const operation_span span(operands.front(), operation);
+  std::vector<value_id> sources;
+  std::vector<array> values;
+  for (variable& operand : operands) {
+    sources.push_back(source_of(operand));
+    values.push_back(std::move(operand));
+  }
+  if (op.gradients.empty() || !any_traced(sources)) return run_elementwise(operation, op.forward, type, placed, values);
+
+  const auto is_read = [&](int position) {
+    bool found = false;
+    for (std::size_t i = 0; i < sources.size(); ++i)
+      found = found || (sources[i] && op.gradients[static_cast<int>(i)].reads.contains(position));
+    return found;
+  };
+  elementwise_pullback rule{&op, operation, std::vector<array>(1)};
+  for (int position = 0; const array& x : values) rule.values.push_back(is_read(position++) ? x : form_of(x));
+  array result = run_elementwise(operation, op.forward, type, placed, values);
+  if (is_read(the_result)) rule.values.front() = result;
+  return recorded(std::move(result), sources, std::move(rule));
+}
+
+}  // namespace gshard::detail

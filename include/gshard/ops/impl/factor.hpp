@@ -1,0 +1,19 @@
+#pragma once
+
+#include "gshard/backend/view.hpp"
+#include "gshard/sharding/equation.hpp"
+
+namespace gshard::detail {
+
+/// A view with a distinct label on each dimension.
+struct factor {
+  labels names;
+  view data;
+  buffer owner;  // set if the view is of a temporary
+
+  [[nodiscard]] index_t stride_of(char label) const {
+    return names.contains(label) ? data.strides[names.find(label)] : 0;
+  }
+};
+
+}  // namespace gshard::detail

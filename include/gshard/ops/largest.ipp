@@ -1,0 +1,144 @@
+#pragma once
+
+#include <utility>
+
+#include "gshard/core/impl/reshard.hpp"
+#include "gshard/ops/impl/largest.hpp"
+#include "gshard/ops/largest.hpp"
+
+namespace gshard::detail {
+
+/// Finds each row's k best, best first. A row that has fewer is padded with the index -1.
+template <class T>
+struct largest_kernel {
+  using A = accumulator_t<T>;
+
+  struct entry {
+    A value;
+    index_t index;
+
+    /// NaN is the largest value, as in NumPy. A tie goes to the larger of `ties`, if there are any, by index, and
+    /// then to the lower index.
+    [[nodiscard]] GSHARD_FUNCTION bool beats(const entry& other, const A* ties) const {
+      if (index < 0 || other.index < 0) return index > other.index;
+      if (is_nan(value) != is_nan(other.value)) return is_nan(value);
+      if (!is_nan(value) && value != other.value) return value > other.value;
+      if (ties != nullptr && ties[index] > ties[other.index]) return true;
+      return index < other.index && (ties == nullptr || !(ties[index] < ties[other.index]));
+    }
+  };
+
+  /// One row of the output, as a heap with its worst entry on top.
+  struct heap {
+    T* values;
+    index_t* indices;
+    index_t stride;
+    const A* tie_breaks;
+
+    [[nodiscard]] GSHARD_FUNCTION entry at(index_t i) const {
+      return {widened(values[i * stride]), indices[i * stride]};
+    }
+    GSHARD_FUNCTION void put(index_t i, const entry& e) const {
+      values[i * stride] = convert<T>(e.value);
+      indices[i * stride] = e.index;
+    }
+    GSHARD_FUNCTION void replace_top(const entry& e, index_t size) const {
+      index_t hole = 0;
+      for (index_t child = 1; child < size; hole = child, child = 2 * hole + 1) {
+        if (child + 1 < size && at(child).beats(at(child + 1), tie_breaks)) ++child;
+        if (!e.beats(at(child), tie_breaks)) break;
+        put(hole, at(child));
+      }
+      put(hole, e);
+    }
+  };
+
+  around_dim sizes;
+  index_t k;
+  const T* in;
+  const index_t* in_indices;  // null when they count up from `first_index`
+  index_t first_index;
+  stored_rows<A> tie_breaks;  // a row for each work item, or none
+  T* values;
+  index_t* indices;
+
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    const index_t row = item / sizes.inner;
+    const index_t column = item % sizes.inner;
+    const heap best{values + row * k * sizes.inner + column, indices + row * k * sizes.inner + column, sizes.inner,
+                    tie_breaks.data + item * tie_breaks.width};
+    for (index_t i = 0; i < k; ++i) best.put(i, {0, -1});
+    entry worst = best.at(0);
+    for (index_t i = 0; i < sizes.length; ++i) {
+      const index_t at = (row * sizes.length + i) * sizes.inner + column;
+      const entry next{widened(in[at]), in_indices != nullptr ? in_indices[at] : first_index + i};
+      if (!next.beats(worst, best.tie_breaks)) continue;
+      best.replace_top(next, k);
+      worst = best.at(0);
+    }
+    for (index_t size = k - 1; size > 0; --size) {
+      const entry last = best.at(size);
+      best.put(size, best.at(0));
+      best.replace_top(last, size);
+    }
+  }
+};
+
+template <class T>
+ranked<array, array> largest_per_shard(const char* operation, const array& x, const index_t* indices, int dim,
+                                       index_t k, stored_rows<accumulator_t<T>> tie_breaks) {
+  ranked<array, array> best{uninitialized(operation, x.ranks, x.type, x.placed, per_shard_shape(x, dim, k)), {}};
+  best.indices = uninitialized_like(operation, best.values, dtype::i64);
+  const around_dim sizes = around_dim::of(x.local.shape, dim);
+  x.space().for_each(k == 0 ? 0 : sizes.outer * sizes.inner, sizes.length,
+                     largest_kernel<T>{sizes, k, x.values<T>(), indices, x.local.offset[dim], tie_breaks,
+                                       best.values.template values<T>(), best.indices.template values<index_t>()});
+  return best;
+}
+
+template <class T>
+ranked<array, array> find_largest(const char* operation, const array& x, int dim, index_t k) {
+  if (k < 0 || k > x.shape[dim]) {
+    fail(error_kind::shape, operation, ": cannot take ", k, " from dimension ", dim, " of ", x.shape);
+  }
+  auto [values, indices] = largest_per_shard<T>(operation, x, nullptr, dim, k);
+  values = gathered_along(operation, std::move(values), dim);
+  indices = gathered_along(operation, std::move(indices), dim);
+  if (values.shape[dim] == k) return {values, indices};
+  return largest_per_shard<T>(operation, values, indices.template values<index_t>(), dim, k);
+}
+
+/// Puts each of the k values back where it was found, if that is on this rank.
+template <class T>
+struct put_back_kernel {
+  around_dim sizes;  // of the operand's shard
+  index_t k;
+  index_t first_index;
+  const T* values;
+  const index_t* indices;
+  T* out;
+
+  GSHARD_FUNCTION void operator()(index_t at) const {
+    const index_t index = indices[at] - first_index;
+    if (index < 0 || index >= sizes.length) return;
+    out[(at / sizes.inner / k * sizes.length + index) * sizes.inner + at % sizes.inner] = values[at];
+  }
+};
+
+template <class T>
+ranked<variable, array> largest_variable(const char* operation, const variable& x, int dim, index_t k, bool drops_dim) {
+  const operation_span span(x, operation);
+  ranked<array, array> best = find_largest<T>(operation, x, dim, k);
+  if (drops_dim) best = {squeezed(std::move(best.values), dim), squeezed(std::move(best.indices), dim)};
+  const auto rule = [=, operand = form_of(x), indices = best.indices](pullback& back) {
+    const array dy = back.take();
+    const array dx = zeros_like(operation, operand);
+    dx.space().for_each(dy.local.size(), 1,
+                        put_back_kernel<T>{around_dim::of(dx.local.shape, dim), k, dx.local.offset[dim], dy.values<T>(),
+                                           indices.template values<index_t>(), dx.values<T>()});
+    back.give(0, dx);
+  };
+  return {recorded(std::move(best.values), {source_of(x)}, rule), std::move(best.indices)};
+}
+
+}  // namespace gshard::detail

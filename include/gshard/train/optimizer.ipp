@@ -1,0 +1,176 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "gshard/ops/read.hpp"
+#include "gshard/train/global_norm.hpp"
+#include "gshard/train/impl/adafactor.hpp"
+#include "gshard/train/impl/adamw.hpp"
+#include "gshard/train/impl/rounded_weights.hpp"
+#include "gshard/train/impl/sgd.hpp"
+#include "gshard/train/optimizer.hpp"
+
+namespace gshard::detail {
+
+GSHARD_DETAIL_INLINE void start_optimizer(optimizer_core& self, const leaves& params) {
+  if (self.options.accumulate < 1) {
+    fail(error_kind::invalid_argument, optimizer_name, ": accumulate is ", self.options.accumulate,
+         ", but must be at least 1");
+  }
+  if (!(self.options.clip_norm.value_or(1) > 0))
+    fail(error_kind::invalid_argument, optimizer_name, ": clip_norm must be positive");
+  const auto start = [&](const auto& rule) {
+    check_rule(rule);
+    check_option("weight_decay", rule.weight_decay);
+    for (const leaf& param : params) {
+      if (!param.is_weight()) continue;
+      if (param.value->placed.partial != 0) {
+        fail(error_kind::invalid_argument, optimizer_name, ": the weight '", param.path, "' is partial; all_reduce it");
+      }
+      if (!self.forms.emplace(param.path, form_of(*param.value)).second) {
+        fail(error_kind::invalid_argument, optimizer_name, ": two weights have the path '", param.path, '\'');
+      }
+      const operation_span span(*param.value, optimizer_name);
+      weight_state& state = self.saved.state.value[param.path] = start_state(rule, *param.value);
+      if (self.options.accumulate > 1) state["gradient"] = zero_state(*param.value);
+      if (is_narrow(param.value->type)) self.saved.remainders.value.value[param.path] = zero_state(*param.value);
+    }
+  };
+  std::visit(start, self.rule);
+  if (self.forms.empty())
+    fail(error_kind::invalid_argument, optimizer_name, ": the tree has no floating-point tensors");
+}
+
+/// Leaves out all but the weights, and checks those against the tree that the optimizer was made for.
+inline leaves checked_weights(const optimizer_core& self, const char* what, leaves tree) {
+  std::erase_if(tree, [](const leaf& part) { return !part.is_weight(); });
+  if (tree.size() != self.forms.size()) {
+    fail(error_kind::shape, optimizer_name, ": it was made for ", self.forms.size(), " weights, but there are ",
+         tree.size(), ' ', what);
+  }
+  for (const leaf& part : tree) {
+    const array& x = *part.value;
+    const auto form = self.forms.find(part.path);
+    if (form == self.forms.end() || form->second.shape != x.shape || form->second.placed != x.placed ||
+        form->second.type != x.type) {
+      fail(error_kind::shape, optimizer_name, ": it was not made for '", part.path, "' as ", name_of(x.type), x.shape,
+           ' ', describe(x.placed, x.ranks->mesh().names), ", which is among the ", what);
+    }
+    check_same_mesh(optimizer_name, form->second, x);
+  }
+  return tree;
+}
+
+/// Adds to the weighted mean of earlier calls. If that was the last call, it moves the means to `gradients`, and
+/// returns true.
+inline bool accumulate_gradients(optimizer_core& self, const leaves& weights, std::vector<array>& gradients,
+                                 double batch_weight) {
+  if (self.options.accumulate == 1) return true;
+  accumulated_weight& so_far = self.saved.batch_weight.value;
+  const double earlier = so_far.is_known ? so_far.total : 1;
+  so_far = {true, (so_far.is_known ? so_far.total : static_cast<double>(self.saved.accumulated)) + batch_weight};
+  const double share = so_far.total > 0 ? 1 / so_far.total : 0;
+  const bool is_last = ++self.saved.accumulated >= self.options.accumulate;
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    variable& kept = access::held_by(optimizer_name, self.saved.state.value.at(weights[i].path).at("gradient"));
+    {
+      const array mean = made_writable(kept);
+      // A batch that weighs nothing may have a gradient of 0 / 0.
+      const array addend = batch_weight > 0 ? converted(optimizer_name, std::move(gradients[i]), mean.type) : mean;
+      (mean.type == dtype::f64 ? blend<double> : blend<float>)(mean, earlier * share, addend, batch_weight * share,
+                                                               addend, 0);
+    }
+    if (is_last) gradients[i] = std::exchange(kept, zeros_like(optimizer_name, kept));
+  }
+  if (!is_last) return false;
+  self.saved.accumulated = 0;
+  weights.front().value->ranks->barrier("an optimizer's update, whose batch weights must be the same on every rank",
+                                        std::bit_cast<std::uint64_t>(std::exchange(so_far, {}).total));
+  return true;
+}
+
+/// A rule works in float or double. It may square a gradient before it scales it, so one that is far from its scaled
+/// size is scaled here.
+template <class Rule>
+void update_weight(optimizer_core& self, const Rule& rule, const leaf& part, weight_update update, bool scales_first) {
+  variable& weight = *part.value;
+  const dtype wide = accumulator_of(weight.type);
+  update.gradient = converted(optimizer_name, std::move(update.gradient), wide);
+  if (scales_first && wide == dtype::f32) {
+    update.gradient = writable(optimizer_name, std::move(update.gradient));
+    map<float, float>(weight.space(), scale_op{std::exchange(update.gradient_scale, 1)}, update.gradient.data(),
+                      update.gradient.data());
+  }
+  const auto apply = [&](const array& exact) {
+    update.weight = exact;
+    wide == dtype::f64 ? apply_rule<double>(rule, update) : apply_rule<float>(rule, update);
+  };
+  if (wide == weight.type) return apply(made_writable(weight));
+  with_floating(weight.type, [&]<class T>(T /*type*/) {
+    if constexpr (is_narrow(dtype_of<T>))
+      update_rounded_weight<T>(weight, self.saved.remainders.value.value.at(part.path), apply);
+  });
+}
+
+/// Past this norm the squares that AdamW and Adafactor keep would be infinite for good.
+inline double largest_usable_norm(const optimizer_rule& rule, const leaves& weights) {
+  const bool has_floats = std::ranges::any_of(weights, [](const leaf& part) { return part.value->type != dtype::f64; });
+  return has_floats && !std::holds_alternative<sgd>(rule) ? 1e19 : HUGE_VAL;
+}
+
+GSHARD_DETAIL_INLINE step_report step_optimizer(optimizer_core& self, const leaves& params, const leaves& given,
+                                                double batch_weight) {
+  const leaves weights = checked_weights(self, "weights", params);
+  std::vector<array> gradients;
+  for (const leaf& part : checked_weights(self, "gradients", given)) gradients.push_back(*part.value);
+  step_report report;
+  report.learning_rate =
+      std::visit([&](const auto& rule) { return rule.learning_rate(self.saved.updates); }, self.rule);
+  check_option("the learning rate", report.learning_rate);
+  check_option("the batch's weight", batch_weight);
+  const operation_span span(gradients.front(), optimizer_name);
+  if (!accumulate_gradients(self, weights, gradients, batch_weight)) {
+    weights.front().value->space().report(step_event::accumulated);
+    return report;
+  }
+
+  const array squares = total_of_squares(optimizer_name, gradients.front().ranks, gradients);
+  report.gradient_norm = std::sqrt(download<double>(squares, 1).front());
+  const double clipped = std::min(report.gradient_norm, self.options.clip_norm.value_or(HUGE_VAL));
+  const bool is_usable = std::isfinite(report.gradient_norm) && clipped < largest_usable_norm(self.rule, weights);
+  report.outcome = is_usable ? step_outcome::updated : step_outcome::skipped;
+  if (!is_usable) {
+    ++self.saved.skipped;
+    return report;
+  }
+  const double scale = clipped < report.gradient_norm ? clipped / report.gradient_norm : 1;
+  const bool scales_first = scale < 1e-9 || report.gradient_norm > 1e18;
+  const auto update_all = [&](const auto& rule) {
+    for (std::size_t i = 0; i < weights.size(); ++i) {
+      const leaf& part = weights[i];
+      const bool decays = !self.options.decays || self.options.decays(part.path, part.value->shape.size());
+      update_weight(self, rule, part,
+                    {{},
+                     std::move(gradients[i]),
+                     &self.saved.state.value.at(part.path),
+                     scale,
+                     report.learning_rate,
+                     decays ? rule.weight_decay : 0,
+                     self.saved.updates},
+                    scales_first);
+    }
+  };
+  std::visit(update_all, self.rule);
+  ++self.saved.updates;
+  squares.space().report(step_event::updated);
+  return report;
+}
+
+}  // namespace gshard::detail

@@ -1,0 +1,2 @@
+#include "gshard/backend/gemm.ipp"
+#include "gshard/backend/convolve.ipp"

@@ -1,0 +1,2 @@
+#include "gshard/backend/map.ipp"
+#include "gshard/backend/copy.ipp"

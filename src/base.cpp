@@ -1,0 +1,7 @@
+#include "gshard/base/error.ipp"
+#include "gshard/base/shape.ipp"
+#include "gshard/base/tree.ipp"
+#include "gshard/sharding/grid.ipp"
+#include "gshard/sharding/layout.ipp"
+#include "gshard/sharding/plan.ipp"
+#include "gshard/sharding/rank_order.ipp"

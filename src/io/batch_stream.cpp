@@ -1,0 +1,2 @@
+#include "gshard/io/batch_stream.ipp"
+#include "gshard/io/shuffle.ipp"

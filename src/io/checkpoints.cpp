@@ -1,0 +1,6 @@
+#include "gshard/io/checkpoint.ipp"
+#include "gshard/io/checkpoint_series.ipp"
+#include "gshard/io/impl/agree.ipp"
+#include "gshard/io/impl/folder_lock.ipp"
+#include "gshard/io/impl/load.ipp"
+#include "gshard/io/impl/save.ipp"

@@ -1,0 +1,2 @@
+#include "gshard/ops/einsum.ipp"
+#include "gshard/ops/impl/contraction.ipp"

@@ -1,0 +1,7 @@
+#include "gshard/ops/halo.ipp"
+#include "gshard/ops/pad.ipp"
+#include "gshard/ops/permute.ipp"
+#include "gshard/ops/reshape.ipp"
+#include "gshard/ops/reverse.ipp"
+#include "gshard/ops/slice.ipp"
+#include "gshard/ops/transpose.ipp"

@@ -1,0 +1,1 @@
+#include "gshard/perf/draw.ipp"

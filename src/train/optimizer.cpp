@@ -1,0 +1,2 @@
+#include "gshard/train/optimizer.ipp"
+#include "gshard/train/schedule.ipp"

@@ -1,0 +1,52 @@
+#pragma once
+
+// Tensor memory for the backend's own tests, with its values kept as doubles on the host.
+
+#include <gshard/backend/copy.hpp>
+#include <gshard/base/impl/with_type.hpp>
+
+#include "support/sweeps.hpp"
+
+namespace test {
+
+inline double rounded_to(gs::detail::dtype type, double value) {
+  using namespace gs::detail;
+  with_number(type, [&]<class T>(T /*type*/) {
+    value = convert<double>(convert<T>(static_cast<gs::accumulator_t<T>>(value)));
+  });
+  return value;
+}
+
+struct typed_memory {
+  gs::detail::dtype type;
+  numbers values;
+  gs::detail::buffer memory;
+
+  /// Multiples of `step`, up to 4 of them from 0.
+  typed_memory(gs::detail::executor& space, gs::detail::dtype held, std::int64_t size, chooser& pick, double step = 1)
+      : type(held) {
+    using namespace gs::detail;
+    while (std::ssize(values) < size) values.push_back(rounded_to(type, step * static_cast<double>(pick.from(-4, 4))));
+    with_number(type, [&]<class T>(T /*type*/) {
+      std::vector<T> elements(values.size());
+      std::ranges::transform(values, elements.begin(), convert<T, double>);
+      memory = space.upload<T>("test", elements);
+    });
+  }
+
+  double& operator[](std::int64_t at) { return values.at(static_cast<std::size_t>(at)); }
+
+  /// What the memory holds now.
+  [[nodiscard]] numbers read(gs::detail::executor& space) const {
+    using namespace gs::detail;
+    numbers found;
+    with_number(type, [&]<class T>(T /*type*/) {
+      std::vector<T> elements(values.size());
+      space.to_host(elements.data(), memory.get(), std::ssize(elements) * bytes_of(type));
+      for (const T element : elements) found.push_back(convert<double>(element));
+    });
+    return found;
+  }
+};
+
+}  // namespace test
