@@ -46,7 +46,8 @@ prepare_sid() {
     mount -t tmpfs none "$0/tmp" && mkdir -p "$0$2" && mount --bind "$2" "$0$2"
     for folder in dev proc sys; do mount --rbind "/$folder" "$0/$folder"; done
     shift 2
-    exec chroot "$0" env -u CUDA_PATH -u CUDA_HOME PATH=/usr/sbin:/usr/bin LC_ALL=C TMPDIR=/tmp "$@"' "$sid" "$root" "$scratch")
+    exec chroot "$0" env -u CUDA_PATH -u CUDA_HOME -u CMAKE_CXX_COMPILER_LAUNCHER \
+      PATH=/usr/sbin:/usr/bin LC_ALL=C TMPDIR=/tmp "$@"' "$sid" "$root" "$scratch")
   install_in_sid "${build_packages[@]}" libkokkos-dev
   # The package's CMake files name two archives that it leaves out. Those parts are all headers, so they are empty.
   "${in_sid[@]}" sh -c 'cd "/usr/lib/$(gcc -print-multiarch)" && ar rc libkokkosalgorithms.a && ar rc libkokkossimd.a'

@@ -55,6 +55,9 @@ if(GSHARD_MPI AND MPI_CXX_FOUND)
   list(APPEND environment
     GSHARD_TEST_MPIEXEC=${MPIEXEC_EXECUTABLE} OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
+  if(GSHARD_SANITIZE MATCHES address)
+    list(APPEND environment ASAN_OPTIONS=detect_leaks=0)  # Open MPI leaks, from plugins that it has unloaded by then
+  endif()
   foreach(ranks 1 2 3 4 8)
     add_test(NAME mpi/${ranks}
       COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:gshard-tests>
@@ -157,8 +160,6 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   add_python_test(project/package 75)
   add_library(consumer_sources OBJECT consumer/main.cpp consumer/second_unit.cpp)
   target_link_libraries(consumer_sources PRIVATE gshard::compiled)
-
-  
 endif()
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT GSHARD_GUARD_MEMORY AND NOT GSHARD_SANITIZE STREQUAL "thread")
