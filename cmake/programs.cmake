@@ -4,7 +4,7 @@ option(GSHARD_NATIVE "Build gshard's own programs for this machine's processor" 
 option(GSHARD_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
 option(GSHARD_GUARD_MEMORY "Crash if the host touches tensor memory, as it would beside a GPU" OFF)
 set(GSHARD_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
-set(GSHARD_TEST_FLAGS "" CACHE STRING "A list of further compiler flags for the tests' own files")
+set(GSHARD_TEST_FLAGS -O0 CACHE STRING "A list of further compiler flags for the tests' own files")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)

@@ -1,8 +1,8 @@
-# The README's example stays header-only, so that both targets are built and run.
-add_executable(algorithm2 algorithm2.cpp)
-target_link_libraries(algorithm2 PRIVATE gshard::gshard)
+# This is what a newcomer runs first, so it does not wait for the whole library. It also keeps both targets in use.
+add_executable(moe_layer moe_layer.cpp)
+target_link_libraries(moe_layer PRIVATE gshard::gshard)
 
-foreach(example custom_moe moe_layer tutorial)
+foreach(example algorithm2 custom_moe tutorial)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE gshard::compiled)
 endforeach()

@@ -9,7 +9,7 @@ using gs::spec, gs::whole, gs::random::normal;
 struct dev : gs::axis<"dev"> {};
 using Mesh = gs::mesh<dev>;
 
-/// Each token takes its two best experts, with gates of a learned sharpness that need not sum to 1.
+/// Each token takes its two best experts, with routing weights of a learned sharpness that need not sum to 1.
 struct sharpened_router {
   gs::sharded_tensor<float, Mesh, spec<>> sharpness;
   GSHARD_FIELDS(sharpness)

@@ -21,19 +21,22 @@ if(NOT gshard_uses_gpu)
   list(APPEND suites comm/nccl)
 endif()
 list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE sources)
-add_executable(gshard-tests
-  ${sources} support/folders.cpp support/gradients.cpp support/main.cpp support/meshes.cpp support/mixed_model.cpp
-  support/moe_reference.cpp support/reference.cpp support/skips.cpp)
-target_include_directories(gshard-tests PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
-target_compile_definitions(gshard-tests
-  PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS GSHARD_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+# The naive references do most of the tests' arithmetic, so they are optimised though the tests are not.
+add_library(test_support OBJECT
+  support/folders.cpp support/gradients.cpp support/meshes.cpp support/moe_reference.cpp support/reference.cpp
+  support/skips.cpp)
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/examples)
+target_compile_definitions(test_support
+  PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS GSHARD_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_link_libraries(test_support PUBLIC gshard::compiled doctest::doctest)
+add_executable(gshard-tests ${sources} support/main.cpp support/mixed_model.cpp)
 target_compile_options(gshard-tests PRIVATE ${GSHARD_TEST_FLAGS})
-target_link_libraries(gshard-tests PRIVATE gshard::compiled doctest::doctest)
+target_link_libraries(gshard-tests PRIVATE test_support)
 if(NOT gshard_uses_gpu)
   target_sources(gshard-tests PRIVATE comm/mock_nccl/nccl.cpp)
   target_include_directories(gshard-tests PRIVATE comm/mock_nccl)
   # Parsing the headers is half of a file's time. nvcc is slow enough to want a core for each file.
-  set_target_properties(gshard-tests PROPERTIES UNITY_BUILD ON)
+  set_target_properties(gshard-tests test_support PROPERTIES UNITY_BUILD ON)
 endif()
 
 foreach(suite IN LISTS suites)

@@ -141,7 +141,7 @@ ready_job prepare(const std::shared_ptr<const planned_einsum>& e, const context_
   for (std::size_t i = 0; i < e->inputs.size(); ++i) {
     const array values = uninitialized("gshard-bench", ranks, e->type, e->inputs[i].summed(), e->shape_of(p.terms[i]));
     const operation_span span(values, "random::normal");
-    with_dtype(e->type, [&]<class T>(T /*type*/) { fill_normal<T>(values, gs::random::key(i)); });
+    gs::detail::with_floating(e->type, [&]<class T>(T /*type*/) { fill_normal<T>(values, gs::random::key(i)); });
     operands.push_back(reshard("gshard-bench", values, e->inputs[i]));
     ready.shardings.push_back(describe_sharding(joined(p.terms[i], ""), operands.back()));
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <gshard/base/impl/with_type.hpp>
 #include <gshard/core/impl/mesh_request.hpp>
 #include <gshard/core/impl/settings.hpp>
 #include <gshard/gshard.hpp>
@@ -21,19 +22,21 @@ using gs::detail::dtype;
 using gs::detail::grid;
 using gs::detail::layout;
 
-inline const std::vector<std::string> dtype_names{"float", "double", "bfloat16"};
+#define BENCH_NAME(x, id, T, accumulator, name, ...) name,
+inline const std::vector<std::string> dtype_names{GSHARD_DETAIL_FLOAT_TYPES(BENCH_NAME, )};
+#undef BENCH_NAME
 
-/// Takes one of those.
+/// Takes one of those. They are the first rows of the table of element types.
 inline dtype dtype_named(const std::string& name) {
-  if (name == "double") return dtype::f64;
-  return name == "bfloat16" ? dtype::bf16 : dtype::f32;
+  return static_cast<dtype>(std::ranges::find(dtype_names, name) - dtype_names.begin());
 }
 
 /// Gives visit(T{}) for one of those types.
 template <class Visit>
 auto with_dtype(dtype type, const Visit& visit) {
-  if (type == dtype::f64) return visit(double{});
-  return type == dtype::bf16 ? visit(gs::bfloat16{}) : visit(float{});
+  decltype(visit(float{})) result{};
+  gs::detail::with_floating(type, [&](auto zero) { result = visit(zero); });
+  return result;
 }
 
 /// A job on one rank, with its inputs made.

@@ -33,9 +33,9 @@ double relative_error(const array& result, const array& expected) {
   return difference / largest;
 }
 
-// Summing in another order moves a result by some tens of roundings; bfloat16 sums in float and rounds a few times.
+// Summing in another order moves a result by some tens of roundings; 16-bit types sum in float and round a few times.
 double tolerance_of(dtype type) {
-  if (type == dtype::bf16) return 3e-2;
+  if (is_narrow(type)) return type == dtype::bf16 ? 3e-2 : 4e-3;
   return type == dtype::f64 ? 1e-12 : 1e-4;
 }
 

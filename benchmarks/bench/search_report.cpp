@@ -34,9 +34,8 @@ std::string code_of(const einsum_request& request, const grid& mesh) {
   std::vector<std::string> arguments;
   for (std::size_t i = 0; i < terms.inputs.size(); ++i) {
     arguments.push_back(text("operand", i));
-    parameters.push_back(text("const gs::sharded_tensor<", request.type == dtype::bf16 ? "gs::" : "",
-                              name_of(request.type), ", Mesh, ", spec_text(request.inputs[i], terms.inputs[i]), ">& ",
-                              arguments.back()));
+    parameters.push_back(text("const gs::sharded_tensor<", is_narrow(request.type) ? "gs::" : "", name_of(request.type),
+                              ", Mesh, ", spec_text(request.inputs[i], terms.inputs[i]), ">& ", arguments.back()));
   }
   return text(code, "inline auto multiply(", joined(parameters, ",\n                     "),
               ") {\n  return gs::", request.ring ? "ring_" : "", "einsum<\"", request.equation, "\", ",

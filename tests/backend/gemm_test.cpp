@@ -114,7 +114,8 @@ void check_random_gemm(gs::detail::executor& space, chooser& pick) {
 }
 
 TEST_CASE("GEMM takes a type for each matrix, groups, batches, a packed operand and an epilogue") {
-  for (const bool as_on_a_cpu : {false, !gs::detail::on_gpu}) {
+  for (const bool as_on_a_cpu : {false, true}) {
+    if (as_on_a_cpu && gs::detail::on_gpu) break;
     gs::detail::context alone(grid_of({1}), 0, {.workers = 3, .tiles_for_cache = as_on_a_cpu});
     for (unsigned seed = 0; seed < 250; ++seed) {
       INFO("seed ", seed, as_on_a_cpu ? "" : ", with the factors converted first");
@@ -122,6 +123,20 @@ TEST_CASE("GEMM takes a type for each matrix, groups, batches, a packed operand 
       check_random_gemm(alone.space(), pick);
     }
   }
+}
+
+TEST_CASE("a large product of narrow types is widened in slabs, which sum to the whole") {
+  gs::detail::context alone(grid_of({1}), 0, {.workers = 1});
+  gs::detail::executor& space = alone.space();
+  const gemm_case c{dtype::f16, {dtype::f16, dtype::f16, dtype::f32}, 1, 1, false, false, 0};
+  chooser pick(0);
+  std::vector<matrix_stack> x;
+  x.emplace_back(space, c.types[0], 2100, 520, true, 1, pick, 1);
+  x.emplace_back(space, c.types[1], 520, 2, false, 1, pick, 1);
+  x.emplace_back(space, c.types[2], 2100, 2, true, 1, pick, 1);
+  gemm(space, {std::array{gs::detail::matrix_product{x[0].first, x[1].first, x[2].first}}, c.factor_type});
+  c.multiply_naively(x);
+  CHECK(x[2].stored.read(space) == x[2].stored.values);
 }
 
 }  // namespace

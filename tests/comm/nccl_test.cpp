@@ -69,7 +69,8 @@ TEST_CASE("over NCCL every layout reaches every other, with even, uneven and emp
       dirty_pool(ranks);
       for (const position& shape : {position{12, 12}, {5, 1}, {0, 2}})
         check_every_pair(ranks, shape, gs::detail::dtype::f32);
-      check_every_pair(ranks, {7}, gs::detail::dtype::bf16);
+      for (const auto type : {gs::detail::dtype::bf16, gs::detail::dtype::f16, gs::detail::dtype::i8})
+        check_every_pair(ranks, {7}, type);
       CHECK(all_reduce_host<std::int64_t>(*ranks, "test", ranks->rank(), gs::reduce_op::max) ==
             ranks->mesh().size() - 1);
       CHECK(all_reduce_host<double>(*ranks, "test", ranks->rank() + 1, gs::reduce_op::min) == 1);

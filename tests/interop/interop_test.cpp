@@ -40,7 +40,6 @@ void check_same_as_eigen() {
     const auto t = gs::from_global<spec<x>>(mesh, {2}, Eigen::Matrix<Theirs, 2, 1>::Constant(there));
     static_assert(std::same_as<gs::element_of<decltype(t)>, Ours>);
     CHECK(gs::to_vector(t * Theirs(2)) == std::vector<Ours>(2, Ours(0.6)));
-    if constexpr (gs::detail::host_reads_tensors) CHECK(float{gs::as_eigen(t.local())(0)} == float{there});
   });
 }
 
@@ -53,9 +52,13 @@ TEST_CASE("a shard is an Eigen matrix and a span") {
 #if !defined(GSHARD_DETAIL_GPU) && !defined(GSHARD_GUARD_MEMORY)
   on_plane(2, 2, [](const plane& mesh) {
     const auto t = gs::iota<float, spec<a, b>>(mesh, {3, 4});
+    const auto coarse = gs::cast<gs::bfloat16>(t);
+    const auto half = gs::cast<gs::float16>(t);
     if (mesh.rank() != 1) return;
     CHECK(gs::as_eigen(t.local())(0, 1) == 3);
     CHECK(gs::as_span(t.local()).back() == 7);
+    CHECK(gs::as_eigen(coarse.local())(0, 1) == Eigen::bfloat16(3));
+    CHECK(gs::as_eigen(half.local())(0, 1) == Eigen::half(3));
   });
 #else
   skip("the host cannot read a shard in this build");

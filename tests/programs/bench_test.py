@@ -41,7 +41,7 @@ class Commands(ProgramTest):
         self.assertAlmostEqual(result["gflops"], result["flops"] / result["time_ms"] / 1e6)
 
     def test_any_mesh_and_sharding(self):
-        for dtype in ("float", "double", "bfloat16"):
+        for dtype in ("float", "double", "bfloat16", "float16"):
             self.record(f"{MATMUL} --mesh p=2,q=3 --in a:q+p --in c:p,partial:q --out c:q --dtype {dtype}")
         self.assertEqual(self.record(f"{MATMUL} --mesh x=3 --in b:x --in ''")["plan"], [])
         self.assertEqual(self.record(f"{MATMUL} --mesh x=3 --in b:x --in whole --out ''")["bytes_moved"], 4 * 35 * 4)

@@ -51,6 +51,8 @@ GSHARD_DETAIL_INLINE void clear(executor& space, const view& to) {
 
 GSHARD_DETAIL_INLINE map_routine conversion_routine(dtype to, dtype from) {
   if (accumulator_of(to) == accumulator_of(from)) return identity_routine(to);
+  if (!is_floating(to) || !is_floating(from))
+    fail(error_kind::invalid_argument, "copy: it cannot convert ", name_of(from), " to ", name_of(to));
   return to == dtype::f64 ? routine_of<identity_op, double, float> : routine_of<identity_op, float, double>;
 }
 

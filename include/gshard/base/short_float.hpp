@@ -5,9 +5,11 @@
 #include <bit>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <ostream>
 #include <type_traits>
+#include <utility>
 
 #include "gshard/base/config.hpp"
 
@@ -103,6 +105,10 @@ class short_float {
   GSHARD_FUNCTION friend constexpr Self& operator-=(Self& a, Self b) { return a = a - b; }
   GSHARD_FUNCTION friend constexpr Self& operator*=(Self& a, Self b) { return a = a * b; }
   GSHARD_FUNCTION friend constexpr Self& operator/=(Self& a, Self b) { return a = a / b; }
+  GSHARD_FUNCTION friend constexpr Self& operator++(Self& a) { return a += Self(1); }
+  GSHARD_FUNCTION friend constexpr Self& operator--(Self& a) { return a -= Self(1); }
+  GSHARD_FUNCTION friend constexpr Self operator++(Self& a, int) { return std::exchange(a, a + Self(1)); }
+  GSHARD_FUNCTION friend constexpr Self operator--(Self& a, int) { return std::exchange(a, a - Self(1)); }
   friend std::ostream& operator<<(std::ostream& out, Self x) { return out << float{x}; }
 
  private:
@@ -144,7 +150,7 @@ struct short_float_limits : std::numeric_limits<float> {
 }  // namespace detail
 
 /// A float with 8 bits of precision. It is made explicitly from any number, by rounding to the nearest, and converts to
-/// float. It has the arithmetic operators and std::numeric_limits.
+/// float. It has the arithmetic operators, std::numeric_limits and std::hash.
 struct bfloat16 : detail::tag::short_float<bfloat16, detail::tag::bfloat16_format> {
   using short_float::short_float;
 };
@@ -163,3 +169,9 @@ struct std::numeric_limits<gshard::bfloat16>
 template <>
 struct std::numeric_limits<gshard::float16>
     : gshard::detail::short_float_limits<gshard::float16, gshard::detail::tag::float16_format> {};
+
+template <>
+struct std::hash<gshard::bfloat16> : std::hash<float> {};
+
+template <>
+struct std::hash<gshard::float16> : std::hash<float> {};

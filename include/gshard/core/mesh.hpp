@@ -110,8 +110,7 @@ class mesh {
 
 #ifdef GSHARD_HAS_MPI
   /// For a program that owns MPI. A collective over `ranks`, an MPI_Comm, which is duplicated. After a timeout gshard
-  /// throws, and
-  /// the program should call MPI_Abort.
+  /// throws, and the program should call MPI_Abort.
   template <detail::mpi_handle Communicator>
   mesh(Communicator ranks, const mesh_sizes<mesh>& sizes) : context_(detail::borrow_mpi(ranks, sizes.grid_, {})) {}
 

@@ -109,8 +109,8 @@ struct expert_choice {
   }
 };
 
-/// DeepSeek-V3's router. Experts form `groups` runs of neighbours, each scored by its two best sigmoid(logit) + bias.
-/// A token goes to the k best experts of its `kept_groups` best runs, with their sigmoids as routing weights.
+/// DeepSeek-V3's router. Experts form `groups` sets of neighbours, each scored by its two best sigmoid(logit) + bias.
+/// A token goes to the k best experts of its `kept_groups` best sets, with their sigmoids as routing weights.
 struct grouped_sigmoid {
   std::int64_t k = 2;
   std::int64_t groups = 1;

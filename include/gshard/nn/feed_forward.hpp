@@ -20,8 +20,7 @@ constexpr layout product_layout(const layout& x, const layout& w) {
   return result;
 }
 
-/// A weight for an einsum of T. If T holds all its values, only the type changes here: GEMM widens the values as it
-/// reads them, so there is no wide copy.
+/// A weight for an einsum of T. If T holds all its values, only the type changes here, and GEMM widens the values.
 template <class T, class W>
 auto as_factor(const W& w) {
   if constexpr (floating_element<T> && std::same_as<accumulator_t<element_of<W>>, T> && !partial_tensor<W>) {

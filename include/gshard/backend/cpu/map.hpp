@@ -37,6 +37,13 @@ template <class Op, class Out, class... In>
 /// The driver needs no loop to copy.
 inline map_routine identity_routine(dtype /*type*/) { return nullptr; }
 
+/// One of the two sides is dense accumulators, and `stride` is the other's.
+using run_mover = void (*)(std::byte* to, std::byte* from, index_t stride, index_t count);
+
+/// From elements of this type to their accumulators, and back.
+run_mover gatherer_of(dtype type);
+run_mover scatterer_of(dtype type);
+
 /// `run_map` on the calling thread, which is inside a kernel.
 void map_here(map_routine routine, const void* op, std::span<const view> operands);
 

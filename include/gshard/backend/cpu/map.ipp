@@ -4,15 +4,13 @@
 #include <array>
 #include <cstddef>
 #include <span>
+#include <utility>
 
 #include "gshard/backend/loops.hpp"
 #include "gshard/backend/map.hpp"
 #include "gshard/base/impl/with_type.hpp"
 
 namespace gshard::detail {
-
-/// One of the two sides is dense accumulators, and `stride` is the other's.
-using run_mover = void (*)(std::byte* to, std::byte* from, index_t stride, index_t count);
 
 template <class T>
 [[gnu::flatten]] void gather_run(std::byte* to, std::byte* from, index_t stride, index_t count) {
@@ -36,6 +34,18 @@ template <class T>
   for (; i < count; ++i) stored[i * stride] = convert<T>(dense[i]);
 }
 
+GSHARD_DETAIL_INLINE run_mover gatherer_of(dtype type) {
+  run_mover mover = nullptr;
+  with_element(type, [&]<class T>(T /*type*/) { mover = gather_run<T>; });
+  return mover;
+}
+
+GSHARD_DETAIL_INLINE run_mover scatterer_of(dtype type) {
+  run_mover mover = nullptr;
+  with_element(type, [&]<class T>(T /*type*/) { mover = scatter_run<T>; });
+  return mover;
+}
+
 /// Takes the elements in row-major order, a block at a time. An operand that is not dense accumulators there goes
 /// through a buffer in the nearest cache. Short rows share a block, so they cost no more arithmetic than long ones.
 class map_driver {
@@ -50,9 +60,8 @@ class map_driver {
     row_ = rows_.take_innermost();
     for (std::size_t i = 0; i <= output_; ++i) {
       const view& x = views[i];
-      operands_[i] = {x.data, nullptr, bytes_of(x.type), bytes_of(accumulator_of(x.type)), x.is_dense()};
-      with_element(x.type,
-                   [&]<class T>(T /*type*/) { operands_[i].move = i == output_ ? scatter_run<T> : gather_run<T>; });
+      const run_mover mover = i == output_ ? scatterer_of(x.type) : gatherer_of(x.type);
+      operands_[i] = {x.data, mover, bytes_of(x.type), bytes_of(accumulator_of(x.type)), x.is_dense()};
       is_in_place_ = is_in_place_ && !is_narrow(x.type) && row_.strides[i] == 1;
     }
   }
@@ -63,11 +72,12 @@ class map_driver {
 
   [[gnu::noinline]] void run(index_t first, index_t last) const {
     place at{first, first / std::max<index_t>(row_.extent, 1), first % std::max<index_t>(row_.extent, 1)};
+    workspace buffers;
     while (at.element < last) {
       index_t count = std::min(last - at.element, has_long_rows() && is_in_place_ ? run_length : block_length);
       if (has_long_rows()) count = std::min(count, row_.extent - at.column);
       if (count > pack_length) count -= count % pack_length;
-      run_block(at, count);
+      run_block(at, count, buffers);
       at.element += count;
       at.column += count;
       if (at.column >= row_.extent) at = {at.element, at.row + at.column / row_.extent, at.column % row_.extent};
@@ -86,6 +96,11 @@ class map_driver {
     index_t width;  // of an element, in bytes
     index_t accumulator_width;
     bool is_dense;
+  };
+
+  struct workspace {
+    alignas(64) std::array<std::array<std::byte, block_length * sizeof(double)>, most_map_operands> blocks;
+    addresses repeated{};  // the element that an operand's block is full of, if any
   };
 
   struct place {
@@ -113,8 +128,21 @@ class map_driver {
     }
   }
 
-  void run_block(const place& at, index_t count) const {
-    alignas(64) std::array<std::array<std::byte, block_length * sizeof(double)>, most_map_operands> buffers;
+  /// An operand that is constant along a row, such as a scalar, is filled in only when its element changes.
+  void fill_buffer(std::size_t i, const place& at, const loops::offsets& row, index_t count, std::byte* block,
+                   workspace& buffers) const {
+    std::byte* const first = address(i, row, at.column);
+    if (has_long_rows() && row_.strides[i] == 0 && block == buffers.blocks[i].data()) {
+      if (std::exchange(buffers.repeated[i], first) != first)
+        operands_[i].move(block, first, 0, std::min(block_length, row_.extent));
+      return;
+    }
+    // The spare lanes of a tail repeat its first element, which is sure to suit the operation.
+    if (count < pack_length) operands_[i].move(block, first, 0, pack_length);
+    move(i, at, row, count, block);
+  }
+
+  void run_block(const place& at, index_t count, workspace& buffers) const {
     const loops::offsets row = rows_.at(at.row);
     const bool is_tail = count < pack_length;
     addresses blocks{};
@@ -123,7 +151,7 @@ class map_driver {
       const operand& x = operands_[i];
       const bool is_run = x.is_dense || (has_long_rows() && row_.strides[i] == 1);
       is_buffered[i] = is_tail || !is_run || x.width != x.accumulator_width;
-      blocks[i] = is_buffered[i] ? buffers[i].data() : address(i, row, at.column);
+      blocks[i] = is_buffered[i] ? buffers.blocks[i].data() : address(i, row, at.column);
     }
     if (routine_ == nullptr && is_buffered[output_]) blocks[output_] = blocks[0];
     if (routine_ == nullptr && !is_buffered[output_]) {
@@ -131,9 +159,7 @@ class map_driver {
       is_buffered[0] = true;
     }
     for (std::size_t i = 0; i < output_; ++i) {
-      // The spare lanes of a tail repeat its first element, which is sure to suit the operation.
-      if (is_tail) operands_[i].move(blocks[i], address(i, row, at.column), 0, pack_length);
-      if (is_buffered[i]) move(i, at, row, count, blocks[i]);
+      if (is_buffered[i]) fill_buffer(i, at, row, count, blocks[i], buffers);
     }
     if (routine_ != nullptr) routine_(op_, blocks.data(), std::max(count, pack_length));
     if (is_buffered[output_]) move(output_, at, row, count, blocks[output_]);

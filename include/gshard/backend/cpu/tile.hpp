@@ -29,7 +29,11 @@ class tile_multiplier {
     } else {
       for (index_t i = 0; i < passes(); ++i) multiply(pass_of(product, i), epilogue.accumulate || i > 0);
     }
-    if (sums.owner || epilogue.activation != nullptr) map_matrices(epilogue.activation, std::array{product.c, tile.c});
+    if (epilogue.activation != nullptr) {
+      map_matrices(epilogue.activation, std::array{product.c, tile.c});
+    } else if (sums.owner) {
+      convert(product.c, tile.c);
+    }
   }
 
  private:
@@ -51,6 +55,20 @@ class tile_multiplier {
     map_here(routine, nullptr, views);
   }
 
+  /// Between a narrow type and its accumulator it needs no map, which would cost more to set up than a small product.
+  static void convert(const matrix& from, const matrix& to) {
+    const bool widens = to.type == accumulator_of(from.type);
+    if (!widens && from.type != accumulator_of(to.type))
+      return map_matrices(conversion_routine(to.type, from.type), std::array{from, to});
+    const matrix& narrow = widens ? from : to;  // the other is dense
+    if (!narrow.row_major()) return convert(from.transposed(), to.transposed());
+    const run_mover move = widens ? gatherer_of(narrow.type) : scatterer_of(narrow.type);
+    if (narrow.columns == 1) return move(to.data, from.data, narrow.row_stride, narrow.rows);
+    if (narrow.row_stride == narrow.columns) return move(to.data, from.data, 1, narrow.rows * narrow.columns);
+    for (index_t row = 0; row < narrow.rows; ++row)
+      move(to.row_block(row, 1).data, from.row_block(row, 1).data, 1, narrow.columns);
+  }
+
   /// The matrix itself if it has the type, and else memory for it in the same storage order.
   [[nodiscard, gnu::noinline]] owned_matrix room_for(const matrix& x, dtype type) const {
     if (x.type == type) return {nullptr, x};
@@ -62,7 +80,7 @@ class tile_multiplier {
 
   [[nodiscard, gnu::noinline]] owned_matrix converted(const matrix& x, dtype type) const {
     owned_matrix result = room_for(x, type);
-    if (result.owner) map_matrices(conversion_routine(type, x.type), std::array{x, result.values});
+    if (result.owner) convert(x, result.values);
     return result;
   }
 
@@ -79,9 +97,24 @@ class tile_multiplier {
         native_bfloat16_gemm({a.values, b.values, product.c}, accumulate))
       return;
 #endif
-    const owned_matrix wide = converted(a.values, sum_type_);
-    if (has_few_rows(b.values, product.c)) return few_rows_gemm({wide.values, b.values, product.c}, accumulate);
-    blas_gemm({wide.values, converted(b.values, sum_type_).values, product.c}, accumulate);
+    if (has_few_rows(b.values, product.c))
+      return few_rows_gemm({converted(a.values, sum_type_).values, b.values, product.c}, accumulate);
+    widen_and_multiply({a.values, b.values, product.c}, accumulate);
+  }
+
+  /// Workers share operands, so each widens only a slab of the depth at a time.
+  void widen_and_multiply(const matrix_product& product, bool accumulate) const {
+    const auto& [a, b, c] = product;
+    if (a.type == sum_type_ && b.type == sum_type_) return blas_gemm(product, accumulate);
+    constexpr index_t slab_elements = index_t{1} << 20;
+    constexpr index_t least_depth = 512;  // or reading and writing c would show
+    const index_t slab = std::max(least_depth, slab_elements / (c.rows + c.columns));
+    for (index_t first = 0; first < a.columns; first += slab) {
+      const index_t count = std::min(slab, a.columns - first);
+      blas_gemm({converted(a.column_block(first, count), sum_type_).values,
+                 converted(b.row_block(first, count), sum_type_).values, c},
+                accumulate || first > 0);
+    }
   }
 
   /// How much of a product's depth one float may sum. A library's own blocks are short, but it may sum a thin product
@@ -114,7 +147,7 @@ class tile_multiplier {
       }
     }
     if (calls % calls_per_block != 0) add_block();
-    map_matrices(conversion_routine(c.type, dtype::f64), std::array{totals.values, c});
+    convert(totals.values, c);
   }
 
   executor* space_;

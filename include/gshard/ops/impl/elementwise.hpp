@@ -21,6 +21,8 @@ struct via {};
 template <class Op>
 inline constexpr auto gradient_of = type_list<>{};
 
+inline constexpr int most_elementwise_operands = 3;
+
 /// A `via` for some types.
 struct operand_gradient {
   bool exists = false;
@@ -31,7 +33,7 @@ struct operand_gradient {
 /// An element-wise operation on some accumulator types.
 struct elementwise_op {
   map_routine forward = nullptr;
-  fixed_vector<operand_gradient, 3> gradients;
+  fixed_vector<operand_gradient, most_elementwise_operands> gradients;
 };
 
 template <class Out, class... In, class Op, int... Reads>
@@ -46,7 +48,7 @@ constexpr operand_gradient gradient_for(via<Op, Reads...> /*rule*/) {
 }
 
 template <class Out, class... In, class... Rules>
-constexpr fixed_vector<operand_gradient, 3> gradients_for(type_list<Rules...> /*rules*/) {
+constexpr fixed_vector<operand_gradient, most_elementwise_operands> gradients_for(type_list<Rules...> /*rules*/) {
   if constexpr (std::floating_point<Out>) {
     return {gradient_for<Out, In...>(Rules{})...};
   } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <span>
 #include <utility>
@@ -48,13 +49,13 @@ struct elementwise_pullback {
       const operand_gradient& rule = op->gradients[position];
       if (!rule.exists || !back.wants(input)) continue;
       const bool is_last = !any_traced(back.inputs.subspan(input + 1));
-      std::vector<array> operands;
-      operands.push_back(is_last ? back.take() : back.incoming.front());
+      std::array<array, most_elementwise_operands> operands{is_last ? back.take() : back.incoming.front()};
       layout placed = operands.front().placed.summed();
-      for (const int read : rule.reads) placed.partial |= operands.emplace_back(at(read)).placed.partial;
-      array gradient = rule.routine == nullptr
-                           ? std::move(operands.front())
-                           : run_elementwise(operation, rule.routine, operands.front().type, placed, operands);
+      std::size_t count = 1;
+      for (const int read : rule.reads) placed.partial |= (operands.at(count++) = at(read)).placed.partial;
+      array gradient = rule.routine == nullptr ? std::move(operands.front())
+                                               : run_elementwise(operation, rule.routine, operands.front().type, placed,
+                                                                 std::span(operands).first(count));
       back.give(input, unstretched(operation, std::move(gradient), at(position)));
     }
   }
@@ -63,12 +64,14 @@ struct elementwise_pullback {
 GSHARD_DETAIL_INLINE variable map_variables(const char* operation, const elementwise_op& op, dtype type,
                                             const layout& placed, std::span<variable> operands) {
   const operation_span span(operands.front(), operation);
-  std::vector<value_id> sources;
-  std::vector<array> values;
-  for (variable& operand : operands) {
-    sources.push_back(source_of(operand));
-    values.push_back(std::move(operand));
+  std::array<value_id, most_elementwise_operands> all_sources{};
+  std::array<array, most_elementwise_operands> all_values;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    all_sources.at(i) = source_of(operands[i]);
+    all_values.at(i) = std::move(operands[i]);
   }
+  const std::span<const value_id> sources(all_sources.data(), operands.size());
+  const std::span<array> values(all_values.data(), operands.size());
   if (op.gradients.empty() || !any_traced(sources)) return run_elementwise(operation, op.forward, type, placed, values);
 
   const auto is_read = [&](int position) {
@@ -77,8 +80,9 @@ GSHARD_DETAIL_INLINE variable map_variables(const char* operation, const element
       found = found || (sources[i] && op.gradients[static_cast<int>(i)].reads.contains(position));
     return found;
   };
-  elementwise_pullback rule{&op, operation, std::vector<array>(1)};
-  for (int position = 0; const array& x : values) rule.values.push_back(is_read(position++) ? x : form_of(x));
+  elementwise_pullback rule{&op, operation, std::vector<array>(1 + values.size())};
+  for (std::size_t i = 0; i < values.size(); ++i)
+    rule.values[1 + i] = is_read(static_cast<int>(i)) ? values[i] : form_of(values[i]);
   array result = run_elementwise(operation, op.forward, type, placed, values);
   if (is_read(the_result)) rule.values.front() = result;
   return recorded(std::move(result), sources, std::move(rule));
