@@ -2,7 +2,7 @@ find_package(doctest REQUIRED)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 set(suites
-  base/short_float
+  base/constants base/short_float
   sharding/operator_table sharding/planner
   backend/device backend/gemm backend/map backend/work
   core/assignment core/mesh core/reshard core/scale core/tensor
@@ -31,6 +31,7 @@ target_compile_definitions(test_support
 target_link_libraries(test_support PUBLIC gshard::compiled doctest::doctest)
 add_executable(gshard-tests ${sources} support/main.cpp support/mixed_model.cpp)
 target_compile_options(gshard-tests PRIVATE ${GSHARD_TEST_FLAGS})
+set_source_files_properties(base/constants_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(gshard-tests PRIVATE test_support)
 if(NOT gshard_uses_gpu)
   target_sources(gshard-tests PRIVATE comm/mock_nccl/nccl.cpp)
