@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "gshard/backend/map.hpp"
 #include "gshard/backend/arithmetic.hpp"
+#include "gshard/backend/map.hpp"
 #include "gshard/nn/impl/window.hpp"
 #include "gshard/nn/pooling.hpp"
 
