@@ -33,7 +33,7 @@ OTHERS = {
 }
 PLAINER = [
     (r"(?<!=) \{ ?\}$", ""),
-    (r'\[\[nodiscard\(""\)\]\] ?|\binline |\bgshard::| : (public )?detail::(handle|tag::\w+)', ""),
+    (r'\[\[nodiscard\(""\)\]\] ?|\binline |\bgshard::| : (public )?detail::(handle|tag::\w+(<.*>)?)', ""),
     (r"^((?:template <.*> )?(?:static )?(?:concept|using|constexpr \S+) \w+ = ).*(detail::|2147483647).*", r"\1..."),
     (
         r"detail::(operand|scalar|shape_for|fixed_string|inferred|optional_input|slot_count|routing_for|inputs_for|adopted)",
