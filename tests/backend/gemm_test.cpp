@@ -118,7 +118,7 @@ TEST_CASE("GEMM takes a type for each matrix, groups, batches, a packed operand 
     if (as_on_a_cpu && gs::detail::on_gpu) break;
     gs::detail::context alone(grid_of({1}), 0, {.workers = 3, .tiles_for_cache = as_on_a_cpu});
     for (unsigned seed = 0; seed < 250; ++seed) {
-      INFO("seed ", seed, as_on_a_cpu ? "" : ", with the factors converted first");
+      INFO("seed ", seed, ", as on a CPU: ", as_on_a_cpu);
       chooser pick(seed);
       check_random_gemm(alone.space(), pick);
     }

@@ -55,13 +55,15 @@ class tile_multiplier {
     map_here(routine, nullptr, views);
   }
 
-  /// Between a narrow type and its accumulator it needs no map, which would cost more to set up than a small product.
+  /// Between a narrow type and dense accumulators it needs no map, which would cost more to set up than a small
+  /// product.
   static void convert(const matrix& from, const matrix& to) {
     const bool widens = to.type == accumulator_of(from.type);
-    if (!widens && from.type != accumulator_of(to.type))
-      return map_matrices(conversion_routine(to.type, from.type), std::array{from, to});
-    const matrix& narrow = widens ? from : to;  // the other is dense
+    const matrix& narrow = widens ? from : to;
+    const matrix& wide = widens ? to : from;
     if (!narrow.row_major()) return convert(from.transposed(), to.transposed());
+    if (wide.type != accumulator_of(narrow.type) || !wide.row_major() || wide.leading() != wide.columns)
+      return map_matrices(conversion_routine(to.type, from.type), std::array{from, to});
     const run_mover move = widens ? gatherer_of(narrow.type) : scatterer_of(narrow.type);
     if (narrow.columns == 1) return move(to.data, from.data, narrow.row_stride, narrow.rows);
     if (narrow.row_stride == narrow.columns) return move(to.data, from.data, 1, narrow.rows * narrow.columns);
