@@ -48,7 +48,8 @@ class Headers(unittest.TestCase):
         self.assertEqual([name for name in NAMES if name.endswith(".ipp") and name not in included], [])
 
     def test_a_user_of_the_compiled_target_parses_only_the_interface(self):
-        parsed = compiler.check("#include <gshard/gshard.hpp>", action="-M").stdout.split()
+        # Not -M, with which Clang also lists the files that __has_include only looks for.
+        parsed = compiler.check("#include <gshard/gshard.hpp>", "-H", action="-E").stderr.split()
         self.assertIn(str(HEADERS / "ops/einsum.hpp"), parsed)
         foreign = r"(?i)/(eigen3|tbb|dnnl|nlohmann|Random123)/|/(mpi|nccl|cblas|xxhash)\.h"
         own = r"include/gshard/.*(\.ipp|impl/|packs\.hpp)"

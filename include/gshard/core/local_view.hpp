@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "gshard/backend/platform.hpp"
 #include "gshard/base/config.hpp"
 #include "gshard/sharding/grid.hpp"
 
