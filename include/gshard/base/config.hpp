@@ -11,7 +11,8 @@
 
 // Starts a definition in an .ipp file. gshard::compiled holds it once. A header-only program has a copy in each file,
 // which is kept out of line, so that it is compiled once there and runs as it does in the library.
-#ifdef GSHARD_USE_COMPILED
+// clang-tidy sees the second form, in which it finds any definition that lacks the macro.
+#if defined(GSHARD_USE_COMPILED) && !defined(__clang_analyzer__)
 #define GSHARD_DETAIL_INLINE
 #else
 #define GSHARD_DETAIL_INLINE [[gnu::noinline]] inline

@@ -15,7 +15,7 @@ class function_ref<Result(Args...)> {
   template <class F>
     requires(!std::same_as<F, function_ref>)
   function_ref(const F& callable)
-      : callable_(&callable), call_([](const void* f, Args... args) -> Result {
+      : callable_(static_cast<const void*>(&callable)), call_([](const void* f, Args... args) -> Result {
           return (*static_cast<const F*>(f))(std::forward<Args>(args)...);
         }) {}
 

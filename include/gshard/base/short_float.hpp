@@ -78,8 +78,6 @@ struct float16_format {
 template <class Self, class Format>
 class short_float {
  public:
-  short_float() = default;
-
   template <class Number>
     requires(std::is_convertible_v<Number, float> && !foreign_form_of<Number, Self>)
   GSHARD_FUNCTION constexpr explicit short_float(Number value)
@@ -112,6 +110,9 @@ class short_float {
   friend std::ostream& operator<<(std::ostream& out, Self x) { return out << float{x}; }
 
  private:
+  friend Self;
+  short_float() = default;
+
   std::uint16_t bits_ = 0;
 };
 

@@ -16,9 +16,7 @@
 #include "gshard/ops/broadcast.hpp"
 #include "gshard/sharding/propagate.hpp"
 
-namespace gshard {
-
-namespace detail {
+namespace gshard::detail {
 
 struct elementwise_op;
 
@@ -196,9 +194,7 @@ auto apply_uniform(const char* operation, Xs&... operands) {
   return apply_elementwise<Rule, Op, std::conditional_t<gives_bool<Op>, bool, T>>(operation, types{}, operands...);
 }
 
-}  // namespace detail
-
-}  // namespace gshard
+}  // namespace gshard::detail
 
 // A static_assert takes only a literal, so naming the operation in one takes a macro.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are literals and names

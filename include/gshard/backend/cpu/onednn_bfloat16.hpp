@@ -80,9 +80,8 @@ inline bool native_bfloat16_gemm(const matrix_product& product, bool accumulate)
   try {
     static const std::vector<bfloat16_matmul> kinds = [] {
       std::vector<bfloat16_matmul> all;
-      for (unsigned i = 0; i < 8; ++i)
-        all.emplace_back((i & 4U) != 0, (i & 2U) != 0,
-                         (i & 1U) != 0);  // NOLINT(performance-inefficient-vector-operation): it is made once
+      all.reserve(8);
+      for (unsigned i = 0; i < 8; ++i) all.emplace_back((i & 4U) != 0, (i & 2U) != 0, (i & 1U) != 0);
       return all;
     }();
     kinds[(a.row_major() ? 4U : 0U) + (b.row_major() ? 2U : 0U) + (accumulate ? 1U : 0U)](product);

@@ -123,8 +123,8 @@ GSHARD_DETAIL_INLINE void load_tree(const std::filesystem::path& path, const sav
   if (ranks && ranks->space().is_dry()) return;
   load_job job(tree, options);
   std::optional<operation_span> span;
-  if (ranks) span.emplace(*ranks, job.operation);
-  succeed_together(job.operation, ranks, [&] { job.read(path); });
+  if (ranks) span.emplace(*ranks, load_job::operation);
+  succeed_together(load_job::operation, ranks, [&] { job.read(path); });
   job.commit();
 }
 
