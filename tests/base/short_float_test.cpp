@@ -1,5 +1,7 @@
 // The floats of 16 bits, at every value, against the definition of a binary floating-point number.
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>

@@ -149,8 +149,9 @@ class nccl_transport final : public transport {
 
   static ncclDataType_t number_type(dtype type) {
 #define GSHARD_ROW(x, id, T, A, name, safetensors, mpi, nccl, ...) nccl,
-    return std::array{GSHARD_DETAIL_ELEMENT_TYPES(GSHARD_ROW, )}[static_cast<std::size_t>(type)];
+    constexpr std::array types{GSHARD_DETAIL_ELEMENT_TYPES(GSHARD_ROW, )};
 #undef GSHARD_ROW
+    return types[static_cast<std::size_t>(type)];
   }
 
   /// Every member finds the same, since each knows the sizes of all the parts.
