@@ -56,6 +56,11 @@ class contraction {
       if (f.data.size() == 0) return clear(*space_, result.data);
     }
     if (factors.size() == 1) return copy_into(result, summed_to(factors[0], result.names));
+    if (factors.size() == 2) {  // the usual case, in which a small product should not pay for what follows
+      const gemm_factors f{factors[0], factors[1], result};
+      if (needs_no_rounding(f[0]) && needs_no_rounding(f[1]) && is_gemm(f))
+        return multiply_by_gemm(*space_, f, sizes_->local, type_);
+    }
     for (std::size_t i = 0; i < factors.size(); ++i) {
       factors[i] = narrowed(summed_to(factors[i], labels::from(surviving_labels(factors, i, i, result.names))));
     }
@@ -85,9 +90,12 @@ class contraction {
   /// No label is in one operand alone, and it is neither an outer product nor a dot product.
   static bool is_gemm(const gemm_factors& f) {
     const auto count = [&](role part) { return labels_in_role(f, part).size(); };
-    const int shared = count(role::batch) + count(role::depth);
-    return count(role::depth) > 0 && count(role::rows) + count(role::columns) > 0 &&
-           shared + count(role::rows) == f[0].names.size() && shared + count(role::columns) == f[1].names.size();
+    const int depth = count(role::depth);
+    const int rows = count(role::rows);
+    const int columns = count(role::columns);
+    const int shared = count(role::batch) + depth;
+    return depth > 0 && rows + columns > 0 && shared + rows == f[0].names.size() &&
+           shared + columns == f[1].names.size();
   }
 
   [[nodiscard]] factor temporary(const labels& names, dtype type) const {
@@ -108,9 +116,9 @@ class contraction {
     return result;
   }
 
-  [[nodiscard]] factor narrowed(const factor& f) const {
-    return f.data.type == type_ || is_narrow(f.data.type) ? f : dense_copy(f, type_);
-  }
+  [[nodiscard]] bool needs_no_rounding(const factor& f) const { return f.data.type == type_ || is_narrow(f.data.type); }
+
+  [[nodiscard]] factor narrowed(const factor& f) const { return needs_no_rounding(f) ? f : dense_copy(f, type_); }
 
   [[nodiscard]] factor summed_to(const factor& f, const labels& needed) const {
     labels kept;
