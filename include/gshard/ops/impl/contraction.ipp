@@ -21,16 +21,21 @@ GSHARD_DETAIL_INLINE view arranged(const factor& f, const labels& order, const b
   return result;
 }
 
+/// Whether the output has the label, or a factor other than these two.
+inline bool is_needed_elsewhere(char label, const std::vector<factor>& factors, std::size_t first, std::size_t second,
+                                const labels& output) {
+  for (std::size_t i = 0; i < factors.size(); ++i) {
+    if (i != first && i != second && factors[i].names.contains(label)) return true;
+  }
+  return output.contains(label);
+}
+
 GSHARD_DETAIL_INLINE fixed_vector<char, 2 * max_dims> surviving_labels(const std::vector<factor>& factors,
                                                                        std::size_t first, std::size_t second,
                                                                        const labels& output) {
   fixed_vector<char, 2 * max_dims> kept;
   const auto keep_if_needed = [&](char label) {
-    bool needed = output.contains(label);
-    for (std::size_t i = 0; i < factors.size(); ++i) {
-      needed = needed || (i != first && i != second && factors[i].names.contains(label));
-    }
-    if (needed && !kept.contains(label)) kept.push_back(label);
+    if (!kept.contains(label) && is_needed_elsewhere(label, factors, first, second, output)) kept.push_back(label);
   };
   for (const char label : factors[first].names) {
     if (factors[second].names.contains(label)) keep_if_needed(label);
@@ -56,13 +61,12 @@ class contraction {
       if (f.data.size() == 0) return clear(*space_, result.data);
     }
     if (factors.size() == 1) return copy_into(result, summed_to(factors[0], result.names));
-    if (factors.size() == 2) {  // the usual case, in which a small product should not pay for what follows
-      const gemm_factors f{factors[0], factors[1], result};
-      if (needs_no_rounding(f[0]) && needs_no_rounding(f[1]) && is_gemm(f))
-        return multiply_by_gemm(*space_, f, sizes_->local, type_);
-    }
     for (std::size_t i = 0; i < factors.size(); ++i) {
-      factors[i] = narrowed(summed_to(factors[i], labels::from(surviving_labels(factors, i, i, result.names))));
+      factor& f = factors[i];
+      const auto is_needed = [&](char label) { return is_needed_elsewhere(label, factors, i, i, result.names); };
+      if (!std::ranges::all_of(f.names, is_needed))
+        f = summed_to(f, labels::from(surviving_labels(factors, i, i, result.names)));
+      if (f.data.type != type_ && !is_narrow(f.data.type)) f = dense_copy(f, type_);
     }
     for (const auto& [i, j] : factors.size() > 2 ? order_of(factors, result.names, sizes_->global) : pair_order{}) {
       if (factors.size() == 2) break;
@@ -115,10 +119,6 @@ class contraction {
     copy_into(result, f);
     return result;
   }
-
-  [[nodiscard]] bool needs_no_rounding(const factor& f) const { return f.data.type == type_ || is_narrow(f.data.type); }
-
-  [[nodiscard]] factor narrowed(const factor& f) const { return needs_no_rounding(f) ? f : dense_copy(f, type_); }
 
   [[nodiscard]] factor summed_to(const factor& f, const labels& needed) const {
     labels kept;
