@@ -1,6 +1,5 @@
 // The floats of 16 bits, at every value, against the definition of a binary floating-point number.
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -64,8 +63,8 @@ TEST_CASE("floats of 16 bits round after each operation, and mix with other numb
   CHECK(float{-value / gs::float16(3)} == -682.5);
   CHECK(gs::bfloat16(gs::float16(257)) == 256);
   CHECK(text(gs::bfloat16(1.5)) == "1.5");
-  const std::array stepped{value--, --value, value++, ++value};
-  CHECK(std::ranges::equal(stepped, std::array{2048, 2046, 2046, 2048}, {}, [](float x) { return int(x); }));
+  const std::array<float, 4> stepped{value--, --value, value++, ++value};
+  CHECK(stepped == std::array<float, 4>{2048, 2046, 2046, 2048});
   CHECK(std::unordered_set{gs::bfloat16(0.0), gs::bfloat16(-0.0), gs::bfloat16(1)}.size() == 2);
   static_assert(!std::is_convertible_v<float, gs::bfloat16> && !std::is_convertible_v<gs::float16, gs::bfloat16>);
 }
