@@ -116,7 +116,7 @@ void check_random_gemm(gs::detail::executor& space, chooser& pick) {
 TEST_CASE("GEMM takes a type for each matrix, groups, batches, a packed operand and an epilogue") {
   for (const bool as_on_a_cpu : {false, true}) {
     if (as_on_a_cpu && gs::detail::on_gpu) break;
-    gs::detail::context alone(grid_of({1}), 0, {.workers = 3, .tiles_for_cache = as_on_a_cpu});
+    gs::detail::context alone(grid_of({1}), 0, {.workers = workers_or(3), .tiles_for_cache = as_on_a_cpu});
     for (unsigned seed = 0; seed < 250; ++seed) {
       INFO("seed ", seed, ", as on a CPU: ", as_on_a_cpu);
       chooser pick(seed);

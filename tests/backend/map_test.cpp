@@ -28,7 +28,7 @@ TEST_CASE("adding and converting touch just the elements of their views, whateve
   using namespace gs::detail;
   const std::vector<std::vector<dtype>> families{
       {dtype::f32, dtype::bf16, dtype::f16}, {dtype::i32, dtype::i8, dtype::u8}, {dtype::f64}, {dtype::i64}};
-  context alone(grid_of({1}), 0, engine_setup{2});
+  context alone(grid_of({1}), 0, engine_setup{workers_or(2)});
   for (unsigned seed = 0; seed < 200; ++seed) {
     INFO("seed ", seed);
     chooser pick(seed);

@@ -9,6 +9,12 @@
 
 namespace test {
 
+/// GSHARD_THREADS comes first, as for a mesh. The tsan preset sets it to 1, being unable to see inside oneTBB.
+inline int workers_or(int usual) {
+  const int chosen = gs::detail::run_settings{}.workers;
+  return chosen > 0 ? chosen : usual;
+}
+
 inline double rounded_to(gs::detail::dtype type, double value) {
   using namespace gs::detail;
   with_number(type, [&]<class T>(T /*type*/) {
