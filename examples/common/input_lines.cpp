@@ -12,8 +12,7 @@ namespace common {
 namespace {
 
 /// Waits for one line, and then takes those that are ready, so that a person who types gets an answer at once.
-void read_ready_lines(std::string& lines, std::int64_t& lines_read) {
-  constexpr std::size_t longest_line = 4096;
+void read_ready_lines(std::string& lines, std::int64_t& lines_read, std::size_t longest_line) {
   constexpr int most_lines = 2000;
   std::string line(longest_line + 1, '\0');
   for (int count = 0; count == 0 || (count < most_lines && std::cin.rdbuf()->in_avail() > 0); ++count) {
@@ -22,7 +21,7 @@ void read_ready_lines(std::string& lines, std::int64_t& lines_read) {
     ++lines_read;
     if (std::cin.fail()) {
       throw std::runtime_error("standard input: line " + std::to_string(lines_read) +
-                               " is longer than the limit of 4,096 bytes; give one sentence a line");
+                               " is longer than the limit of " + std::to_string(longest_line) + " bytes");
     }
     const auto length = static_cast<std::size_t>(std::cin.gcount() - (std::cin.eof() ? 0 : 1));
     const bool is_all = std::cin.eof() && lines_read == 1;  // with no LF, so CR ends its lines
@@ -32,13 +31,19 @@ void read_ready_lines(std::string& lines, std::int64_t& lines_read) {
 
 }  // namespace
 
-void answer_lines(const Mesh& mesh, const line_answerer& answers) {
+void print(const Mesh& mesh, const std::string& text) {
+  mesh.run_on_first([&] {
+    if (!(std::cout << text).flush()) throw std::runtime_error("cannot write to standard output");
+  });
+}
+
+void read_lines(const Mesh& mesh, std::size_t longest_line, const line_taker& take) {
   std::int64_t lines_read = 0;
   for (bool more = !mesh.is_dry_run(); more;) {
     std::string ready;
     std::exception_ptr fault;
     try {
-      mesh.run_on_first([&] { read_ready_lines(ready, lines_read); });
+      mesh.run_on_first([&] { read_ready_lines(ready, lines_read, longest_line); });
     } catch (const gs::error&) {
       throw;
     } catch (const std::runtime_error&) {
@@ -47,14 +52,19 @@ void answer_lines(const Mesh& mesh, const line_answerer& answers) {
     std::istringstream shared(mesh.broadcast(ready));
     std::vector<std::string> lines;
     for (std::string line; std::getline(shared, line);) lines.push_back(line);
-    const std::vector<std::string> answered = answers(lines);
-    mesh.run_on_first([&] {  // a pager may keep it waiting too
-      for (const std::string& line : answered) std::cout << line << '\n';
-      if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
-    });
+    more = mesh.all_reduce(lines.empty() || fault ? 0 : 1, gs::reduce_op::min) == 1;
+    take(lines, !more);
     if (fault) std::rethrow_exception(fault);
-    more = !lines.empty();
   }
+}
+
+void answer_lines(const Mesh& mesh, const line_answerer& answers) {
+  constexpr std::size_t longest_sentence = 4096;
+  read_lines(mesh, longest_sentence, [&](const std::vector<std::string>& lines, bool /*are_last*/) {
+    std::string text;
+    for (const std::string& line : answers(lines)) text += line + '\n';
+    print(mesh, text);
+  });
 }
 
 }  // namespace common

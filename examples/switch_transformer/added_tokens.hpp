@@ -9,10 +9,13 @@
 #include <utility>
 #include <vector>
 
-#include "switch_transformer/json_fields.hpp"
+#include "common/json_fields.hpp"
 #include "switch_transformer/sentinels.hpp"
 
 namespace t5 {
+
+using common::json;
+using common::json_fields;
 
 /// It follows Transformers' order of precedence among the files, and its numbering.
 class added_tokens_reader {

@@ -10,9 +10,12 @@
 
 #include "common/text_file.hpp"
 #include "switch_transformer/added_tokens.hpp"
-#include "switch_transformer/json_fields.hpp"
+#include "common/json_fields.hpp"
 
 namespace t5 {
+
+using common::json;
+using common::json_fields;
 namespace {
 
 auto shapes_in(const std::string& folder) {

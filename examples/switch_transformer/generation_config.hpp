@@ -6,27 +6,19 @@
 #include <filesystem>
 #include <string>
 
-#include "switch_transformer/json_fields.hpp"
+#include "common/generation_fields.hpp"
 #include "switch_transformer/options.hpp"
 
 namespace t5 {
 
+using common::json;
+using common::json_fields;
+
 /// Fields that only sampling reads, such as temperature, change nothing and are let through.
 inline void refuse_other_searches(const json_fields& c) {
-  for (const char* name : {"do_sample", "token_healing"}) c.require(name, {false});
-  for (const char* name : {"repetition_penalty", "encoder_repetition_penalty", "guidance_scale", "num_beam_groups",
-                           "num_return_sequences"})
-    c.require(name, {1});
-  for (const char* name : {"min_new_tokens", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "penalty_alpha"})
-    c.require(name, {0});
-  c.require("min_length", {0, 1});  // the start counts
-  for (const char* name :
-       {"bad_words_ids", "begin_suppress_tokens", "constraints", "dola_layers", "exponential_decay_length_penalty",
-        "force_words_ids", "forced_bos_token_id", "forced_eos_token_id", "max_time", "sequence_bias", "stop_strings",
-        "suppress_tokens", "watermarking_config"}) {
-    if (c.has(name) && c.at(name) != json::array()) c.refuse(name, "remove it to generate without it");
-  }
-  if (c.at("cache_implementation") == "quantized") c.refuse("cache_implementation", "the cache is not quantized");
+  c.require("do_sample", {false});
+  c.require("repetition_penalty", {1});
+  common::refuse_rare_searches(c);
 }
 
 /// It may stand alone in a list.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gshard/core/freeze.hpp"
 #include "gshard/core/launch.hpp"
 #include "gshard/io/batch_stream.hpp"
 #include "gshard/io/checkpoint_series.hpp"
@@ -8,6 +9,7 @@
 #include "gshard/moe/experts.hpp"
 #include "gshard/moe/grouped_matmul.hpp"
 #include "gshard/moe/layer.hpp"
+#include "gshard/moe/lora.hpp"
 #include "gshard/moe/routers.hpp"
 #include "gshard/moe/statistics.hpp"
 #include "gshard/nn/attention.hpp"
@@ -18,6 +20,8 @@
 #include "gshard/nn/dropout.hpp"
 #include "gshard/nn/embed.hpp"
 #include "gshard/nn/feed_forward.hpp"
+#include "gshard/nn/generate.hpp"
+#include "gshard/nn/lora.hpp"
 #include "gshard/nn/norm.hpp"
 #include "gshard/nn/pooling.hpp"
 #include "gshard/nn/positions.hpp"

@@ -4,3 +4,4 @@
 #include "gshard/io/impl/folder_lock.ipp"
 #include "gshard/io/impl/load.ipp"
 #include "gshard/io/impl/save.ipp"
+#include "gshard/io/stored.ipp"

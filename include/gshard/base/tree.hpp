@@ -35,6 +35,12 @@ struct zero_if_absent {
   Tree value;
 };
 
+/// A part of a tree whose frozen tensors are neither saved nor loaded, because they come from elsewhere.
+template <class Tree>
+struct without_frozen {
+  Tree value;
+};
+
 namespace detail {
 
 namespace tag {
@@ -57,6 +63,10 @@ template <class X>
 concept tree_list = is_instance<X, std::vector> || requires(X x) { x.fill(x[std::tuple_size<X>::value]); };
 template <class X>
 concept tree_tuple = is_instance<X, std::tuple> || is_instance<X, std::pair>;
+
+template <class X>
+concept tree_wrapper =
+    is_instance<X, gshard::buffer> || is_instance<X, zero_if_absent> || is_instance<X, without_frozen>;
 
 /// A type that cannot hold a tensor.
 template <class X>
@@ -82,7 +92,7 @@ constexpr bool borrows() {
   } else if constexpr (tree_struct<X>) {
     return !std::is_move_assignable_v<X> ||
            any_borrows<Depth - 1>(decltype(fields_by_value(std::declval<X&>().gshard_fields())){});
-  } else if constexpr (tree_tuple<X> || is_instance<X, gshard::buffer> || is_instance<X, zero_if_absent>) {
+  } else if constexpr (tree_tuple<X> || tree_wrapper<X>) {
     return any_borrows<Depth - 1>(static_cast<X*>(nullptr));
   } else if constexpr (tree_list<X> || is_instance<X, std::optional> || is_instance<X, std::map>) {
     return borrows<typename X::value_type, Depth - 1>();
@@ -115,6 +125,7 @@ struct tree_place {
   std::string path;
   bool in_buffer = false;
   bool may_be_absent = false;
+  bool omits_frozen = false;
 
   [[nodiscard]] tree_place child(std::string_view name) const;
   [[nodiscard]] tree_place child(std::size_t index) const;
@@ -151,10 +162,11 @@ void walk_tree(const tree_place& place, const Visit& visit, Tree& tree, Others&.
     walk_members(std::make_index_sequence<count>{}, place, visit, tree, others...);
   } else if constexpr (tree_tuple<X>) {
     walk_members(std::make_index_sequence<std::tuple_size_v<X>>{}, place, visit, tree, others...);
-  } else if constexpr (is_instance<X, gshard::buffer>) {
-    walk_tree({place.path, true, place.may_be_absent}, visit, tree.value, others.value...);
-  } else if constexpr (is_instance<X, zero_if_absent>) {
-    walk_tree({place.path, place.in_buffer, true}, visit, tree.value, others.value...);
+  } else if constexpr (tree_wrapper<X>) {
+    walk_tree(
+        {place.path, place.in_buffer || is_instance<X, gshard::buffer>,
+         place.may_be_absent || is_instance<X, zero_if_absent>, place.omits_frozen || is_instance<X, without_frozen>},
+        visit, tree.value, others.value...);
   } else if constexpr (is_instance<X, std::optional>) {
     place.check_alike(((others.has_value() == tree.has_value()) && ...));
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the others have a value if the tree has
@@ -183,19 +195,20 @@ void walk_tree(const tree_place& place, const Visit& visit, Tree& tree, Others&.
 /// plain values may stand among them.
 ///
 /// Calls f(path, tensor, others...) for each tensor outside a buffer, with those at the same place in the other trees.
-/// `f` may rebind them. A path is a std::string such as "blocks.0.wi". Throws if the trees' entries differ.
+/// `f` may rebind them. A path is a std::string such as "blocks.0.wi". It passes over a place where any tree has a
+/// frozen weight's gradient. Throws if the trees' entries differ.
 template <class F, class Tree, class... Others>
 void tree_for_each(F&& f, Tree&& tree, Others&&... others) {
   const auto visit = [&]<class X>(const detail::tree_place& place, X& x, auto&... more) {
     if constexpr (detail::tree_leaf<X>) {
-      if (!place.in_buffer) f(place.path, x, more...);
+      if (!place.in_buffer && !(is_missing_gradient(x) || ... || is_missing_gradient(more))) f(place.path, x, more...);
     }
   };
   detail::walk_tree({}, visit, tree, others...);
 }
 
 /// The tree with each tensor replaced by f(path, tensor, others...), which must have the same type. Plain values and
-/// buffers pass through. If the tree is moved in, `f` can reuse its memory.
+/// buffers pass through, and what was frozen stays so. If the tree is moved in, `f` can reuse its memory.
 template <class F, class Tree, class... Others>
 [[nodiscard]] Tree tree_map_with_path(F&& f, Tree tree, const Others&... others) {
   static_assert(!detail::borrows<Tree>(),
@@ -204,7 +217,9 @@ template <class F, class Tree, class... Others>
   const auto replace = [&]<class X>(const std::string& path, X& x, const auto&... more) {
     constexpr bool keeps_type = std::same_as<std::remove_cvref_t<decltype(f(path, std::move(x), more...))>, X>;
     static_assert(keeps_type, "tree_map: the function changes a tensor's type or spec; use cast or shard_like");
+    const bool was_frozen = frozen_mark(x);
     if constexpr (keeps_type) x = f(path, std::move(x), more...);
+    frozen_mark(x) = was_frozen;
   };
   tree_for_each(replace, tree, others...);
   return tree;

@@ -10,7 +10,7 @@
 namespace gshard::detail {
 
 GSHARD_DETAIL_INLINE tree_place tree_place::child(std::string_view name) const {
-  return {path.empty() ? std::string(name) : path + '.' + std::string(name), in_buffer, may_be_absent};
+  return {path.empty() ? std::string(name) : path + '.' + std::string(name), in_buffer, may_be_absent, omits_frozen};
 }
 
 GSHARD_DETAIL_INLINE tree_place tree_place::child(std::size_t index) const { return child(std::to_string(index)); }

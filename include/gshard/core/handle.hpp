@@ -1,11 +1,18 @@
 #pragma once
 
+#include <string_view>
 #include <utility>
 
 #include "gshard/core/mesh.hpp"
 #include "gshard/core/tape.hpp"
 
 namespace gshard::detail {
+
+/// `which` is "the tensor", or names it.
+[[noreturn]] inline void fail_absent(const char* operation, std::string_view which, absence cause) {
+  fail(error_kind::invalid_argument, operation, ": ", which, " has no values; ",
+       cause == absence::declared ? "it was declared, so load it first" : "it is the gradient of a frozen weight");
+}
 
 namespace tag {
 
@@ -16,6 +23,12 @@ class handle {
   explicit handle(variable data) : array_(std::move(data)) {}
 
   [[nodiscard]] const variable& get(const char* operation) const {
+    if (array_.absent != absence::none) fail_absent(operation, "the tensor", array_.absent);
+    return outline(operation);
+  }
+
+  /// For those that read no values.
+  [[nodiscard]] const variable& outline(const char* operation) const {
     if (!array_.ranks) {
       fail(error_kind::invalid_argument, operation, ": the tensor is empty; it was moved from or never assigned");
     }
@@ -24,6 +37,10 @@ class handle {
 
  private:
   friend struct detail::access;
+
+  // These two are for a walk through trees, which knows a handle only by name.
+  friend bool& frozen_mark(handle& x) { return x.array_.is_frozen; }
+  friend bool is_missing_gradient(const handle& x) { return x.array_.absent == absence::gradient_of_frozen; }
 
   variable array_;
 };
@@ -40,6 +57,8 @@ struct access {
   }
 
   static const variable& get(const char* operation, const handle& x) { return x.get(operation); }
+
+  static const variable& outline_of(const char* operation, const handle& x) { return x.outline(operation); }
 
   /// Empties the handle, so that the storage can be donated if no other handle has it.
   static variable take(const char* operation, handle& x) {
@@ -64,6 +83,11 @@ struct access {
   template <class Tokens>
   static const auto& plan_of(const Tokens& rows) {
     return rows.plan_;
+  }
+
+  template <class Stored>
+  static const auto& pieces_of(const Stored& source) {
+    return source.pieces_;
   }
 
   template <class Spatial>

@@ -16,7 +16,7 @@ struct leaf {
   bool in_buffer;
   bool may_be_absent = false;
 
-  [[nodiscard]] bool is_weight() const { return !in_buffer && is_floating(value->type); }
+  [[nodiscard]] bool is_weight() const { return !in_buffer && !value->is_frozen && is_floating(value->type); }
 };
 
 using leaves = std::vector<leaf>;
@@ -40,6 +40,9 @@ leaves leaves_of(const char* operation, const Tree& tree) {
   walk_tree({}, leaf_collector{operation, &found}, tree);
   return found;
 }
+
+/// Throws if it has no values.
+const variable& values_of(const char* operation, const leaf& part);
 
 const context_ptr& ranks_of(const char* operation, const leaves& tree);
 

@@ -19,6 +19,11 @@ GSHARD_DETAIL_INLINE void add_leaf(const char* operation, leaves& found, const t
   found.push_back({std::move(path), &value, place.in_buffer, place.may_be_absent});
 }
 
+GSHARD_DETAIL_INLINE const variable& values_of(const char* operation, const leaf& part) {
+  if (part.value->absent != absence::none) fail_absent(operation, text('\'', part.path, '\''), part.value->absent);
+  return *part.value;
+}
+
 GSHARD_DETAIL_INLINE const context_ptr& ranks_of(const char* operation, const leaves& tree) {
   if (tree.empty()) fail(error_kind::invalid_argument, operation, ": the tree has no tensors");
   return tree.front().value->ranks;

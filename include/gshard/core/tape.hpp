@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <initializer_list>
 #include <span>
@@ -26,9 +27,14 @@ struct value_id {
   explicit operator bool() const { return index >= 0; }
 };
 
-/// What a typed handle holds. The untyped core takes and returns arrays, so it never passes an id on by accident.
+/// Why a tensor has a shape and a layout, but no values.
+enum class absence : std::uint8_t { none, declared, gradient_of_frozen };
+
+/// What a typed handle holds. The untyped core takes and returns arrays, so it never passes these on by accident.
 struct variable : array {
   value_id id;
+  bool is_frozen = false;
+  absence absent = absence::none;
 
   variable() = default;
   variable(array value, value_id place = {}) : array(std::move(value)), id(place) {}

@@ -39,10 +39,10 @@ class sharded_tensor : public detail::handle {
   /// An empty handle, to assign to. Using it throws.
   sharded_tensor() = default;
 
-  [[nodiscard]] gshard::shape<ndim> shape() const { return detail::to_shape<ndim>(get("shape").shape); }
+  [[nodiscard]] gshard::shape<ndim> shape() const { return detail::to_shape<ndim>(outline("shape").shape); }
   [[nodiscard]] gshard::shape<ndim> local_shape() const { return local().shape(); }
-  [[nodiscard]] std::int64_t size() const { return detail::product(get("size").shape); }
-  [[nodiscard]] Mesh mesh() const { return detail::access::make<Mesh>(get("mesh").ranks); }
+  [[nodiscard]] std::int64_t size() const { return detail::product(outline("size").shape); }
+  [[nodiscard]] Mesh mesh() const { return detail::access::make<Mesh>(outline("mesh").ranks); }
 
   /// This rank's shard, or its addend if the tensor is partial.
   [[nodiscard]] local_view<const T, ndim> local() const& {

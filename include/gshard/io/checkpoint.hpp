@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "gshard/core/leaves.hpp"
+#include "gshard/io/stored.hpp"
 #include "gshard/ops/random.hpp"
 
 namespace gshard {
@@ -23,6 +24,8 @@ struct load_options {
   bool allow_unused = false;
   /// Gives the name in the file for a path in the tree.
   std::function<std::string(const std::string& path)> rename = nullptr;
+  /// For tensors that the file has in another form. These are not renamed.
+  stored_tensors sources = {};  // NOLINT(readability-redundant-member-init): so that a caller may leave it out
 };
 
 namespace detail {
@@ -75,6 +78,7 @@ struct saved_collector {
   void operator()(const tree_place& place, [[maybe_unused]] const X& x) const {
     if constexpr (tree_leaf<X>) {
       add_leaf(operation, found->tensors, place, x);
+      if (place.omits_frozen && found->tensors.back().value->is_frozen) found->tensors.pop_back();
     } else if constexpr (std::is_arithmetic_v<X> || std::is_enum_v<X> || std::same_as<X, random::key> ||
                          std::same_as<X, std::string>) {
       found->plains.push_back({place.path, as_plain(x), const_cast<X*>(&x), assign_plain<X>, place.may_be_absent});
@@ -113,7 +117,8 @@ class save_job {
 };
 
 /// Null in a dry run.
-std::unique_ptr<save_job> start_save(const std::filesystem::path& path, const saved_tree& tree, bool in_background);
+std::unique_ptr<save_job> start_save(const std::filesystem::path& path, const saved_tree& tree, bool in_background,
+                                     const stored_tensors& sources = {});
 void remove_checkpoint(const std::filesystem::path& folder);
 void load_tree(const std::filesystem::path& path, const saved_tree& tree, const load_options& options);
 std::map<std::string, std::vector<std::int64_t>> read_shapes(const std::filesystem::path& path);
@@ -153,16 +158,23 @@ void save(const std::filesystem::path& path, const Tree& tree) {
   detail::access::make<pending_save>(detail::start_save(path, detail::contents_of("save", tree), false)).wait();
 }
 
-/// The same, but it returns once this rank's shards are copied, and another thread writes them.
+/// Writes one .safetensors file from which `load` with these sources would give the tree, as for another program.
+template <class Tree>
+void save(const std::filesystem::path& path, const Tree& tree, const stored_tensors& sources) {
+  detail::access::make<pending_save>(detail::start_save(path, detail::contents_of("save", tree), false, sources))
+      .wait();
+}
+
+/// The same as `save`, but it returns once this rank's shards are copied, and another thread writes them.
 template <class Tree>
 [[nodiscard]] pending_save save_in_background(const std::filesystem::path& path, const Tree& tree) {
   return detail::access::make<pending_save>(detail::start_save(path, detail::contents_of("save", tree), true));
 }
 
-/// A collective: rebinds a tree's tensors, which give the shapes and layouts, to what any mesh saved. `path` is a
-/// checkpoint, a safetensors file, or Hugging Face's index or folder. Floating-point types convert, and so does an
-/// integer type to one that holds all its values. If any rank fails, all throw and the tree is unchanged. A tree with
-/// no tensors needs no mesh.
+/// A collective: rebinds a tree's tensors, which give the shapes and layouts and may only be declared, to what any mesh
+/// saved. `path` is a checkpoint, a safetensors file, or Hugging Face's index or folder. Floating-point types convert,
+/// and so does an integer type to one that holds all its values. If any rank fails, all throw and the tree is
+/// unchanged. A tree with no tensors needs no mesh.
 template <class Tree>
 void load(const std::filesystem::path& path, Tree& tree, const load_options& options = {}) {
   static_assert(!detail::is_const_tree<Tree>, "load: the tree is const; load into one that can change");

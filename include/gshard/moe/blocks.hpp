@@ -20,6 +20,16 @@ constexpr layout block_layout(const layout& weights, axis_list experts, axis_lis
   return placed;
 }
 
+/// For tokens X.
+template <class X, class Wi, class Wo>
+struct block_layouts {
+  static constexpr axis_list experts = spec_layout<mesh_of<X>, spec<typename X::experts_type>>[0];
+  static constexpr axis_list hidden =
+      layout_of<Wi>[2].without(experts.set() | spec_layout<mesh_of<X>, spec<typename X::groups_type>>.used_axes());
+  static constexpr layout in = block_layout(layout_of<Wi>, experts, hidden, 2);
+  static constexpr layout out = block_layout(layout_of<Wo>, experts, hidden, 1);
+};
+
 /// Weights that cross ranks go in the narrower type. Any others keep theirs, which GEMM converts as it reads them.
 variable block_weights(const char* operation, const variable& weights, const layout& to, dtype type);
 
@@ -38,11 +48,8 @@ auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts
   static_assert(weights_fit,
                 "moe block: the weights must be [E, M, H] and [E, H, N], on the tokens' mesh; reshape them");
   if constexpr (tokens_fit && weights_fit) {
-    constexpr axis_list experts = spec_layout<Mesh, spec<Experts>>[0];
-    constexpr axis_list hidden = layout_of<Wi>[2].without(experts.set() | spec_layout<Mesh, spec<Groups>>.used_axes());
-    using in = spec_for<Mesh, block_layout(layout_of<Wi>, experts, hidden, 2)>;
-    using out = spec_for<Mesh, block_layout(layout_of<Wo>, experts, hidden, 1)>;
-    constexpr layout placed{layout::replicated(2).splits, hidden.set()};
+    using layouts = block_layouts<decltype(x), Wi, Wo>;
+    constexpr layout placed{layout::replicated(2).splits, layouts::hidden.set()};
     const auto for_use = [&]<class W>(const W& w, const layout& to) {
       if constexpr (floating_element<element_of<W>>) {
         return block_weights(operation, access::get(operation, w), to, dtype_of<T>);
@@ -50,9 +57,9 @@ auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts
         return block_weights(operation, access::get(operation, cast<T>(w)), to, dtype_of<T>);
       }
     };
-    std::array<variable, 3> weights{for_use(first, spec_layout<Mesh, in>)};
-    if (linear != nullptr) weights[1] = for_use(*linear, spec_layout<Mesh, in>);
-    weights[2] = for_use(wo, spec_layout<Mesh, out>);
+    std::array<variable, 3> weights{for_use(first, layouts::in)};
+    if (linear != nullptr) weights[1] = for_use(*linear, layouts::in);
+    weights[2] = for_use(wo, layouts::out);
     return access::make<moe::tokens<T, Mesh, Groups, Experts, spec_for<Mesh, placed>>>(
         run_expert_block(operation, Kind, activate<T>, access::plan_of(x), access::take(operation, x), weights),
         access::plan_of(x));

@@ -37,9 +37,10 @@ class expert_block {
         in_(operation, plan, x.type, x.shape[1], {}),
         out_(operation, plan, x.type, weights_[output].shape[1], hidden_layout_[1]) {}
 
-  array forward(const array& x, bool keep) {
+  /// Only the input projections' gradients read x.
+  array forward(const array& x, bool keep, bool keeps_input) {
     if (keep) {
-      x_ = x;
+      x_ = keeps_input ? x : form_of(x);
       kept_ = new_inputs(in_);
     }
     array y = rows_over(x, weights_[output].shape[2]);
@@ -162,7 +163,7 @@ GSHARD_DETAIL_INLINE variable run_expert_block(const char* operation, activation
          " features");
   }
   expert_block block(operation, kind, routine, plan, x, {weights[0], weights[1], weights[2]});
-  array y = block.forward(x, any_traced(sources));
+  array y = block.forward(x, any_traced(sources), sources[1] || sources[2]);
   return recorded(std::move(y), sources, [block = std::move(block)](pullback& back) { block.backward(back); });
 }
 

@@ -21,7 +21,8 @@ GSHARD_DETAIL_INLINE variable multiply_by_experts(const std::shared_ptr<const di
   const expert_products products(operation, plan, rows.type, rows.shape[1], depth_split);
   const array y = products.new_rows(placed, weights.shape[2]);
   products.multiply(rows, weights, y);
-  const auto rule = [products, depth_split, x = array(rows), w = array(weights)](pullback& back) {
+  const auto rule = [products, depth_split, x = source_of(weights) ? array(rows) : form_of(rows),
+                     w = array(weights)](pullback& back) {
     const array dy = back.take();
     if (back.wants(0)) {
       const array dx =

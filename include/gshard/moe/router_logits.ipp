@@ -30,19 +30,19 @@ GSHARD_DETAIL_INLINE variable router_logits(const variable& x, const variable& w
   }
   array logits = uninitialized(operation, x.ranks, wide, x.placed, with_size(x.shape, 2, w.shape[1]));
   logits = product_of(as_matrix(x), as_matrix(w), std::move(logits));
-  return recorded(
-      std::move(logits), {source_of(x), source_of(w)}, [in = array(x), router = array(w), wide](pullback& back) {
-        const array dy = converted(operation, back.take(), in.type);
-        if (back.wants(0)) {
-          back.give(0,
-                    product_of(as_matrix(dy), as_matrix(router).transposed(), uninitialized_like(operation, in, wide)));
-        }
-        if (back.wants(1)) {
-          const layout addends{router.placed.splits, in.placed.split_axes()};
-          back.give(1, product_of(as_matrix(in).transposed(), as_matrix(dy),
-                                  uninitialized(operation, in.ranks, wide, addends, router.shape)));
-        }
-      });
+  return recorded(std::move(logits), {source_of(x), source_of(w)},
+                  [in = source_of(w) ? array(x) : form_of(x), router = array(w), wide](pullback& back) {
+                    const array dy = converted(operation, back.take(), in.type);
+                    if (back.wants(0)) {
+                      back.give(0, product_of(as_matrix(dy), as_matrix(router).transposed(),
+                                              uninitialized_like(operation, in, wide)));
+                    }
+                    if (back.wants(1)) {
+                      const layout addends{router.placed.splits, in.placed.split_axes()};
+                      back.give(1, product_of(as_matrix(in).transposed(), as_matrix(dy),
+                                              uninitialized(operation, in.ranks, wide, addends, router.shape)));
+                    }
+                  });
 }
 
 }  // namespace gshard::detail

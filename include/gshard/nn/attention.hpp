@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <type_traits>
+#include <vector>
 
 #include "gshard/ops/optional_input.hpp"
 
@@ -17,6 +18,8 @@ struct attention_call {
   array mask;  // optional
   std::optional<index_t> key_count;
   variable bias;  // optional
+  std::vector<index_t> key_counts;
+  std::optional<index_t> window;
 };
 
 template <class T>
@@ -67,10 +70,16 @@ struct attention_options {
   detail::optional_input<
       sharded_tensor<accumulator_t<element_of<Queries>>, mesh_of<Queries>, spec<heads, whole, whole>>>
       bias = std::nullopt;
+  /// The same as `key_count` for each sequence, whose queries are then its own last positions.
+  std::vector<std::int64_t> key_counts = {};  // NOLINT(readability-redundant-member-init): so that it may be left out
+  /// A sliding window: a query sees no key that is so many positions before its own, or more.
+  std::optional<std::int64_t> window = std::nullopt;
 };
 
-/// softmax(q·k)·v for q [B, queries, H, D], and k and v [B, keys, H or 1, D], with no communication. Scores exist for a
-/// block of queries at a time, and the backward pass makes them again, so memory is linear in the length.
+/// softmax(q·k)·v for q [B, queries, H, D], and k and v [B, keys, G, D]. G divides H, and H / G neighbouring heads
+/// share one of keys and values. Scores exist a tile at a time, and the backward pass makes them again, so memory is
+/// linear in the length. Nothing is communicated, unless G is split and a shard of H is not whole groups: the queries
+/// and the result then each take one exchange.
 template <tensor Q, tensor K, tensor V>
 [[nodiscard]] Q attention(const Q& q, const K& k, const V& v,
                           const std::type_identity_t<attention_options<Q>>& options = {}) {
@@ -78,8 +87,8 @@ template <tensor Q, tensor K, tensor V>
   constexpr const char* operation = "nn::attention";
   check_attention<Q, K, V>();
   const auto if_given = [](const auto& input) { return input ? access::get("nn::attention", *input) : variable{}; };
-  const attention_call call{options.causal,         if_given(options.padding), options.scale,
-                            if_given(options.mask), options.key_count,         if_given(options.bias)};
+  const attention_call call{options.causal,    if_given(options.padding), options.scale,      if_given(options.mask),
+                            options.key_count, if_given(options.bias),    options.key_counts, options.window};
   return access::make<Q>(run_attention<floating_or_float<Q>>(access::get(operation, q), access::get(operation, k),
                                                              access::get(operation, v), call));
 }

@@ -19,6 +19,8 @@ struct attention_sizes {
   std::int64_t model = 0;
   std::int64_t heads = 1;
   std::int64_t head_width = 0;
+  /// For grouped-query attention, a divisor of `heads`. The default is `heads`.
+  std::optional<std::int64_t> key_value_heads = std::nullopt;
 };
 
 /// Multi-head attention with its four projections, for x [B, T, M] with only B split. `Heads` splits the heads, for one
@@ -40,11 +42,12 @@ struct attention_layer {
   /// Normal, with a variance of one over the number of inputs.
   [[nodiscard]] static attention_layer random(const Mesh& mesh, const attention_sizes& sizes, random::key key) {
     const auto keys = random::split<4>(key);
-    const auto inward = [&](random::key own) {
-      return random::normal<T, spec_of<decltype(wq)>>(mesh, {sizes.model, sizes.heads, sizes.head_width}, own) /
+    const auto inward = [&](random::key own, std::int64_t heads) {
+      return random::normal<T, spec_of<decltype(wq)>>(mesh, {sizes.model, heads, sizes.head_width}, own) /
              std::sqrt(sizes.model);
     };
-    return {inward(keys[0]), inward(keys[1]), inward(keys[2]),
+    const std::int64_t groups = sizes.key_value_heads.value_or(sizes.heads);
+    return {inward(keys[0], sizes.heads), inward(keys[1], groups), inward(keys[2], groups),
             random::normal<T, spec_of<decltype(wo)>>(mesh, {sizes.heads, sizes.head_width, sizes.model}, keys[3]) /
                 std::sqrt(sizes.heads * sizes.head_width)};
   }
@@ -62,7 +65,11 @@ struct attention_layer {
   template <tensor X>
   [[nodiscard]] X operator()(const X& x, const cache_for<X>& cache,
                              attention_options<heads_for<X>> options = {}) const {
-    options.key_count = std::min(cache.length(), options.key_count.value_or(cache.length()));
+    const std::int64_t keys = std::min(cache.length(), options.key_count.value_or(cache.length()));
+    options.key_count = keys;
+    if (options.key_counts.empty()) {
+      for (const std::int64_t length : cache.lengths()) options.key_counts.push_back(std::min(length, keys));
+    }
     return einsum<"BTHD,HDM->BTM", spec_of<X>>(attention(projected(x, wq), cache.keys(), cache.values(), options),
                                                detail::as_factor<element_of<X>>(wo));
   }

@@ -34,6 +34,15 @@ void fill_array(const array& out, A value);
 
 }  // namespace detail
 
+/// A tensor with a shape but no memory, for `load` to fill. Until then, reading its values throws.
+template <class T, class Spec, class Mesh>
+[[nodiscard]] sharded_tensor<T, Mesh, Spec> declare(const Mesh& mesh, const detail::shape_for<Spec>& shape) {
+  using namespace detail;
+  variable form = outline("declare", access::context_of(mesh), dtype_of<T>, spec_layout<Mesh, Spec>, dims::from(shape));
+  form.absent = absence::declared;
+  return access::make<sharded_tensor<T, Mesh, Spec>>(std::move(form));
+}
+
 template <class T, class Spec, class Mesh>
 [[nodiscard]] sharded_tensor<T, Mesh, Spec> zeros(const Mesh& mesh, const detail::shape_for<Spec>& shape) {
   using namespace detail;

@@ -49,7 +49,7 @@ GSHARD_DETAIL_INLINE variable norm_of_leaves(const leaves& tree, dtype type) {
   std::vector<value_id> sources;
   for (const leaf& part : tree) {
     if (!part.is_weight()) continue;
-    weights.push_back(reshard(operation, *part.value, part.value->placed.summed()));
+    weights.push_back(reshard(operation, values_of(operation, part), part.value->placed.summed()));
     sources.push_back(source_of(*part.value));
   }
   const array squares = total_of_squares(operation, ranks_of(operation, tree), weights);

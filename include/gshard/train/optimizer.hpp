@@ -83,8 +83,8 @@ step_report step_optimizer(optimizer_core& self, const leaves& params, const lea
 
 }  // namespace detail
 
-/// Updates a tree's floating-point tensors, buffers aside. Its state is at least float, and is split as the weights
-/// are. It is a tree itself, so a checkpoint can hold it; the rule and the options are not saved.
+/// Updates a tree's floating-point tensors, but for buffers and frozen ones. Its state is at least float, and is split
+/// as the weights are. It is a tree itself, so a checkpoint can hold it; the rule and the options are not saved.
 class optimizer {
  public:
   /// `rule` is an `sgd`, an `adamw` or an `adafactor`.

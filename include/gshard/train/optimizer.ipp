@@ -45,7 +45,7 @@ GSHARD_DETAIL_INLINE void start_optimizer(optimizer_core& self, const leaves& pa
   };
   std::visit(start, self.rule);
   if (self.forms.empty())
-    fail(error_kind::invalid_argument, optimizer_name, ": the tree has no floating-point tensors");
+    fail(error_kind::invalid_argument, optimizer_name, ": the tree has no floating-point tensors that are not frozen");
 }
 
 /// Leaves out all but the weights, and checks those against the tree that the optimizer was made for.
@@ -53,10 +53,10 @@ inline leaves checked_weights(const optimizer_core& self, const char* what, leav
   std::erase_if(tree, [](const leaf& part) { return !part.is_weight(); });
   if (tree.size() != self.forms.size()) {
     fail(error_kind::shape, optimizer_name, ": it was made for ", self.forms.size(), " weights, but there are ",
-         tree.size(), ' ', what);
+         tree.size(), ' ', what, " that are not frozen");
   }
   for (const leaf& part : tree) {
-    const array& x = *part.value;
+    const array& x = values_of(optimizer_name, part);
     const auto form = self.forms.find(part.path);
     if (form == self.forms.end() || form->second.shape != x.shape || form->second.placed != x.placed ||
         form->second.type != x.type) {

@@ -54,7 +54,8 @@ auto with_extras(Params& gradients, Loss& loss, Extras&... extras) {
 
 /// Calls f(params), and gives its value and its gradients, which have the type of `params`. `f` returns a scalar
 /// tensor, or a pair or tuple that starts with one; the rest becomes a third member. Buffers, integers and unused
-/// weights get zeros. The backward pass runs whatever collectives the gradients need. Calls do not nest.
+/// weights get zeros, and a frozen weight's gradient has no values. The backward pass runs whatever collectives the
+/// gradients need. Calls do not nest.
 template <class F, class Params>
 [[nodiscard]] auto value_and_grad(F&& f, Params params) {
   using namespace detail;

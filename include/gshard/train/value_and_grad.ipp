@@ -16,7 +16,7 @@ GSHARD_DETAIL_INLINE void differentiate(const leaves& params, function_ref<varia
   tape record{++ranks->tapes_started, {}, {}};
   for (const leaf& param : params) {
     if (!param.is_weight()) continue;
-    param.value->id = add_value(record, *param.value);
+    param.value->id = add_value(record, values_of(operation, param));
     record.values.back().is_parameter = true;
   }
   backward_pass backward(record);
@@ -32,6 +32,11 @@ GSHARD_DETAIL_INLINE void differentiate(const leaves& params, function_ref<varia
   backward.run();
   const operation_span span(*ranks, operation);
   for (const leaf& param : params) {
+    if (param.value->is_frozen) {
+      param.value->storage = nullptr;
+      param.value->absent = absence::gradient_of_frozen;
+      continue;
+    }
     *param.value = param.is_weight() ? reshard(operation, backward.settled(param.value->id.index), param.value->placed)
                                      : zeros_like(operation, *param.value);
   }

@@ -95,11 +95,11 @@ class tile_multiplier {
     const owned_matrix a = rounded(product.a);
     const owned_matrix b = rounded(product.b);
 #ifdef GSHARD_HAS_ONEDNN
-    if (problem_->factor_type == dtype::bf16 && !has_few_rows(b.values, product.c) &&
+    if (problem_->factor_type == dtype::bf16 && !has_few_rows({a.values, b.values, product.c}) &&
         native_bfloat16_gemm({a.values, b.values, product.c}, accumulate))
       return;
 #endif
-    if (has_few_rows(b.values, product.c))
+    if (has_few_rows({a.values, b.values, product.c}))
       return few_rows_gemm({converted(a.values, sum_type_).values, b.values, product.c}, accumulate);
     widen_and_multiply({a.values, b.values, product.c}, accumulate);
   }

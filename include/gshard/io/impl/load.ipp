@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -12,10 +14,17 @@
 #include <variant>
 #include <vector>
 
+#include "gshard/backend/copy.hpp"
 #include "gshard/io/impl/agree.hpp"
 #include "gshard/io/impl/tensor_source.hpp"
 
 namespace gshard::detail {
+
+inline void fill_in(variable& target, array values) {
+  const bool is_frozen = target.is_frozen;
+  target = std::move(values);
+  target.is_frozen = is_frozen;
+}
 
 /// Reads all that this rank needs before any of the tree changes.
 class load_job {
@@ -26,36 +35,43 @@ class load_job {
 
   void read(const std::filesystem::path& path) {
     tensor_source source(path);
-    for (const leaf& part : tree_->tensors) {
-      with_name(source, part.path,
-                [&](const std::string& name) { tensors_.push_back(read_tensor(source, name, part)); });
-    }
+    check_sources_are_used(tree_->tensors, options_->sources);
+    // Headers first, so that a wrong file is refused before gigabytes are read.
+    for (const leaf& part : tree_->tensors) pieces_.push_back(checked_pieces(source, part));
     for (const plain_leaf& part : tree_->plains) {
-      with_name(source, part.path, [&](const std::string& name) { plains_.push_back(read_plain(source, name, part)); });
+      const std::string name = use(source, renamed(part.path));
+      naming(name, [&] { plains_.push_back(read_plain(source, name, part)); });
     }
     for (const std::string& name : source.names()) {
       if (options_->allow_unused || used_.contains(name)) continue;
       fail_file(source.path(), "it has '", name,
                 "', but the tree does not; give the tree that entry, or set allow_unused to go without it");
     }
+    for (std::size_t i = 0; i < pieces_.size(); ++i)
+      tensors_.push_back(read_tensor(source, *tree_->tensors[i].value, pieces_[i]));
   }
 
   void commit() {
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       variable& target = *tree_->tensors[i].value;
-      target = reshard(operation, std::move(tensors_[i]), target.placed);
+      fill_in(target, reshard(operation, std::move(tensors_[i]), target.placed));
     }
     for (std::size_t i = 0; i < plains_.size(); ++i) tree_->plains[i].assign(tree_->plains[i].address, plains_[i]);
   }
 
  private:
-  void with_name(const tensor_source& source, const std::string& path,
-                 function_ref<void(const std::string&)> read_one) {
-    std::string name = options_->rename ? options_->rename(path) : path;
-    if (source.aliases().contains(name)) name = source.aliases().at(name);
-    used_.insert(name);
+  [[nodiscard]] std::string renamed(const std::string& path) const {
+    return options_->rename ? options_->rename(path) : path;
+  }
+
+  /// Gives the name that it is stored under.
+  std::string use(const tensor_source& source, const std::string& name) {
+    return *used_.insert(source.aliases().contains(name) ? source.aliases().at(name) : name).first;
+  }
+
+  static void naming(const std::string& name, function_ref<void()> work) {
     try {
-      read_one(name);
+      work();
     } catch (const std::exception& fault) {
       fail(error_kind::file, '\'', name, "': ", fault.what());
     }
@@ -70,17 +86,57 @@ class load_job {
     return conversion;
   }
 
-  static array read_tensor(tensor_source& source, const std::string& name, const leaf& part) {
-    const array& form = *part.value;
-    if (part.may_be_absent && !source.has(name))
-      return zero_filled(operation, form.ranks, form.type, form.placed.summed(), form.shape);
-    const converter conversion = checked_converter(source, name, form.type, form.shape);
-    array result = uninitialized(operation, form.ranks, form.type, form.placed.summed(), form.shape);
-    std::vector<std::byte> staged(host_reads_tensors ? 0 : static_cast<std::size_t>(result.data().bytes()));
-    source.read(name, result.local, host_reads_tensors ? result.storage.get() : staged.data(), bytes_of(form.type),
-                conversion);
-    result.space().to_device(result.storage.get(), staged.data(), std::ssize(staged));
+  /// None for a tensor that may be absent, and is.
+  std::vector<stored_piece> checked_pieces(tensor_source& source, const leaf& part) {
+    std::vector<stored_piece> pieces =
+        pieces_of(part, options_->sources, options_->sources.contains(part.path) ? "" : renamed(part.path));
+    for (stored_piece& piece : pieces) piece.name = use(source, piece.name);
+    const auto is_stored = [&](const stored_piece& piece) { return source.has(piece.name); };
+    if (part.may_be_absent && std::ranges::none_of(pieces, is_stored)) return {};
+    for (const stored_piece& piece : pieces)
+      naming(piece.name, [&] { checked_converter(source, piece.name, part.value->type, piece.file_shape); });
+    return pieces;
+  }
+
+  array read_tensor(tensor_source& source, const array& form, const std::vector<stored_piece>& pieces) {
+    array result = (pieces.empty() ? zero_filled : uninitialized)(operation, form.ranks, form.type,
+                                                                  form.placed.summed(), form.shape);
+    for (const stored_piece& piece : pieces) {
+      const box wanted = overlap(piece.part, result.local);
+      if (wanted.size() > 0) naming(piece.name, [&] { read_piece(source, piece.within(wanted), result); });
+    }
     return result;
+  }
+
+  /// Through a buffer that a cache holds, which is also what makes a transposition fast.
+  void read_piece(tensor_source& source, const stored_piece& piece, const array& result) {
+    constexpr index_t most_bytes = index_t{1} << 20;
+    const box bounds = piece.bounds();
+    const index_t bytes = bounds.size() * bytes_of(result.type);
+    if (bytes > most_bytes) {
+      for (const box& half : halves_of(piece)) read_piece(source, piece.within(half), result);
+      return;
+    }
+    const view to = result.data(piece.part);
+    view from{nullptr, result.type, to.shape, piece.strides_in(bounds.shape)};
+    const bool is_direct = host_reads_tensors && to.is_dense() && from.is_dense();
+    staged_.resize(std::max(staged_.size(), static_cast<std::size_t>(is_direct ? 0 : bytes)));
+    source.read(piece.name, bounds, is_direct ? to.data : staged_.data(), bytes_of(result.type),
+                checked_converter(source, piece.name, result.type, piece.file_shape));
+    if (is_direct) return;
+    const buffer uploaded = host_reads_tensors ? nullptr : result.space().upload(operation, staged_.data(), bytes);
+    from.data = uploaded ? uploaded.get() : staged_.data();
+    copy(result.space(), to, from);
+  }
+
+  /// Cut along the dimension that is outermost in the file, so that each half is read in long runs.
+  static std::array<box, 2> halves_of(const stored_piece& piece) {
+    dims strides = piece.strides_in(piece.file_shape);
+    for (int d = 0; d < strides.size(); ++d) strides[d] *= piece.part.shape[d] > 1 ? 1 : 0;
+    const auto outermost = static_cast<int>(std::ranges::max_element(strides) - strides.begin());
+    std::array halves{piece.part, piece.part};
+    for (index_t i = 0; box & half : halves) half.set(outermost, block_of(piece.part[outermost], 2, i++));
+    return halves;
   }
 
   static void read_value(tensor_source& source, const std::string& name, std::string& value) {
@@ -113,6 +169,8 @@ class load_job {
   const saved_tree* tree_;
   const load_options* options_;
   std::set<std::string> used_;
+  std::vector<std::vector<stored_piece>> pieces_;
+  std::vector<std::byte> staged_;
   std::vector<array> tensors_;
   std::vector<plain> plains_;
 };
@@ -120,7 +178,13 @@ class load_job {
 GSHARD_DETAIL_INLINE void load_tree(const std::filesystem::path& path, const saved_tree& tree,
                                     const load_options& options) {
   const context_ptr ranks = tree.tensors.empty() ? nullptr : tree.tensors.front().value->ranks;
-  if (ranks && ranks->space().is_dry()) return;
+  if (ranks && ranks->space().is_dry()) {
+    for (const leaf& part : tree.tensors) {
+      variable& target = *part.value;
+      if (target.absent != absence::none) fill_in(target, uninitialized_like(load_job::operation, target, target.type));
+    }
+    return;
+  }
   load_job job(tree, options);
   std::optional<operation_span> span;
   if (ranks) span.emplace(*ranks, load_job::operation);

@@ -25,13 +25,15 @@ namespace gshard::detail {
 
 inline constexpr const char* save_name = "save";
 
-inline void check_names(const saved_tree& tree) {
+/// `tensors` have the names that `name_of` gives.
+template <class Tensors, class Name>
+void check_names(const Tensors& tensors, Name name_of, const std::vector<plain_leaf>& plains) {
   std::set<std::string_view> names{"__metadata__"};
   const auto add = [&](const std::string& name) {
     if (!names.insert(name).second) fail(error_kind::file, "the name '", name, "' is reserved or used twice");
   };
-  for (const leaf& part : tree.tensors) add(part.path);
-  for (const plain_leaf& part : tree.plains) add(part.path);
+  for (const auto& tensor : tensors) add(tensor.*name_of);
+  for (const plain_leaf& part : plains) add(part.path);
 }
 
 /// A collective. It keeps one save's files apart from another's.

@@ -9,11 +9,13 @@
 namespace gshard::detail {
 
 GSHARD_DETAIL_INLINE std::unique_ptr<save_job> start_save(const std::filesystem::path& path, const saved_tree& tree,
-                                                          bool in_background) {
+                                                          bool in_background, const stored_tensors& sources) {
   const context_ptr ranks = ranks_of(save_name, tree.tensors);
+  for (const leaf& part : tree.tensors) static_cast<void>(values_of(save_name, part));
   if (ranks->space().is_dry()) return nullptr;
   const operation_span span(*ranks, save_name);
-  if (path.extension() == ".safetensors") return std::make_unique<file_save>(path, tree, in_background);
+  if (path.extension() == ".safetensors") return std::make_unique<file_save>(path, tree, in_background, sources);
+  if (!sources.empty()) fail(error_kind::invalid_argument, "save: with sources, the path must end in .safetensors");
   return std::make_unique<folder_save>(path, tree, in_background);
 }
 

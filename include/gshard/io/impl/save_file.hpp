@@ -3,29 +3,32 @@
 // Saves a tree as one safetensors file of whole tensors. Rank 0 writes it under another name, and renames it once it
 // is synced.
 
-#include <algorithm>
 #include <cstddef>
 #include <exception>
 #include <filesystem>
-#include <functional>
 #include <optional>
 #include <string>
 #include <system_error>
 #include <utility>
 #include <vector>
 
+#include "gshard/backend/copy.hpp"
 #include "gshard/io/impl/agree.hpp"
+#include "gshard/io/impl/file_tensors.hpp"
 #include "gshard/io/impl/outgoing.hpp"
 
 namespace gshard::detail {
 
 class file_save final : public save_job {
  public:
-  file_save(const std::filesystem::path& path, const saved_tree& tree, bool in_background)
-      : ranks_(ranks_of(save_name, tree.tensors)), writes_(ranks_->rank() == 0), tensors_(tree.tensors) {
+  file_save(const std::filesystem::path& path, const saved_tree& tree, bool in_background,
+            const stored_tensors& sources)
+      : ranks_(ranks_of(save_name, tree.tensors)), writes_(ranks_->rank() == 0) {
     const std::string id = new_save_id(*ranks_);
     succeed_together(save_name, ranks_, [&] {
-      check_names(tree);
+      check_names(tree.tensors, &leaf::path, {});
+      tensors_ = file_tensors_of(tree.tensors, sources);
+      check_names(tensors_, &file_tensor::name, tree.plains);
       path_ = std::filesystem::absolute(path);
       pending_ = path_.string() + '.' + id + ".pending";
       if (!writes_) return;
@@ -33,9 +36,6 @@ class file_save final : public save_job {
         fail_file(path_, "it is a folder, but a name that ends in .safetensors is saved as one file; move it away");
       make_folder(path_.parent_path());
     });
-    // In the order that they are written, so that no more than one is whole at a time.
-    std::ranges::sort(tensors_, std::greater{},
-                      [](const leaf& part) { return std::pair{bytes_of(part.value->type), part.path}; });
     succeed_together(save_name, ranks_, [&] { gather_while([&] { start(tree, in_background); }); });
   }
 
@@ -56,26 +56,37 @@ class file_save final : public save_job {
     }
     gather_up_to(tensors_.size());
     whole_ = {};
+    assembled_ = nullptr;
     if (fault) std::rethrow_exception(fault);
   }
 
+  /// Leaves the last of them in `assembled_`. No more than one of the tree's tensors is whole at a time.
   void gather_up_to(std::size_t count) {
     for (; gathered_ < count; ++gathered_) {
-      const array& x = *tensors_[gathered_].value;
-      whole_ = {};
-      whole_ = reshard(save_name, x, layout::replicated(x.shape.size()));
+      const file_tensor& tensor = tensors_[gathered_];
+      assembled_ = nullptr;
+      if (writes_ && !tensor.is_plain())
+        assembled_ = ranks_->space().allocate(save_name, product(tensor.shape) * bytes_of(tensor.type));
+      for (const auto& [source, piece] : tensor.sources) {
+        if (std::exchange(whole_of_, source) != source) {
+          whole_ = {};
+          whole_ = reshard(save_name, *source, layout::replicated(source->shape.size()));
+        }
+        if (assembled_) copy(ranks_->space(), tensor.place_of(piece, assembled_.get()), whole_.data(piece.part));
+      }
+      if (tensor.is_plain()) assembled_ = whole_.storage;
     }
   }
 
   void start(const saved_tree& tree, bool in_background) {
     std::vector<outgoing_tensor> parts;
     for (std::size_t i = 0; writes_ && i < tensors_.size(); ++i) {
-      const array& x = *tensors_[i].value;
+      const file_tensor& x = tensors_[i];
       const auto read = [this, i](std::byte* to, interval range) {
         gather_up_to(i + 1);
-        whole_.space().to_host(to, whole_.storage.get() + range.offset, range.size);
+        ranks_->space().to_host(to, assembled_.get() + range.offset, range.size);
       };
-      parts.push_back({tensors_[i].path, stored_name(x.type), {dims::filled(x.shape.size(), 0), x.shape}, read});
+      parts.push_back({x.name, stored_name(x.type), {dims::filled(x.shape.size(), 0), x.shape}, read});
       if (in_background) parts.back() = with_own_bytes(std::move(parts.back()));
     }
     for (const plain_leaf& part : tree.plains) parts.push_back(outgoing(part));
@@ -99,9 +110,11 @@ class file_save final : public save_job {
 
   context_ptr ranks_;
   bool writes_;
-  leaves tensors_;  // of the caller's tree, which is read only while this is made
+  std::vector<file_tensor> tensors_;  // of the caller's tree, which is read only while this is made
   std::size_t gathered_ = 0;
+  const array* whole_of_ = nullptr;
   array whole_;
+  buffer assembled_;
   std::filesystem::path path_;
   std::filesystem::path pending_;
   std::optional<writer> writer_;  // last, so that it ends before what it uses

@@ -49,7 +49,7 @@ class folder_save final : public save_job {
     for (const leaf& part : tree.tensors)
       values.push_back(reshard(save_name, *part.value, part.value->placed.summed()));
     together_or_discard([&] {
-      check_names(tree);
+      check_names(tree.tensors, &leaf::path, tree.plains);
       for (std::size_t i = 0; i < values.size(); ++i)
         add(outgoing(tree.tensors[i].path, values[i]), values[i].shape, values[i].placed, in_background);
       for (const plain_leaf& part : tree.plains) {

@@ -11,7 +11,7 @@
 
 #include "common/text_file.hpp"
 
-namespace t5 {
+namespace common {
 
 using nlohmann::json;
 
@@ -32,7 +32,7 @@ class json_fields {
     if (!fields_.is_object()) throw std::runtime_error(path_ + ": it is not a JSON object");
   }
 
-  explicit json_fields(const std::filesystem::path& path) : json_fields(path.string(), common::read_text(path)) {}
+  explicit json_fields(const std::filesystem::path& path) : json_fields(path.string(), read_text(path)) {}
 
   /// A file that is not there has no fields.
   static json_fields if_present(const std::filesystem::path& path) {
@@ -43,6 +43,23 @@ class json_fields {
   [[nodiscard]] bool has(const std::string& name) const { return fields_.contains(name) && !fields_[name].is_null(); }
   [[nodiscard]] json at(const std::string& name, const json& fallback = nullptr) const {
     return has(name) ? fields_[name] : fallback;
+  }
+
+  /// An object that is a field, or that is in one. If that is missing it has no fields.
+  [[nodiscard]] json_fields part(const std::string& name) const { return part(name, at(name, json::object())); }
+  [[nodiscard]] json_fields part(const std::string& name, json object) const {
+    if (!object.is_object()) refuse(name, "it must be an object");
+    return {path_, prefix_ + name + '.', std::move(object)};
+  }
+
+  /// A missing one is empty.
+  [[nodiscard]] json list(const std::string& name) const {
+    if (has(name) && !fields_[name].is_array()) refuse(name, "it must be a list");
+    return at(name, json::array());
+  }
+
+  [[nodiscard]] bool flag(const std::string& name, bool fallback = false) const {
+    return one_of(name, {fallback, !fallback});
   }
 
   /// The first is what a missing field means.
@@ -64,7 +81,7 @@ class json_fields {
     return value;
   }
 
-  [[nodiscard]] double positive(const std::string& name, double fallback) const {
+  [[nodiscard]] double positive(const std::string& name, const json& fallback = nullptr) const {
     const json value = at(name, fallback);
     if (!value.is_number() || value <= 0) refuse(name, "it must be a positive number");
     return value;
@@ -75,12 +92,16 @@ class json_fields {
     const std::string shown = value.is_null()         ? "missing"
                               : value.is_structured() ? value.type_name()
                                                       : value.dump().substr(0, 100);
-    throw std::runtime_error(path_ + ": " + name + " (" + shown + ") is not supported; " + rule);
+    throw std::runtime_error(path_ + ": " + prefix_ + name + " (" + shown + ") is not supported; " + rule);
   }
 
  private:
+  json_fields(std::string path, std::string prefix, json fields)
+      : path_(std::move(path)), prefix_(std::move(prefix)), fields_(std::move(fields)) {}
+
   std::string path_;
+  std::string prefix_;  // the fields that lead to this object
   json fields_;
 };
 
-}  // namespace t5
+}  // namespace common

@@ -1,0 +1,190 @@
+// Runs, scores and fine-tunes a Hugging Face language model. See --help.
+
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <iomanip>
+#include <iostream>
+#include <optional>
+#include <stdexcept>
+
+#include "causal_lm/adapters.hpp"
+#include "causal_lm/benchmark.hpp"
+#include "causal_lm/dry_run.hpp"
+#include "causal_lm/export.hpp"
+#include "causal_lm/generation_config.hpp"
+#include "causal_lm/trainer.hpp"
+#include "common/text_trainer.hpp"
+
+namespace causal_lm {
+namespace {
+
+/// What is read and checked before the weights are.
+struct job {
+  options o;
+  std::optional<text_codec> codec;
+  nn::generate_options generation;
+  token_list tokens;
+  bool text_has_changed = false;
+};
+
+/// The options refuse to train in float16.
+template <class T>
+constexpr bool is_trainable = !std::same_as<T, gs::float16>;
+
+template <class Use>
+void with_dtype(const options& o, const Use& use) {
+  if (o.recipe.training.dtype == "float16") return use(gs::float16{});
+  o.recipe.training.dtype == "bfloat16" ? use(gs::bfloat16{}) : use(float{});
+}
+
+void print_result(const options& o, const nlohmann::ordered_json& result) {
+  if (o.flags.json) std::cout << result.dump(2) << '\n';
+  if (o.flags.json) return;
+  for (const auto& [name, value] : result.items())
+    std::cout << std::left << std::setw(28) << name << (value.is_string() ? value.get<std::string>() : value.dump()) << '\n';
+}
+
+void read_text(job& j) {
+  recipe& r = j.o.recipe;
+  const std::string text = common::read_text(r.text);
+  j.tokens = text_codec(r.pretrained, r.text_is_ids, j.o.shape.vocabulary).encode(text, r.text);
+  const bool was_trained_on = std::exchange(r.text_hash, common::hash_of(text)) == common::hash_of(text);
+  j.text_has_changed = j.o.flags.resume_from && !was_trained_on;
+  j.o.held_out = j.o.held_out || was_trained_on;
+  const std::int64_t least = j.o.task == task::train ? std::max<std::int64_t>((r.context + 1) * 10 / 9 + 1, 20)
+                             : j.o.held_out          ? 20
+                                                     : 2;
+  if (std::ssize(j.tokens) >= least) return;
+  throw std::runtime_error(r.text + ": it has " + std::to_string(j.tokens.size()) + " tokens, but " +
+                           (j.o.task == task::train ? "this --context" : "scoring it") + " needs at least " +
+                           std::to_string(least));
+}
+
+job prepared(options o) {
+  job j{std::move(o), {}, {}, {}};
+  const recipe& r = j.o.recipe;
+  if (!j.o.export_to.empty()) check_export(j.o);
+  if (j.o.task == task::generate) {
+    j.generation = generation_for(j.o);
+    j.codec.emplace(r.pretrained, j.o.uses_ids, j.o.shape.vocabulary);
+  }
+  if (j.o.task == task::evaluate || (j.o.task == task::train && j.o.flags.trains(r.training))) read_text(j);
+  return j;
+}
+
+/// Only for a dry run. It gives the number of weights.
+template <class T>
+std::int64_t rehearse(const Mesh& mesh, const options& o) {
+  pretrained<T> loaded(mesh, o.shape, o.in_file);
+  loaded.load(o.recipe.pretrained, o.shape);
+  transformer<T>& w = loaded.weights;
+  const std::int64_t weights = common::count_of(w);
+  add_adapters(w, o.recipe);
+  const std::int64_t context = o.recipe.context;
+  const auto rows = gs::zeros<std::int32_t, gs::spec_of<token_ids>>(mesh, {o.recipe.batch, context + 1});
+  if (o.task == task::evaluate) static_cast<void>(nn::token_losses(forward(w, o.shape, inputs_of(rows)), labels_of(rows)));
+  if (o.task == task::generate || o.task == task::benchmark) {
+    // The caches have their room from the first chunk on, and no later chunk takes more.
+    const nn::generate_options one{.max_tokens = 1};
+    const token_list chunk(static_cast<std::size_t>(std::min(context, one.chunk)));
+    static_cast<void>(nn::generate<batch>(mesh, std::vector(static_cast<std::size_t>(o.recipe.batch), chunk),
+                                          decoder_for(w, o.shape, context + nn::generate_options{}.max_tokens), one));
+  }
+  if constexpr (is_trainable<T>) {
+    if (o.task == task::train || (o.task == task::benchmark && o.recipe.lora.rank > 0)) {
+      gs::optimizer optimizer = common::optimizer_for(w, o.recipe.training);
+      learn(w, optimizer, o, rows);
+    }
+  }
+  return weights;
+}
+
+template <class T>
+void run_benchmark(const Mesh& mesh, const options& o, transformer<T>& w) {
+  nlohmann::ordered_json result = time_generation(mesh, o, answerer_for(w, o.shape));
+  if constexpr (is_trainable<T>) {
+    if (o.recipe.lora.rank > 0) {
+      add_adapters(w, o.recipe);
+      gs::optimizer optimizer = common::optimizer_for(w, o.recipe.training);
+      result["lora_tokens_per_second"] = time_training(mesh, o, [&](const token_ids& rows) { learn(w, optimizer, o, rows); });
+    }
+  }
+  if (mesh.rank() == 0) print_result(o, result);
+}
+
+template <class T>
+void run_evaluation(const Mesh& mesh, const job& j, const transformer<T>& w) {
+  const sequences text = scored_part(j.tokens, j.o.held_out, j.o);
+  const std::optional<double> loss = mean_loss(w, j.o, text, j.o.logits);
+  if (!loss || mesh.rank() != 0) return;
+  print_result(j.o, {{"perplexity", std::exp(*loss)},
+                     {"loss", *loss},
+                     {"tokens", text.predicted()},
+                     {"context", text.context},
+                     {"held_out", j.o.held_out}});
+}
+
+template <class T>
+void run_rank(const Mesh& mesh, const job& j) {
+  const options& o = j.o;
+  pretrained<T> loaded(mesh, o.shape, o.in_file);
+  loaded.load(o.recipe.pretrained, o.shape);
+  transformer<T>& w = loaded.weights;
+  if (o.task == task::benchmark) return run_benchmark(mesh, o, w);
+  recipe r = o.recipe;
+  if (o.task == task::train || o.flags.resume_from) r.pretrained_hash = hash_of_pretrained(mesh, o);
+  if (o.flags.resume_from && r.pretrained_hash != o.recipe.pretrained_hash)
+    throw std::runtime_error(o.flags.checkpoints + " was trained from other weights than those in " + r.pretrained);
+  add_adapters(w, r);
+  if constexpr (is_trainable<T>) {
+    if (o.task == task::train && o.flags.trains(r.training)) {
+      if (j.text_has_changed) common::say(mesh, common::changed_text_warning);
+      if (!fine_tune(w, o, r, j.tokens)) return;
+    }
+  }
+  if (o.flags.resume_from && (o.task != task::train || !o.flags.trains(r.training))) {
+    if (o.task == task::train) common::say(mesh, "nothing is trained, since it is at step ", *o.flags.resume_from, " already");
+    gs::without_frozen<transformer<T>> trained{std::move(w)};
+    o.flags.load_last(trained, {.allow_unused = true, .rename = [](const std::string& path) { return "weights." + path; }});
+    w = std::move(trained.value);
+  }
+  if (o.task == task::evaluate) run_evaluation(mesh, j, w);
+  if (j.codec) answer_prompts(mesh, o, *j.codec, j.generation, answerer_for(w, o.shape));
+  if (o.export_to.empty() || mesh.is_dry_run()) return;
+  merge_adapters(w, r);
+  export_folder(mesh, o, !w.head, [&](const std::filesystem::path& file) { gs::save(file, w, loaded.sources); });
+  common::say(mesh, "exported to ", o.export_to);
+}
+
+int run_program(int argc, char** argv, const options& o) {
+  if (o.task == task::tokenize) {
+    const std::string& folder = o.recipe.pretrained;
+    const token_list tokens = text_codec(folder, false, INT32_MAX).encode(common::read_text(o.recipe.text), o.recipe.text);
+    std::cout << (o.flags.json ? nlohmann::json{{"tokens", tokens}}.dump() : text_codec(folder, true, 0).decode(tokens)) << '\n';
+    return 0;
+  }
+  const auto rehearsal = [&](const Mesh& dry) {
+    std::int64_t weights = 0;
+    with_dtype(o, [&]<class T>(T /*type*/) { weights = rehearse<T>(dry, o); });
+    return weights;
+  };
+  if (o.flags.dry_run) {
+    print_result(o, predict_memory(o, rehearsal));
+    return 0;
+  }
+  const job j = prepared(o);
+  return common::with_gentle_signals([&] {
+    return gs::launch<Mesh>(argc, argv, common::mesh_sizes(o.flags), [&](const Mesh& mesh) {
+      common::check_memory(mesh, [&](const Mesh& dry, common::rehearsal /*limit*/) { rehearsal(dry); });
+      with_dtype(o, [&]<class T>(T /*type*/) { run_rank<T>(mesh, j); });
+    });
+  });
+}
+
+}  // namespace
+}  // namespace causal_lm
+
+int main(int argc, char** argv) {
+  return common::exit_code_of("causal_lm", argc, argv, causal_lm::parse_options, causal_lm::run_program);
+}

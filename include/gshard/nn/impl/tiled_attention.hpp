@@ -1,0 +1,275 @@
+#pragma once
+
+// Attention on one rank, a tile of scores at a time. The labels are b for the batch, g for the key-value heads, r for
+// the query heads that share one, q and k for positions, d for the depth of queries and keys, and e for that of values.
+
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <utility>
+
+#include "gshard/backend/fold.hpp"
+#include "gshard/nn/attention.hpp"
+#include "gshard/nn/impl/attention_kernels.hpp"
+#include "gshard/nn/impl/stray_rows.hpp"
+#include "gshard/ops/impl/contraction.hpp"
+
+namespace gshard::detail {
+
+template <class T>
+class tiled_attention {
+ public:
+  static constexpr const char* operation = "nn::attention";
+
+  /// k and v have the heads that this rank's queries need. Each head of q, and of the bias, stands for `folded` of
+  /// them.
+  tiled_attention(array q, array k, array v, attention_call options, index_t folded)
+      : q_(std::move(q)),
+        k_(std::move(k)),
+        v_(std::move(v)),
+        options_(std::move(options)),
+        heads_{q_.local.offset[2] * folded, q_.local.shape[2] * folded},
+        group_size_(q_.shape[2] * folded / std::max<index_t>(k_.shape[2], 1)),
+        y_(uninitialized(operation, q_.ranks, q_.type, q_.placed, with_size(q_.shape, 3, v_.shape[3] * folded))),
+        states_(q_.space(), operation, dtype_of<A>, {row_count(), 2}) {
+    if (!may_have_padding()) return;
+    const unseen_keys unseen{options_.padding.values<bool>(), options_.mask.values<bool>(), q_.shape[1], key_count()};
+    k_ = without_stray_rows<T>(operation, k_, unseen);
+    v_ = without_stray_rows<T>(operation, v_, unseen);
+  }
+
+  [[nodiscard]] array output() const {
+    auto* const states = as<softmax_state<A>>(states_.data.data);
+    const index_t depth = v_.shape[3];
+    clear(space(), states_.data);
+    each_block([&](const block& at) {
+      const factor sums = per_query(at, 'e', depth, dtype_of<A>);
+      each_tile(at, [&](interval keys, bool is_first) {
+        const factor products = products_of(at, keys);
+        const factor weights = in_place_of(at, products);
+        for_rows(at, keys.size,
+                 running_softmax_kernel<T>{scores_of(at, keys, products), is_first, states, as<T>(weights.data.data),
+                                           as<A>(sums.data.data), depth});
+        multiply(weights, keys_of(v_, at, keys, 'e'), sums, !is_first);
+      });
+      for_rows(at, depth,
+               attention_output_kernel<T>{rows_of(at), states, as<A>(sums.data.data), depth, y_.values<T>()});
+    });
+    return y_;
+  }
+
+  void operator()(pullback& back) {
+    gradients d{back.take(), {space(), operation, dtype_of<A>, {row_count(), 3}}, {}, {}, {}, {}};
+    const index_t depth = v_.shape[3];
+    space().for_each(row_count(), depth,
+                     query_gradient_kernel<T>{as<softmax_state<A>>(states_.data.data),
+                                              {y_.values<T>(), depth},
+                                              {d.y.template values<T>(), depth},
+                                              as<query_gradient<A>>(d.queries.data.data)});
+    y_ = {};
+    if (may_have_padding()) {
+      const unused_queries<T> unused{{d.y.template values<T>(), product(d.y.local.shape, 2)}, q_.shape[1]};
+      q_ = without_stray_rows<T>(operation, q_, unused);
+    }
+    if (back.wants(0)) d.q = zeros_like(operation, q_);
+    if (back.wants(1)) d.k = zero_addends(k_);
+    if (back.wants(2)) d.v = zero_addends(v_);
+    if (back.wants(3)) d.bias = zero_addends(options_.bias);
+    each_block([&](const block& at) { add_gradients(at, d); });
+    back.give(0, d.q);
+    back.give(1, d.k);
+    back.give(2, d.v);
+    back.give(3, d.bias);
+  }
+
+ private:
+  using A = accumulator_t<T>;
+
+  static constexpr index_t queries_per_tile = 128;
+  static constexpr index_t keys_per_tile = 512;
+
+  /// Some of this rank's queries, whose sequences have equally many keys, and whose groups equally many heads here.
+  struct block {
+    interval sequences;
+    interval heads;
+    interval groups;
+    interval queries;
+    index_t keys;
+  };
+
+  /// Those of the inputs that need none are empty.
+  struct gradients {
+    array y;
+    scratch queries;
+    array q, k, v, bias;
+  };
+
+  [[nodiscard]] executor& space() const { return q_.space(); }
+  [[nodiscard]] index_t row_count() const { return product(q_.local.shape, 0, 2) * heads_.size; }
+  [[nodiscard]] bool may_have_padding() const { return options_.padding.ranks || options_.mask.ranks; }
+  [[nodiscard]] index_t key_count() const { return options_.key_count.value_or(k_.shape[1]); }
+
+  [[nodiscard]] index_t key_count_of(index_t sequence) const {
+    return options_.key_counts.empty() ? key_count()
+                                       : options_.key_counts[static_cast<std::size_t>(q_.local.offset[0] + sequence)];
+  }
+
+  /// The keys that query 0 would see if they existed.
+  [[nodiscard]] index_t oldest_seen(const block& at) const {
+    return at.keys - q_.shape[1] + 1 - std::min(options_.window.value_or(at.keys), at.keys);
+  }
+  [[nodiscard]] index_t end_of_seen(const block& at) const {
+    return options_.causal ? at.keys - q_.shape[1] + 1 : at.keys;
+  }
+
+  [[nodiscard]] array zero_addends(const array& input) const {
+    const layout placed{input.placed.splits, q_.placed.split_axes() & ~input.placed.split_axes()};
+    return zero_filled(operation, input.ranks, dtype_of<A>, placed, input.shape);
+  }
+
+  void each_block(function_ref<void(const block&)> visit) const {
+    for (index_t first = 0, stop = 0; first < q_.local.shape[0]; first = stop) {
+      while (stop < q_.local.shape[0] && key_count_of(stop) == key_count_of(first)) ++stop;
+      for (index_t head = 0; head < heads_.size;) {
+        const index_t into_group = (heads_.offset + head) % group_size_;
+        const index_t left = heads_.size - head;
+        const index_t groups = into_group == 0 ? std::max<index_t>(left / group_size_, 1) : 1;
+        const index_t count = std::min(left, groups * group_size_ - into_group);
+        for (index_t query = 0; query < q_.shape[1]; query += queries_per_tile) {
+          visit({{first, stop - first},
+                 {head, count},
+                 {(heads_.offset + head) / group_size_ - k_.local.offset[2], groups},
+                 {query, std::min(queries_per_tile, q_.shape[1] - query)},
+                 key_count_of(first)});
+        }
+        head += count;
+      }
+    }
+  }
+
+  /// Leaves out the keys that the causal mask or the window hides from the whole block. False if that is all.
+  bool each_tile(const block& at, function_ref<void(interval, bool)> visit) const {  // NOLINT(modernize-use-nodiscard)
+    const index_t first = std::max<index_t>(oldest_seen(at) + at.queries.offset, 0);
+    const index_t stop = std::min(end_of_seen(at) + at.queries.offset + at.queries.size - 1, at.keys);
+    for (index_t key = first; key < stop; key += keys_per_tile)
+      visit({key, std::min(keys_per_tile, stop - key)}, key == first);
+    return first < stop;
+  }
+
+  [[nodiscard]] tile_rows rows_of(const block& at) const {
+    return {{at.sequences.offset, at.heads.offset, at.queries.offset},
+            at.heads.size,
+            at.queries.size,
+            heads_.size,
+            q_.shape[1]};
+  }
+
+  template <class Kernel>
+  void for_rows(const block& at, index_t width, const Kernel& kernel) const {
+    space().for_each(at.sequences.size * at.heads.size * at.queries.size, width, kernel);
+  }
+
+  [[nodiscard]] factor queries_of(const array& x, const block& at, char label, index_t depth) const {
+    view part = view::dense(x.storage.get(), x.type, {q_.local.shape[0], q_.shape[1], heads_.size, depth})
+                    .part({at.sequences.offset, at.queries.offset, at.heads.offset, 0},
+                          {at.sequences.size, at.queries.size, at.heads.size / at.groups.size, depth});
+    part.strides.insert(2, part.shape[2] * depth);
+    part.shape.insert(2, at.groups.size);
+    return {{'b', 'q', 'g', 'r', label}, part, nullptr};
+  }
+
+  static factor keys_of(const array& x, const block& at, interval keys, char label) {
+    return {{'b', 'k', 'g', label},
+            x.data().part({at.sequences.offset, keys.offset, at.groups.offset, 0},
+                          {at.sequences.size, keys.size, at.groups.size, x.shape[3]}),
+            nullptr};
+  }
+
+  /// Room for a row for each of the block's queries.
+  [[nodiscard]] factor per_query(const block& at, char label, index_t width, dtype type) const {
+    const scratch memory(space(), operation, type,
+                         {at.sequences.size, at.groups.size, at.heads.size / at.groups.size, at.queries.size, width});
+    return {{'b', 'g', 'r', 'q', label}, memory.data, memory.owner};
+  }
+
+  /// Room for a tile of T, which can overwrite one of its accumulators if they are the same.
+  [[nodiscard]] factor in_place_of(const block& at, const factor& tile) const {
+    return std::same_as<T, A> ? tile : per_query(at, 'k', tile.data.shape[4], dtype_of<T>);
+  }
+
+  void multiply(const factor& a, const factor& b, const factor& c, bool accumulate = false) const {
+    if (c.data.size() == 0) return;
+    label_sizes sizes;
+    for (const factor* f : {&a, &b}) {
+      for (int d = 0; d < f->names.size(); ++d) sizes.local[f->names[d]] = f->data.shape[d];
+    }
+    contract(space(), sizes, dtype_of<T>, {a, b}, c, accumulate);
+  }
+
+  [[nodiscard]] factor products_of(const block& at, interval keys) const {
+    factor products = per_query(at, 'k', keys.size, dtype_of<A>);
+    multiply(queries_of(q_, at, 'd', k_.shape[3]), keys_of(k_, at, keys, 'd'), products);
+    return products;
+  }
+
+  [[nodiscard]] score_tile<A> scores_of(const block& at, interval keys, const factor& products) const {
+    const double usual_scale = 1 / std::sqrt(static_cast<double>(std::max<index_t>(k_.shape[3], 1)));
+    return {rows_of(at),
+            keys.offset,
+            keys.size,
+            as<A>(products.data.data),
+            static_cast<A>(options_.scale.value_or(usual_scale)),
+            oldest_seen(at),
+            end_of_seen(at),
+            key_count(),
+            options_.bias.values<A>(),
+            options_.padding.values<bool>(),
+            options_.mask.values<bool>()};
+  }
+
+  void add_to_bias(const block& at, interval keys, const factor& each, const array& dbias) const {
+    const view part =
+        view::dense(dbias.storage.get(), dbias.type, {heads_.size, q_.shape[1], key_count()})
+            .part({at.heads.offset, at.queries.offset, keys.offset}, {at.heads.size, at.queries.size, keys.size});
+    const scratch total = sum_dims(space(), operation, each.data, 1);
+    add_views(space(), part, part, view::dense(total.data.data, part.type, part.shape));
+  }
+
+  void add_gradients(const block& at, const gradients& d) const {
+    const factor dy = queries_of(d.y, at, 'e', v_.shape[3]);
+    const factor dq = per_query(at, 'd', k_.shape[3], dtype_of<A>);
+    const bool sees_keys = each_tile(at, [&](interval keys, bool is_first) {
+      const factor products = products_of(at, keys);
+      const factor by_weight = per_query(at, 'k', keys.size, dtype_of<A>);
+      multiply(dy, keys_of(v_, at, keys, 'e'), by_weight);
+      const factor weights = in_place_of(at, products);
+      const factor by_product = in_place_of(at, by_weight);
+      const factor by_bias = d.bias.ranks ? per_query(at, 'k', keys.size, dtype_of<A>) : factor{};
+      for_rows(at, keys.size,
+               score_gradient_kernel<T>{scores_of(at, keys, products), as<query_gradient<A>>(d.queries.data.data),
+                                        as<A>(by_weight.data.data), as<T>(weights.data.data),
+                                        as<T>(by_product.data.data), as<A>(by_bias.data.data)});
+      if (d.bias.ranks) add_to_bias(at, keys, by_bias, d.bias);
+      if (d.v.ranks) multiply(weights, dy, keys_of(d.v, at, keys, 'e'), true);
+      if (d.k.ranks) multiply(by_product, queries_of(q_, at, 'd', k_.shape[3]), keys_of(d.k, at, keys, 'd'), true);
+      if (d.q.ranks) multiply(by_product, keys_of(k_, at, keys, 'd'), dq, !is_first);
+    });
+    if (!d.q.ranks || !sees_keys) return;
+    view to = queries_of(d.q, at, 'd', k_.shape[3]).data;
+    to.strides = {to.strides[0], to.strides[2], to.strides[3], to.strides[1], to.strides[4]};
+    to.shape = dq.data.shape;
+    copy_converting(space(), to, dq.data);
+  }
+
+  array q_;
+  array k_;
+  array v_;
+  attention_call options_;
+  interval heads_;  // of this rank's queries
+  index_t group_size_;
+  array y_;
+  scratch states_;
+};
+
+}  // namespace gshard::detail
