@@ -34,7 +34,8 @@ void add_adapters(transformer<T>& w, const recipe& r) {
   gs::freeze(w);
   std::uint64_t number = 0;
   each_adapted(w, r.lora, [&](auto& weight) {
-    weight.adapt({r.lora.rank, r.lora.alpha}, gs::random::fold_in(r.training.key_for(common::purpose::weights), number++));
+    weight.adapt({r.lora.rank, r.lora.alpha},
+                 gs::random::fold_in(r.training.key_for(common::purpose::weights), number++));
   });
 }
 
@@ -51,8 +52,9 @@ inline std::uint64_t hash_of_pretrained(const Mesh& mesh, const options& o) {
     const std::vector<std::int64_t>& shape = o.in_file.at(name);
     auto weight = gs::declare<float, gs::spec<whole, whole>>(mesh, {shape.front(), shape.size() > 1 ? shape[1] : 1});
     const gs::stored source(name, shape);
-    gs::load(o.recipe.pretrained, weight,
-             {.allow_unused = true, .sources = {{"tensor", shape.size() > 1 ? source : source.unflatten(0, shape[0])}}});
+    gs::load(
+        o.recipe.pretrained, weight,
+        {.allow_unused = true, .sources = {{"tensor", shape.size() > 1 ? source : source.unflatten(0, shape[0])}}});
     const std::vector<float> values = gs::to_vector(weight);
     hash = common::hash_of({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}, hash);
   }

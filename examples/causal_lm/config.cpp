@@ -42,7 +42,8 @@ nn::yarn_scaling read_yarn(const json_fields& r, double factor, std::int64_t ori
   nn::yarn_scaling yarn{factor, original, r.positive("beta_slow", 1), r.positive("beta_fast", 32)};
   yarn.truncate = r.flag("truncate", true);
   const auto gain = [&](const char* name) { return 1 + r.positive(name) * std::log(std::max(factor, 1.0)) / 10; };
-  if (r.at("mscale", 0) != 0 && r.at("mscale_all_dim", 0) != 0) yarn.amplitude = gain("mscale") / gain("mscale_all_dim");
+  if (r.at("mscale", 0) != 0 && r.at("mscale_all_dim", 0) != 0)
+    yarn.amplitude = gain("mscale") / gain("mscale_all_dim");
   if (r.has("attention_factor")) yarn.amplitude = r.positive("attention_factor");
   return yarn;
 }
@@ -55,18 +56,21 @@ void read_rope(const json_fields& c, std::int64_t width, architecture& a) {
     if (r.has(name)) r.refuse(name, "all layers must have the same RoPE");
   }
   const double base = r.positive("rope_theta", c.positive("rope_theta", a.family == "mixtral" ? 1e6 : 1e4));
-  const json type = r.one_of(r.has("rope_type") ? "rope_type" : "type", {"default", "linear", "dynamic", "llama3", "yarn"});
-  const std::int64_t original = c.count("original_max_position_embeddings",
-                                        r.count("original_max_position_embeddings", a.max_length, 1, longest), 1, longest);
+  const json type =
+      r.one_of(r.has("rope_type") ? "rope_type" : "type", {"default", "linear", "dynamic", "llama3", "yarn"});
+  const std::int64_t original =
+      c.count("original_max_position_embeddings", r.count("original_max_position_embeddings", a.max_length, 1, longest),
+              1, longest);
   const auto serve = [&](double factor, std::int64_t times) {
-    a.max_length = std::max(a.max_length, std::llround(std::min(factor * static_cast<double>(times), 1e9)) + std::int64_t{});
+    a.max_length =
+        std::max(a.max_length, static_cast<std::int64_t>(std::min(factor * static_cast<double>(times), 1e9)));
     return factor;
   };
   if (type == "linear") {
     a.rope = nn::rope::linear(width, base, serve(r.positive("factor"), a.max_length));
   } else if (type == "llama3") {
-    a.rope = nn::rope::llama3(width, base,
-                              {r.positive("factor"), original, r.positive("low_freq_factor"), r.positive("high_freq_factor")});
+    a.rope = nn::rope::llama3(
+        width, base, {r.positive("factor"), original, r.positive("low_freq_factor"), r.positive("high_freq_factor")});
   } else if (type == "yarn") {
     const double factor = r.positive("factor", static_cast<double>(a.max_length) / static_cast<double>(original));
     a.rope = nn::rope::yarn(width, base, read_yarn(r, serve(factor, original), original));
@@ -100,7 +104,8 @@ std::optional<std::int64_t> window_of(const json_fields& c, const architecture& 
     const json type = std::ssize(types) > layer ? types[static_cast<std::size_t>(layer)] : json();
     const bool is_chosen = a.family == "qwen2_moe" && type == "full_attention";
     if (!is_chosen && type != (slides ? "sliding_attention" : "full_attention"))
-      c.refuse("layer_types", "it must have full_attention for each layer, or sliding_attention where there is a window");
+      c.refuse("layer_types",
+               "it must have full_attention for each layer, or sliding_attention where there is a window");
     slides = type == "sliding_attention";
   } else if (a.family == "qwen2_moe") {
     slides = slides && layer % 2 == 0 && layer < c.count("max_window_layers", 28, 0);
@@ -139,8 +144,8 @@ architecture read_architecture(const std::filesystem::path& folder, bool is_trai
   a.width = c.count("hidden_size");
   a.heads = c.count("num_attention_heads", nullptr, 1, 10000);
   const json groups{{"mixtral", 8}, {"qwen2_moe", 16}, {"qwen3_moe", 4}};
-  a.key_value_heads =
-      c.count("num_key_value_heads", c.all().contains("num_key_value_heads") ? a.heads : groups.value(a.family, a.heads));
+  a.key_value_heads = c.count("num_key_value_heads",
+                              c.all().contains("num_key_value_heads") ? a.heads : groups.value(a.family, a.heads));
   if (a.heads % a.key_value_heads != 0) c.refuse("num_key_value_heads", "it must divide num_attention_heads");
   a.dense_hidden = c.count("intermediate_size");
   read_experts(c, a);

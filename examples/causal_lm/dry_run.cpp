@@ -38,7 +38,8 @@ nlohmann::ordered_json predict_memory(const options& o, const std::function<std:
       if (tried.expert > std::max<std::int64_t>(o.shape.experts, 1)) continue;
       const gs::cost_report costs = predict(tried);
       if (!costs.fits()) continue;
-      smallest = {{"devices", devices}, {"expert", tried.expert}, {"model", tried.model}, {"peak_bytes", costs.peak_bytes}};
+      smallest = {
+          {"devices", devices}, {"expert", tried.expert}, {"model", tried.model}, {"peak_bytes", costs.peak_bytes}};
       break;
     }
   }

@@ -58,7 +58,8 @@ std::optional<double> mean_loss(const transformer<T>& w, const options& o, const
     total += gs::item(gs::sum(nn::token_losses(scores, labels_of(rows))));
     if (logits_path.empty() || stream.position() > at_a_time) continue;
     gs::save(logits_path, std::pair{inputs_of(rows), scores},
-             {{"0", {"tokens", {at_a_time, text.context}}}, {"1", {"logits", {at_a_time, text.context, o.shape.vocabulary}}}});
+             {{"0", {"tokens", {at_a_time, text.context}}},
+              {"1", {"logits", {at_a_time, text.context, o.shape.vocabulary}}}});
   }
   return total / static_cast<double>(text.predicted());
 }

@@ -31,8 +31,9 @@ void write_settings(const options& o, bool is_tied, const fs::path& folder) {
   config["dtype"] = dtype;
   config["tie_word_embeddings"] = is_tied;
   write_file(folder / "config.json", config.dump(2) + '\n');
-  for (const char* name : {"generation_config.json", "tokenizer.json", "tokenizer_config.json", "tokenizer.model",
-                           "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja"}) {
+  for (const char* name :
+       {"generation_config.json", "tokenizer.json", "tokenizer_config.json", "tokenizer.model",
+        "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja"}) {
     if (fs::exists(source / name)) write_file(folder / name, common::read_bytes(source / name));
   }
 }
@@ -43,7 +44,8 @@ void check_export(const options& o) {
   const fs::path target = target_of(o);
   if (fs::exists(target) && (!fs::is_directory(target) || !fs::is_empty(target)))
     throw std::runtime_error(o.export_to + ": it exists already; export to a new or empty folder");
-  const fs::path checkpoints = o.flags.checkpoints.empty() ? "" : fs::weakly_canonical(fs::absolute(o.flags.checkpoints));
+  const fs::path checkpoints =
+      o.flags.checkpoints.empty() ? "" : fs::weakly_canonical(fs::absolute(o.flags.checkpoints));
   if ((checkpoints / "").string().starts_with((target / "").string()))
     throw std::runtime_error(o.export_to + ": the checkpoints will be there; export to a folder of its own");
   fs::path above = target.parent_path();

@@ -52,10 +52,10 @@ class prompt_answerer {
   [[nodiscard]] token_list checked_tokens(const std::string& text, const std::string& source) const {
     token_list tokens = text.empty() ? token_list{} : codec_->encode(text, source);
     if (std::ssize(tokens) < how_.max_length) return tokens;
-    throw std::runtime_error(source + ": it has " + std::to_string(tokens.size()) + " tokens, which leaves no room in " +
-                             (how_.max_length < o_->shape.max_length
-                                  ? "generation_config.json's max_length; give --max-tokens"
-                                  : "the model's limit of " + std::to_string(how_.max_length)));
+    throw std::runtime_error(
+        source + ": it has " + std::to_string(tokens.size()) + " tokens, which leaves no room in " +
+        (how_.max_length < o_->shape.max_length ? "generation_config.json's max_length; give --max-tokens"
+                                                : "the model's limit of " + std::to_string(how_.max_length)));
   }
 
   [[nodiscard]] std::string line_for(const token_list& tokens) const {

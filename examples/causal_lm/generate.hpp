@@ -24,7 +24,8 @@ answerer answerer_for(const transformer<T>& w, const architecture& a) {
   };
 }
 
-/// A collective. Rank 0 reads the prompts and prints the answers, of which the first in a batch appears as it is written.
+/// A collective. Rank 0 reads the prompts and prints the answers, of which the first in a batch appears as it is
+/// written.
 void answer_prompts(const Mesh& mesh, const options& o, const text_codec& codec, nn::generate_options how,
                     const answerer& answer);
 

@@ -42,7 +42,8 @@ void print_result(const options& o, const nlohmann::ordered_json& result) {
   if (o.flags.json) std::cout << result.dump(2) << '\n';
   if (o.flags.json) return;
   for (const auto& [name, value] : result.items())
-    std::cout << std::left << std::setw(28) << name << (value.is_string() ? value.get<std::string>() : value.dump()) << '\n';
+    std::cout << std::left << std::setw(28) << name << (value.is_string() ? value.get<std::string>() : value.dump())
+              << '\n';
 }
 
 void read_text(job& j) {
@@ -83,7 +84,8 @@ std::int64_t rehearse(const Mesh& mesh, const options& o) {
   add_adapters(w, o.recipe);
   const std::int64_t context = o.recipe.context;
   const auto rows = gs::zeros<std::int32_t, gs::spec_of<token_ids>>(mesh, {o.recipe.batch, context + 1});
-  if (o.task == task::evaluate) static_cast<void>(nn::token_losses(forward(w, o.shape, inputs_of(rows)), labels_of(rows)));
+  if (o.task == task::evaluate)
+    static_cast<void>(nn::token_losses(forward(w, o.shape, inputs_of(rows)), labels_of(rows)));
   if (o.task == task::generate || o.task == task::benchmark) {
     // The caches have their room from the first chunk on, and no later chunk takes more.
     const nn::generate_options one{.max_tokens = 1};
@@ -107,7 +109,8 @@ void run_benchmark(const Mesh& mesh, const options& o, transformer<T>& w) {
     if (o.recipe.lora.rank > 0) {
       add_adapters(w, o.recipe);
       gs::optimizer optimizer = common::optimizer_for(w, o.recipe.training);
-      result["lora_tokens_per_second"] = time_training(mesh, o, [&](const token_ids& rows) { learn(w, optimizer, o, rows); });
+      result["lora_tokens_per_second"] =
+          time_training(mesh, o, [&](const token_ids& rows) { learn(w, optimizer, o, rows); });
     }
   }
   if (mesh.rank() == 0) print_result(o, result);
@@ -144,9 +147,11 @@ void run_rank(const Mesh& mesh, const job& j) {
     }
   }
   if (o.flags.resume_from && (o.task != task::train || !o.flags.trains(r.training))) {
-    if (o.task == task::train) common::say(mesh, "nothing is trained, since it is at step ", *o.flags.resume_from, " already");
+    if (o.task == task::train)
+      common::say(mesh, "nothing is trained, since it is at step ", *o.flags.resume_from, " already");
     gs::without_frozen<transformer<T>> trained{std::move(w)};
-    o.flags.load_last(trained, {.allow_unused = true, .rename = [](const std::string& path) { return "weights." + path; }});
+    o.flags.load_last(trained,
+                      {.allow_unused = true, .rename = [](const std::string& path) { return "weights." + path; }});
     w = std::move(trained.value);
   }
   if (o.task == task::evaluate) run_evaluation(mesh, j, w);
@@ -160,8 +165,10 @@ void run_rank(const Mesh& mesh, const job& j) {
 int run_program(int argc, char** argv, const options& o) {
   if (o.task == task::tokenize) {
     const std::string& folder = o.recipe.pretrained;
-    const token_list tokens = text_codec(folder, false, INT32_MAX).encode(common::read_text(o.recipe.text), o.recipe.text);
-    std::cout << (o.flags.json ? nlohmann::json{{"tokens", tokens}}.dump() : text_codec(folder, true, 0).decode(tokens)) << '\n';
+    const token_list tokens =
+        text_codec(folder, false, INT32_MAX).encode(common::read_text(o.recipe.text), o.recipe.text);
+    std::cout << (o.flags.json ? nlohmann::json{{"tokens", tokens}}.dump() : text_codec(folder, true, 0).decode(tokens))
+              << '\n';
     return 0;
   }
   const auto rehearsal = [&](const Mesh& dry) {

@@ -75,7 +75,7 @@ struct block {
   std::optional<tensor<T, whole>> output_bias;
   tensor<T, whole> feed_forward_norm;
   std::optional<gs::moe::layer<T, Mesh, expert, gs::moe::top_k, swiglu<T, expert>>> moe;
-  std::optional<swiglu<T>> dense;  // beside experts, it is the shared one
+  std::optional<swiglu<T>> dense;                      // beside experts, it is the shared one
   std::optional<tensor<T, whole, whole>> shared_gate;  // M 1
 
   GSHARD_FIELDS(attention_norm, q, k, v, output, output_bias, feed_forward_norm, moe, dense, shared_gate)
@@ -150,7 +150,8 @@ logits<T> logits_of(const activations<T>& x, const transformer<T>& w, const arch
 /// What follows each token of whole sequences.
 template <class T>
 logits<T> forward(const transformer<T>& w, const architecture& a, const token_ids& tokens, bool remat = false) {
-  const model_input in{tokens, gs::iota<std::int64_t, gs::spec<batch, whole>, 1>(tokens.mesh(), tokens.shape()), a.rope};
+  const model_input in{tokens, gs::iota<std::int64_t, gs::spec<batch, whole>, 1>(tokens.mesh(), tokens.shape()),
+                       a.rope};
   activations<T> x = embedded(w, a, tokens);
   const auto [B, length] = tokens.shape();
   x = gs::where(gs::reshape<gs::spec<batch, whole, whole>>(tokens == a.padding_token, {B, length, 1}),
@@ -164,8 +165,8 @@ logits<T> forward(const transformer<T>& w, const architecture& a, const token_id
 /// The step of nn::generate. Its caches have room for so many positions before they grow.
 template <class T>
 auto decoder_for(const transformer<T>& w, const architecture& a, std::int64_t room) {
-  return [&w, &a, room, caches = std::vector<cache<T>>(w.blocks.size())](
-             const nn::generate_step<Mesh, batch>& now) mutable {
+  return [&w, &a, room,
+          caches = std::vector<cache<T>>(w.blocks.size())](const nn::generate_step<Mesh, batch>& now) mutable {
     const model_input in{now.tokens, now.positions, a.rope};
     activations<T> x = embedded(w, a, now.tokens);
     for (std::size_t i = 0; i < caches.size(); ++i) {

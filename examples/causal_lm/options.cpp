@@ -25,8 +25,10 @@ constexpr const char* examples = R"(Examples:
 
 void add_task_flags(CLI::App& app, options& o) {
   common::flag_group flag{&app, "In place of training"};
-  CLI::Option* generate = flag.toggle("--generate", o.flags.generates, "Continue the text, or each line of standard input");
-  CLI::Option* evaluate = flag.toggle("--evaluate", o.flags.evaluates, "Print the text's perplexity")->excludes(generate);
+  CLI::Option* generate =
+      flag.toggle("--generate", o.flags.generates, "Continue the text, or each line of standard input");
+  CLI::Option* evaluate =
+      flag.toggle("--evaluate", o.flags.evaluates, "Print the text's perplexity")->excludes(generate);
   CLI::Option* benchmark = flag.toggle("--benchmark", o.benchmarks, "Time a prompt, decoding and, with --lora, a step")
                                ->excludes(generate, evaluate);
   CLI::Option* tokenize =
@@ -66,7 +68,9 @@ void add_flags(CLI::App& app, options& o) {
   flag("--context", r.context, "Tokens in a sequence, or in the benchmark's prompt")
       ->default_str("512")
       ->check(within(1, many));
-  flag("--batch", r.batch, "Sequences or prompts at a time")->default_str("4 in training, else 1")->check(within(1, 1e5));
+  flag("--batch", r.batch, "Sequences or prompts at a time")
+      ->default_str("4 in training, else 1")
+      ->check(within(1, 1e5));
 
   flag.heading = "Training";
   flag("--lora", r.lora.rank, "Train only adapters of this rank, on attention's projections")->check(within(0, 1e4));
@@ -120,7 +124,8 @@ void fill_in_defaults(options& o) {
   recipe& r = o.recipe;
   if (r.context == 0) r.context = std::min<std::int64_t>(512, o.shape.max_length);
   if (r.context > o.shape.max_length)
-    throw std::runtime_error("--context is past the model's limit of " + std::to_string(o.shape.max_length) + " tokens");
+    throw std::runtime_error("--context is past the model's limit of " + std::to_string(o.shape.max_length) +
+                             " tokens");
   if (r.batch == 0) r.batch = o.task == task::train ? 4 : 1;
   if (o.flags.eval_tokens == 0) o.flags.eval_tokens = o.task == task::train ? 8192 : INT64_MAX;
   if (r.lora.alpha == 0) r.lora.alpha = static_cast<double>(r.lora.rank);
@@ -146,8 +151,9 @@ std::optional<options> parse_options(int argc, char** argv) {
     parser::keep_flag(o.flags, "--lora", saved->lora.rank, r.lora.rank);
     parser::keep_flag(o.flags, "--lora-alpha", saved->lora.alpha, r.lora.alpha);
     parser::keep_flag(o.flags, "--lora-experts", saved->lora.adapts_experts, r.lora.adapts_experts);
-    if (task_of(o) == task::train) parser::keep_flag(o.flags, "--dtype", saved->training.dtype,
-                                                     r.training.dtype == "float32" ? "float" : r.training.dtype);
+    if (task_of(o) == task::train)
+      parser::keep_flag(o.flags, "--dtype", saved->training.dtype,
+                        r.training.dtype == "float32" ? "float" : r.training.dtype);
   }
   o.task = task_of(o);
   if (!o.flags.checkpoints.empty() && !o.flags.resume_from && o.task != task::train)

@@ -32,8 +32,8 @@ pattern::pattern(const std::string& source) {
   const std::string text = with_unicode_spaces(source);
   int fault = 0;
   PCRE2_SIZE where = 0;
-  code_ = {pcre2_compile(reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE,
-                         &fault, &where, nullptr),
+  code_ = {pcre2_compile(reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(),
+                         PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &fault, &where, nullptr),
            pcre2_code_free};
   if (!code_) fail_pattern(fault);
   pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);

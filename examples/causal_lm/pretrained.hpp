@@ -81,7 +81,8 @@ class pretrained {
       want(w.weights.weight, linear(name + "_proj", a->width, outputs));
       if (a->qkv_bias) want(w.bias.emplace(), file(name + "_proj.bias", {outputs}));
       if (rules.normalizes == qk_norm::none || name.ends_with('v')) return;
-      want_norm(w.norm.emplace(), name + "_norm", rules.normalizes == qk_norm::across_heads ? outputs : rules.head_width);
+      want_norm(w.norm.emplace(), name + "_norm",
+                rules.normalizes == qk_norm::across_heads ? outputs : rules.head_width);
     }
 
     void want_dense(swiglu<T>& w, const std::string& prefix, std::int64_t hidden) {
@@ -119,7 +120,8 @@ class pretrained {
       const std::string sparse = layer + "block_sparse_moe.";
       const std::string mlp = layer + "mlp.";
       std::string router = mlp + "gate";
-      if (const std::string fused = (is_granite ? sparse : mlp) + "experts."; in_file->contains(fused + "gate_up_proj")) {
+      if (const std::string fused = (is_granite ? sparse : mlp) + "experts.";
+          in_file->contains(fused + "gate_up_proj")) {
         want_fused(moe.experts, fused + "gate_up_proj", fused + "down_proj");
         if (is_granite) router = sparse + "router";
       } else if (is_granite) {

@@ -122,8 +122,9 @@ void tokenizer::read_added_token(const json_fields& token) {
 std::string tokenizer::normalized(std::string_view text) const {
   if (!composes_) return std::string(text);
   utf8proc_uint8_t* composed = nullptr;
-  const utf8proc_ssize_t size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
-                                             &composed, static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &composed,
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
   const std::unique_ptr<void, void (*)(void*)> owner(composed, std::free);
   if (size < 0) throw std::runtime_error(std::string("cannot normalise the text: ") + utf8proc_errmsg(size));
   return {reinterpret_cast<const char*>(composed), static_cast<std::size_t>(size)};
@@ -142,7 +143,8 @@ void tokenizer::encode_from_cut(std::size_t number, std::string_view text, token
 token_list tokenizer::encode(std::string_view text) const {
   token_list tokens = before_;
   in_raw_text_.split(text, tokens, [&](std::string_view raw) {
-    in_normalized_text_.split(normalized(raw), tokens, [&](std::string_view rest) { encode_from_cut(0, rest, tokens); });
+    in_normalized_text_.split(normalized(raw), tokens,
+                              [&](std::string_view rest) { encode_from_cut(0, rest, tokens); });
   });
   tokens.insert(tokens.end(), after_.begin(), after_.end());
   return tokens;

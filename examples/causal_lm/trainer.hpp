@@ -58,8 +58,7 @@ bool fine_tune(transformer<T>& w, const options& o, const recipe& r, const token
   };
   const common::training_task steps{
       [&](gs::random::key /*unused*/) { return learn(weights, state.optimizer, o, state.data.next()); }, held_out_loss,
-      probe_loss, o.shape.vocabulary,
-      [&](gs::checkpoint_series& series) { series.save(state.loop.step, state); }};
+      probe_loss, o.shape.vocabulary, [&](gs::checkpoint_series& series) { series.save(state.loop.step, state); }};
   const bool finished = common::train(mesh, o.flags, r.training, state.loop, steps);
   w = std::move(weights);
   return finished;

@@ -20,8 +20,8 @@ void read_ready_lines(std::string& lines, std::int64_t& lines_read, std::size_t 
     if (std::cin.gcount() == 0) return;
     ++lines_read;
     if (std::cin.fail()) {
-      throw std::runtime_error("standard input: line " + std::to_string(lines_read) +
-                               " is longer than the limit of " + std::to_string(longest_line) + " bytes");
+      throw std::runtime_error("standard input: line " + std::to_string(lines_read) + " is longer than the limit of " +
+                               std::to_string(longest_line) + " bytes");
     }
     const auto length = static_cast<std::size_t>(std::cin.gcount() - (std::cin.eof() ? 0 : 1));
     const bool is_all = std::cin.eof() && lines_read == 1;  // with no LF, so CR ends its lines

@@ -27,13 +27,13 @@ gs::topology device_like_this(int workers);
 /// A collective. `rehearse(mesh, rehearsal)` is called on rank 0, with a dry mesh of the same sizes.
 template <class... Axes, class Rehearse>
 void check_memory(const gs::mesh<Axes...>& mesh, const Rehearse& rehearse) {
-  using Mesh = gs::mesh<Axes...>;
+  using same = gs::mesh<Axes...>;
   if (mesh.is_dry_run()) return;
   const std::int64_t limit = mesh.all_reduce(mesh.memory_limit(), gs::reduce_op::min);
   std::int64_t needed = 0;
   if (mesh.rank() == 0) {
-    needed = gs::dry_run<Mesh>({mesh.template size<Axes>()...}, device_like_this(mesh.space().concurrency()),
-                               [&](const Mesh& dry) { rehearse(dry, rehearsal{limit}); })
+    needed = gs::dry_run<same>({mesh.template size<Axes>()...}, device_like_this(mesh.space().concurrency()),
+                               [&](const same& dry) { rehearse(dry, rehearsal{limit}); })
                  .peak_bytes;
   }
   needed = mesh.all_reduce(needed, gs::reduce_op::max);

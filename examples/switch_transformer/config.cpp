@@ -8,9 +8,9 @@
 #include <tuple>
 #include <vector>
 
+#include "common/json_fields.hpp"
 #include "common/text_file.hpp"
 #include "switch_transformer/added_tokens.hpp"
-#include "common/json_fields.hpp"
 
 namespace t5 {
 
