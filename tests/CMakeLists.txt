@@ -8,10 +8,10 @@ set(suites
   core/assignment core/mesh core/reshard core/scale core/tensor
   ops/einsum ops/einsum_order ops/element_types ops/elementwise ops/gradient ops/input ops/layout ops/movement
   ops/precision ops/random ops/reduction ops/ring
-  nn/decoding nn/nn nn/palm_model nn/positions nn/window
+  nn/attention nn/decoding nn/generate nn/nn nn/palm_model nn/positions nn/window
   moe/dispatch moe/experts moe/moe_gradient moe/moe_layer moe/routing
-  train/optimizer train/tape train/transformer
-  io/checkpoint io/series io/stream
+  train/fine_tuning train/optimizer train/tape train/transformer
+  io/checkpoint io/series io/stored io/stream
   perf/dry_run perf/trace)
 # The unity build joins files in this order. Mixing the folders spreads the slow ones over its batches.
 list(SORT suites COMPARE FILE_BASENAME)
@@ -183,6 +183,9 @@ endif()
 
 if(GSHARD_BUILD_EXAMPLES)
   add_python_test(programs/train_lm 6)
+endif()
+if(TARGET causal_lm)
+  add_python_test(programs/causal_lm 11)
 endif()
 if(TARGET translate)
   add_python_test(programs/lost_work 15)

@@ -8,14 +8,14 @@
 namespace t5 {
 
 /// The paper's smaller start: σ = √(0.1 / inputs), truncated at 2σ. A table has one input. Without a key the matrices
-/// are zeros, for a checkpoint to replace.
+/// are only declared, for a file to fill.
 template <class W>
 transformer<W> initial_weights(const Mesh& mesh, const architecture& a, optional_key key) {
   std::uint64_t drawn = 0;
   const auto draw = [&]<class X>(X& weight, const gs::shape<X::ndim>& shape, std::int64_t inputs) {
     weight = key ? gs::random::truncated_normal<W, gs::spec_of<X>>(mesh, shape, gs::random::fold_in(*key, drawn++)) *
                        std::sqrt(0.1 / static_cast<double>(inputs))
-                 : gs::zeros<W, gs::spec_of<X>>(mesh, shape);
+                 : gs::declare<W, gs::spec_of<X>>(mesh, shape);
   };
   const auto norm = [&] { return rms_norm<W>{gs::full<W, gs::spec<whole>>(mesh, {a.width}, 1), a.rules.epsilon}; };
   const auto fill_attention = [&](attention_sublayer<W>& w) {

@@ -25,7 +25,7 @@ void print_dry_run(const options& o) {
   const span_corruption task(r.context);
   const prediction predicted = predict_step<Mesh>(
       mesh_sizes(o.flags), o.flags, r.training, training_pass(o),
-      [&]<class W>(const Mesh& mesh, W /*type*/) { return initial_weights<W>(mesh, r.shape, std::nullopt); },
+      [&]<class W>(const Mesh& mesh, W /*type*/) { return initial_weights<W>(mesh, r.shape, gs::random::key(0)); },
       [&]<class T>(const auto& w, const Mesh& mesh, const pass& how, T /*type*/) {
         const auto rows =
             gs::zeros<std::int32_t, gs::spec_of<token_ids>>(mesh, {r.batch, task.inputs() + task.targets()});

@@ -1,10 +1,8 @@
 #pragma once
 
-// Hugging Face stores each matrix as [out, in], and each expert by itself. The ranks read a part of every tensor each,
-// and then exchange them into the model's layouts.
+// Where each weight is in Hugging Face's files, which store a matrix as [out, in], and each expert by itself.
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <string>
 #include <utility>
@@ -24,10 +22,11 @@ class pretrained_reader {
     const std::string shared = embeddings_name(folder);
     const auto differs = [&](const std::string& name) {
       if (name == shared || !shapes.contains(name)) return false;
-      pretrained_reader reader("");
-      for (const std::string& each : {shared, name}) reader.expect(each, mesh, a.vocabulary, a.width);
-      reader.load(folder);
-      return gs::item(gs::sum(gs::cast<std::int64_t>(reader.taken(shared) != reader.taken(name)))) > 0;
+      const auto table = gs::declare<W, gs::spec<gs::axes<expert, model>, fsdp>>(mesh, {a.vocabulary, a.width});
+      std::pair both{table, table};
+      gs::load(folder, both,
+               {.allow_unused = true, .rename = [&](const std::string& path) { return path == "0" ? shared : name; }});
+      return gs::item(gs::sum(gs::cast<std::int64_t>(both.first != both.second))) > 0;
     };
     a.tied = a.tied && !differs("lm_head.weight");
     a.encoder_embeds.value = differs("encoder.embed_tokens.weight");
@@ -42,90 +41,51 @@ class pretrained_reader {
     if (w.output) reader.want("lm_head.weight", *w.output);
     reader.want_stack("encoder.", w.encoder);
     reader.want_stack("decoder.", w.decoder);
-    reader.load(folder);
-    for (const auto& place : reader.placements_) place();
+    gs::load_options how{.allow_unused = true};
+    gs::tree_for_each(
+        [&](const std::string& path, const auto& weight) { how.sources[path] = reader.sources_.at(&weight); }, w);
+    gs::load(folder, w, how);
     return w;
   }
 
  private:
-  using stored = tensor<W, gs::axes<expert, model>, fsdp>;
-
   explicit pretrained_reader(std::string feed_forward) : feed_forward_(std::move(feed_forward)) {}
 
-  void expect(const std::string& name, const Mesh& mesh, std::int64_t rows, std::int64_t columns) {
-    matrices_[name] = gs::zeros<W, gs::spec_of<stored>>(mesh, {rows, columns});
-  }
-
-  void load(const std::string& folder) {
-    gs::load(folder, std::tie(matrices_, vectors_),
-             {.allow_unused = true, .rename = [](const std::string& path) { return path.substr(2); }});
-  }
-
-  stored taken(const std::string& name) { return std::move(matrices_.at(name)); }
-
   template <class X>
-  void want(const std::string& name, X& weight) {
-    expect(name, weight.mesh(), weight.shape()[0], weight.shape()[1]);
-    placements_.emplace_back([this, name, &weight] { weight = gs::shard_like(taken(name), weight); });
-  }
-
-  void want(const std::string& name, rms_norm<W>& norm) {
-    vectors_[name] = norm.scale;
-    placements_.emplace_back([this, name, &norm] { norm.scale = vectors_.at(name); });
-  }
-
-  /// The weight's first dimensions, of `inputs` elements together, are the stored columns.
-  template <class X>
-  void want_transposed(const std::string& name, X& weight, std::int64_t inputs) {
-    expect(name, weight.mesh(), weight.size() / inputs, inputs);
-    placements_.emplace_back(
-        [this, name, &weight] { weight = reshaped_like(gs::transpose<1, 0>(taken(name)), weight); });
-  }
-
-  template <class Matrix, class X>
-  static X reshaped_like(const Matrix& matrix, const X& weight) {
-    if constexpr (X::ndim == 2) {
-      return gs::shard_like(matrix, weight);
-    } else {
-      using all = gs::axes<fsdp, expert, model>;
-      return gs::shard_like(
-          gs::reshape<gs::spec<all, whole, whole>>(gs::shard<gs::spec<all, whole>>(matrix), weight.shape()), weight);
-    }
+  void want(const std::string& name, const X& weight) {
+    const auto shape = weight.shape();
+    sources_[&weight] = {name, {shape.begin(), shape.end()}};
   }
 
   template <class X>
-  void want_experts(const std::string& prefix, const char* suffix, X& weight) {
-    std::vector<std::string> names;
-    for (std::int64_t number = 0; number < weight.shape()[0]; ++number) {
-      names.push_back(prefix + "experts.expert_" + std::to_string(number) + suffix);
-      expect(names.back(), weight.mesh(), weight.shape()[2], weight.shape()[1]);
-    }
-    placements_.emplace_back([this, names, &weight] {
-      std::vector<tensor<W, whole, gs::axes<expert, model>, fsdp>> each;
-      each.reserve(names.size());
-      for (const std::string& name : names) {
-        each.push_back(gs::reshape<gs::spec<whole, gs::axes<expert, model>, fsdp>>(
-            taken(name), {1, weight.shape()[2], weight.shape()[1]}));
-      }
-      weight = gs::shard_like(gs::transpose<0, 2, 1>(gs::concat<0>(each)), weight);
-    });
+  void want_transposed(const std::string& name, const X& weight) {
+    sources_[&weight] = gs::stored(name, {weight.shape()[1], weight.shape()[0]}).transposed();
+  }
+
+  template <class X>
+  void want_experts(const std::string& prefix, const char* suffix, const X& weight) {
+    const auto [experts, inputs, outputs] = weight.shape();
+    std::vector<gs::stored> each;
+    for (std::int64_t number = 0; number < experts; ++number)
+      each.emplace_back(prefix + "experts.expert_" + std::to_string(number) + suffix, std::vector{outputs, inputs});
+    sources_[&weight] = gs::stored::stack(each).transposed();
   }
 
   void want_attention(const std::string& sublayer, const char* kind, attention_sublayer<W>& w) {
     const auto [width, heads, head_width] = w.heads.wq.shape();
-    want(sublayer + "layer_norm.weight", w.norm);
-    want_transposed(sublayer + kind + ".q.weight", w.heads.wq, width);
-    want_transposed(sublayer + kind + ".k.weight", w.heads.wk, width);
-    want_transposed(sublayer + kind + ".v.weight", w.heads.wv, width);
-    want_transposed(sublayer + kind + ".o.weight", w.heads.wo, heads * head_width);
+    want(sublayer + "layer_norm.weight", w.norm.scale);
+    for (const auto& [name, weight] : {std::pair{".q", &w.heads.wq}, {".k", &w.heads.wk}, {".v", &w.heads.wv}}) {
+      sources_[weight] =
+          gs::stored(sublayer + kind + name + ".weight", {heads * head_width, width}).transposed().unflatten(1, heads);
+    }
+    sources_[&w.heads.wo] =
+        gs::stored(sublayer + kind + ".o.weight", {width, heads * head_width}).transposed().unflatten(0, heads);
   }
 
   void want_feed_forward(const std::string& sublayer, block<W>& b) {
     const std::string prefix = sublayer + feed_forward_;
-    const auto want_matrix = [&](const char* name, auto& weight) {
-      want_transposed(prefix + name, weight, weight.shape()[0]);
-    };
-    want(sublayer + "layer_norm.weight", b.norm);
+    const auto want_matrix = [&](const char* name, auto& weight) { want_transposed(prefix + name, weight); };
+    want(sublayer + "layer_norm.weight", b.norm.scale);
     if (b.moe) {
       want_matrix("router.classifier.weight", b.moe->router);
       want_experts(prefix, ".wi.weight", b.moe->wi);
@@ -138,10 +98,9 @@ class pretrained_reader {
   }
 
   void want_stack(const std::string& prefix, stack<W>& w) {
-    want_transposed(prefix + "block.0.layer.0.SelfAttention.relative_attention_bias.weight", w.position_bias,
-                    w.position_bias.shape()[0]);
+    want_transposed(prefix + "block.0.layer.0.SelfAttention.relative_attention_bias.weight", w.position_bias);
     if (w.embeddings) want(prefix + "embed_tokens.weight", *w.embeddings);
-    want(prefix + "final_layer_norm.weight", w.norm);
+    want(prefix + "final_layer_norm.weight", w.norm.scale);
     for (int number = 0; block<W> & b : w.blocks) {
       const std::string layers = prefix + "block." + std::to_string(number++) + ".layer.";
       want_attention(layers + "0.", "SelfAttention", b.self);
@@ -151,9 +110,7 @@ class pretrained_reader {
   }
 
   std::string feed_forward_;
-  std::map<std::string, stored> matrices_;
-  std::map<std::string, tensor<W, whole>> vectors_;
-  std::vector<std::function<void()>> placements_;
+  std::map<const void*, gs::stored> sources_;  // by a weight's address
 };
 
 }  // namespace t5

@@ -95,7 +95,7 @@ void check_random_gemm(gs::detail::executor& space, chooser& pick) {
   for (std::vector<matrix_stack>& x : operands) {
     const index_t n = pick.below(8) == 0 ? 528 + pick.below(2) : pick.below(2) == 0 ? 32 : pick.from(0, 20);
     const index_t m = pick.from(0, pick.below(2) == 0 || n > 32 ? 3 : 20);
-    const index_t k = pick.from(0, 18);
+    const index_t k = pick.below(3) == 0 ? 32 : pick.from(0, 18);
     x.emplace_back(space, c.types[0], m, k, by_rows[0], c.repeats * c.passes, pick, 1);
     x.emplace_back(space, c.types[1], k, n, by_rows[1], c.repeats * c.passes, pick, step);
     x.emplace_back(space, c.types[2], m, n, by_rows[2], c.repeats, pick, 1);

@@ -8,8 +8,6 @@ namespace test {
 namespace {
 
 namespace nn = gs::nn;
-using by_head = spec<a, whole, b, whole>;
-using one_head = spec<a, whole, whole, whole>;
 
 numbers by_rows(const dense& in, const std::function<numbers(const numbers&, std::size_t)>& function) {
   numbers all;
@@ -129,86 +127,6 @@ TEST_CASE("feed-forward blocks, with weights split over the data and the hidden 
   });
   check_gradients<spec<a, whole>, spec<a, b>, spec<a, b>, spec<b, a>>(
       "swiglu_block", values, [](const auto&... parts) { return nn::swiglu_block(parts...); });
-}
-
-/// Every third key is padding, from the first on, so a causal first query sees nothing.
-numbers naive_attention(const dense& q, const dense& k, const dense& v, bool causal, bool padded) {
-  numbers all;
-  const std::int64_t keys = k.shape[1];
-  each_position({q.shape[0], q.shape[1], q.shape[2]}, [&](const position& at) {
-    const std::int64_t head = at[2] % k.shape[2];
-    numbers sums(static_cast<std::size_t>(v.shape[3]));
-    double total = 0;
-    for (std::int64_t key = 0; key < (causal ? at[1] + keys - q.shape[1] + 1 : keys); ++key) {
-      if (padded && (at[0] * keys + key) % 3 == 0) continue;
-      double score = 0;
-      for (std::int64_t d = 0; d < q.shape[3]; ++d)
-        score += q.values[q.offset({at[0], at[1], at[2], d})] * k.values[k.offset({at[0], key, head, d})];
-      const double weight = std::exp(score / std::sqrt(q.shape[3]));
-      total += weight;
-      for (std::size_t e = 0; e < sums.size(); ++e) sums[e] += weight * v.values[v.offset({at[0], key, head, 0}) + e];
-    }
-    for (const double sum : sums) all.push_back(total == 0 ? 0 : sum / total);
-  });
-  return all;
-}
-
-template <class Q, class K>
-Q attend(const Q& q, const K& k, const K& v, bool causal, bool padded) {
-  if (!padded) return nn::attention(q, k, v, {.causal = causal});
-  const auto places = gs::iota<std::int32_t, spec<a, whole>>(q.mesh(), {k.shape()[0], k.shape()[1]});
-  return nn::attention(q, k, v, {.causal = causal, .padding = places / 3 * 3 == places});
-}
-
-template <class T, class Keys>
-void check_attention(std::int64_t queries, std::int64_t keys, double tolerance) {
-  const std::int64_t heads = std::same_as<Keys, one_head> ? 1 : 3;
-  const dense q = smooth({2, queries, 3, 4}, 1);
-  const dense k = smooth({2, keys, heads, 4}, 2);
-  const dense v = smooth({2, keys, heads, 2}, 3);
-  for (const auto& [is_causal, is_padded] : {std::pair{false, false}, {true, false}, {true, true}, {false, true}}) {
-    on_planes([&, causal = is_causal, padded = is_padded,
-               expected = naive_attention(q, k, v, is_causal, is_padded)](const plane& mesh) {
-      dirty_pool(mesh);
-      const auto y = attend(tensor_of<T, by_head>(mesh, q), tensor_of<T, Keys>(mesh, k), tensor_of<T, Keys>(mesh, v),
-                            causal, padded);
-      CHECK(mesh.traffic().total().calls == 0);
-      CHECK(distance(values_of(y), expected) < tolerance);
-    });
-  }
-}
-
-TEST_CASE("attention matches a naive one, over one block of queries and several") {
-  check_attention<double, by_head>(131, 131, 1e-14);
-  check_attention<double, one_head>(3, 20, 1e-14);
-  check_attention<float, by_head>(1, 35, 1e-6);
-  check_attention<gs::bfloat16, by_head>(19, 19, 3.0 / 256);
-}
-
-TEST_CASE("attention's gradients") {
-  const auto masked = [](const auto& q, const auto& k, const auto& v) { return attend(q, k, v, true, true); };
-  check_gradients<by_head, by_head, by_head>(
-      "masked", {smooth({2, 3, 3, 2}, 1), smooth({2, 3, 3, 2}, 2), smooth({2, 3, 3, 1}, 3)}, masked);
-  check_gradients<by_head, one_head, one_head>(
-      "one head", {smooth({2, 2, 3, 2}, 1), smooth({2, 4, 1, 2}, 2), smooth({2, 4, 1, 2}, 3)}, masked);
-  check_gradients<by_head>("two blocks", {smooth({1, 130, 1, 1}, 1)},
-                           [](const auto& t) { return nn::attention(t, t * 2, -t, {.causal = true, .scale = 0.7}); });
-}
-
-TEST_CASE("attention's memory is linear in the length, and its shapes are checked") {
-  on_plane(1, 1, [](const plane& mesh) {
-    const auto peak_after = [&](std::int64_t length) {
-      const auto loss = [](const auto& t) { return gs::sum(nn::attention(t, t, t)); };
-      static_cast<void>(gs::value_and_grad(loss, gs::zeros<float, by_head>(mesh, {1, length, 1, 4})));
-      return mesh.memory().peak_bytes;
-    };
-    const std::int64_t shorter = peak_after(256);
-    CHECK(peak_after(1024) <= 4 * shorter);
-    const auto q = gs::zeros<float, by_head>(mesh, {1, 3, 2, 4});
-    const auto k = gs::slice<1>(q, 0, 2);
-    CHECK_ERROR(nn::attention(q, k, q), shape, "keys of [1, 2, 2, 4]");
-    CHECK_ERROR(nn::attention(q, k, k, {.causal = true}), shape, "each of the 3 queries");
-  });
 }
 
 }  // namespace

@@ -38,6 +38,29 @@ TEST_CASE("rotary multiplies each pair of coordinates by a complex number") {
   check_gradients<split_heads>("rotary", {smooth({2, 2, 3, 4}, 1)}, [](const auto& t) { return turned_from(t, 1, 2); });
 }
 
+TEST_CASE("rotary takes positions for each sequence, and any frequencies") {
+  const dense in = smooth({3, 2, 3, 4}, 1);
+  const std::vector places{0, 1, 1000000, 1000001, 5, 3};
+  const gs::nn::rope turns{{0.3, 0.001}, 1.5};
+  numbers expected = in.values;
+  each_position({3, 2, 3, 2}, [&](const position& at) {
+    const std::size_t i = in.offset(at);
+    const double angle = places[static_cast<std::size_t>(at[0] * 2 + at[1])] * turns.frequencies[i % 2];
+    const auto pair = std::complex(in.values[i], in.values[i + 2]) * std::polar(1.5, angle);
+    expected[i] = pair.real();
+    expected[i + 2] = pair.imag();
+  });
+  on_planes([&](const plane& mesh) {
+    const auto t = tensor_of<float, split_heads>(mesh, in);
+    const auto at = gs::from_global<spec<whole, whole>>(mesh, {3, 2}, places);
+    CHECK(distance(values_of(gs::nn::rotary(t, at, turns)), expected) < 1e-6);
+    CHECK_ERROR(gs::nn::rotary(t, gs::slice<0>(at, 0, 2), turns), shape, "the positions are [2, 2]");
+    CHECK_ERROR(gs::nn::rotary(t, at, gs::nn::rope::plain(6)), shape, "a D of 6");
+  });
+  CHECK(distance(gs::nn::rope::ntk(6, 1000, 4).frequencies, {1, 0.1 / 2, 0.01 / 4}) < 1e-15);
+  CHECK_ERROR(gs::nn::rope::yarn(4, 100, {.factor = 2}), invalid_argument, "original_length");
+}
+
 TEST_CASE("relative_bias has T5's buckets") {
   // The least distance in each bucket past the exact ones, as Transformers has them.
   const std::vector<std::int64_t> both_ways{8, 12, 16, 23, 32, 46, 64, 91};

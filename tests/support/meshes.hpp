@@ -98,7 +98,15 @@ double distance(const numbers& got, const numbers& expected);
 
 template <class T>
 struct doctest::StringMaker<std::vector<T>> {
-  static String convert(const std::vector<T>& values) { return ('{' + gshard::detail::joined(values) + '}').c_str(); }
+  static String convert(const std::vector<T>& values) {
+    if constexpr (gshard::detail::is_instance<T, std::vector>) {
+      String all;
+      for (const T& row : values) all += StringMaker<T>::convert(row);
+      return all;
+    } else {
+      return ('{' + gshard::detail::joined(values) + '}').c_str();
+    }
+  }
 };
 
 #define CHECK_ERROR(expression, kind, ...) \
