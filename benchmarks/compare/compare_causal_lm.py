@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import peft
 import torch
@@ -56,17 +55,17 @@ class Comparison:
             sys.exit(done.stderr)
         return done.stdout
 
-    def peer(self, folder: str | Path) -> Any:
+    def peer(self, folder: str | Path) -> torch.nn.Module:
         return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
-    @torch.no_grad()
-    def logit_error(self, model: Any, flags: str, processes: int = 0) -> float:
+    def logit_error(self, model: torch.nn.Module, flags: str, processes: int = 0) -> float:
         path = self.scratch / "logits.safetensors"
         self.run(
             f"{self.text} --dtype float --evaluate --batch 1 --eval-tokens {CONTEXT} --logits {path} {flags}", processes
         )
         ours = load_file(path)
-        return float((ours["logits"] - model(ours["tokens"].long()).logits).abs().max())
+        with torch.no_grad():
+            return float((ours["logits"] - model(ours["tokens"].long()).logits).abs().max())
 
     def answers(self) -> bool:
         model = self.peer(self.folder)
@@ -146,10 +145,9 @@ class Comparison:
         for length in (512, 2048, 4096, 8192):
             ours = json.loads(self.run(f"--dtype bfloat16 --benchmark --json --repeats 1 --context {length}"))
             weights, tensors, resident = (ours[f"{kind}_bytes"] for kind in ("weight", "peak", "peak_resident"))
-            print(
-                f"{length} tokens: {(tensors - weights) / 1e6:.0f} MB of tensors beside {weights / 1e6:.0f} MB of weights; "
-                f"the process peaks at {resident / weights:.2f} times those; {ours['prefill_tokens_per_second']:.0f} tokens/s"
-            )
+            extra, rate = (tensors - weights) / 1e6, ours["prefill_tokens_per_second"]
+            print(f"{length} tokens, at {rate:.0f} a second: {extra:.0f} MB of tensors beside the weights;", end=" ")
+            print(f"the process peaks at {resident / weights:.2f} times the weights")
         return True
 
 

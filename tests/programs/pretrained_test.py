@@ -1,4 +1,4 @@
-"""causal_lm on published files: SmolLM2 against Transformers' answers, and tokenizers against the `tokenizers` package."""
+"""causal_lm on published files: SmolLM2 against Transformers, and token ids against the `tokenizers` package."""
 
 import json
 import random

@@ -179,7 +179,7 @@ class SwitchTransformer(TrainingTest):
             (model / "config.json").write_text(json.dumps(clean | {field: value}))
             self.refused(self.answer(model), "config.json", field)
         (model / "config.json").write_text(json.dumps(clean | {"num_experts": 4}))
-        self.refused(self.answer(model), "experts.expert_3")
+        self.refused(self.answer(model), "router.classifier.weight", "F32[3, 8]", "F32[4, 8]")
         (model / "config.json").write_text(json.dumps(clean, indent=2), "utf-8-sig", newline="\r\n")
         self.assertEqual(self.output(self.answer(model)), self.output(self.answer(MODELS / "switch")))
         (model / "spiece.model").write_text("not a model")

@@ -68,7 +68,7 @@ struct score_tile {
   tile_rows rows;
   index_t first_key;
   index_t width;
-  const A* products;
+  A* products;
   A scale;
   index_t oldest_seen;  // the keys that query 0 sees, which move on by one with each query
   index_t end_of_seen;
@@ -101,7 +101,8 @@ struct softmax_state {
   A total;
 };
 
-/// Takes a tile into the running softmax. It writes exp(score - peak), and scales the sums of values to the new peak.
+/// Takes a tile into the running softmax. It writes the weights of its keys among all so far, and scales the mean of
+/// the earlier values down to their share.
 template <class T>
 struct running_softmax_kernel {
   using A = accumulator_t<T>;
@@ -110,7 +111,7 @@ struct running_softmax_kernel {
   bool is_first;
   softmax_state<A>* states;
   T* weights;  // may be the tile's products
-  A* sums;
+  A* means;
   index_t depth;
 
   GSHARD_FUNCTION void operator()(index_t row) const {
@@ -123,38 +124,22 @@ struct running_softmax_kernel {
     for (index_t at = 0; at < width; at += pack_length)
       peaks = apply_to_packs(maximum_op{}, peaks, score(at, pack_count(width - at)));
     const A peak = fold_lanes(maximum_op{}, peaks);
+    A* const exponentials = scores.products + row * width;
     pack<A> totals{};
     for (index_t at = 0; at < width; at += pack_length) {
-      const pack<A> weight = shifted_exp_op{}(score(at, pack_count(width - at)), uniform_pack(peak));
-      totals = apply_to_packs(add_op{}, totals, weight);
-      store(weight, weights + row * width + at, pack_count(width - at));
+      const pack<A> e = shifted_exp_op{}(score(at, pack_count(width - at)), uniform_pack(peak));
+      totals = apply_to_packs(add_op{}, totals, e);
+      store(e, exponentials + at, pack_count(width - at));
     }
-    const A kept = is_first ? 0 : std::exp(shift_op{}(state.peak, peak));
-    state = {peak, state.total * kept + fold_lanes(add_op{}, totals)};
-    for (index_t i = 0; !is_first && kept != 1 && i < depth; ++i) sums[row * depth + i] *= kept;
-  }
-};
-
-/// Divides the sums of values by their weights' total, into y [B, queries, H, depth].
-template <class T>
-struct attention_output_kernel {
-  using A = accumulator_t<T>;
-
-  tile_rows rows;
-  const softmax_state<A>* states;
-  const A* sums;
-  index_t depth;
-  T* y;
-
-  GSHARD_FUNCTION void operator()(index_t row) const {
-    const index_t index = rows.index_of(rows.at(row));
-    const A total = states[index].total;
-    for (index_t at = 0; at < depth; at += pack_length) {
-      const index_t count = pack_count(depth - at);
-      const auto mean = [factor = 1 / total](A sum) { return sum * factor; };
-      store(total == 0 ? pack<A>{} : apply_to_packs(mean, load(sums + row * depth + at, count)), y + index * depth + at,
-            count);
+    const A earlier = is_first ? 0 : state.total * std::exp(shift_op{}(state.peak, peak));
+    state = {peak, earlier + fold_lanes(add_op{}, totals)};
+    const A factor = state.total == 0 ? 0 : 1 / state.total;
+    for (index_t at = 0; at < width; at += pack_length) {
+      const index_t count = pack_count(width - at);
+      store(apply_to_packs([factor](A e) { return e * factor; }, load(exponentials + at, count)),
+            weights + row * width + at, count);
     }
+    for (index_t i = 0; !is_first && i < depth; ++i) means[row * depth + i] *= earlier * factor;
   }
 };
 

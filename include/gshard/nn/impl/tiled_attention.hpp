@@ -44,17 +44,16 @@ class tiled_attention {
     const index_t depth = v_.shape[3];
     clear(space(), states_.data);
     each_block([&](const block& at) {
-      const factor sums = per_query(at, 'e', depth, dtype_of<A>);
-      each_tile(at, [&](interval keys, bool is_first) {
+      const factor means = per_query(at, 'e', depth, dtype_of<A>);
+      const bool sees_keys = each_tile(at, [&](interval keys, bool is_first) {
         const factor products = products_of(at, keys);
         const factor weights = in_place_of(at, products);
         for_rows(at, keys.size,
                  running_softmax_kernel<T>{scores_of(at, keys, products), is_first, states, as<T>(weights.data.data),
-                                           as<A>(sums.data.data), depth});
-        multiply(weights, keys_of(v_, at, keys, 'e'), sums, !is_first);
+                                           as<A>(means.data.data), depth});
+        multiply(weights, keys_of(v_, at, keys, 'e'), means, !is_first);
       });
-      for_rows(at, depth,
-               attention_output_kernel<T>{rows_of(at), states, as<A>(sums.data.data), depth, y_.values<T>()});
+      write(y_, at, means, sees_keys);
     });
     return y_;
   }
@@ -72,7 +71,7 @@ class tiled_attention {
       const unused_queries<T> unused{{d.y.template values<T>(), product(d.y.local.shape, 2)}, q_.shape[1]};
       q_ = without_stray_rows<T>(operation, q_, unused);
     }
-    if (back.wants(0)) d.q = zeros_like(operation, q_);
+    if (back.wants(0)) d.q = uninitialized_like(operation, q_, q_.type);
     if (back.wants(1)) d.k = zero_addends(k_);
     if (back.wants(2)) d.v = zero_addends(v_);
     if (back.wants(3)) d.bias = zero_addends(options_.bias);
@@ -149,7 +148,7 @@ class tiled_attention {
   }
 
   /// Leaves out the keys that the causal mask or the window hides from the whole block. False if that is all.
-  bool each_tile(const block& at, function_ref<void(interval, bool)> visit) const {  // NOLINT(modernize-use-nodiscard)
+  [[nodiscard]] bool each_tile(const block& at, function_ref<void(interval, bool)> visit) const {
     const index_t first = std::max<index_t>(oldest_seen(at) + at.queries.offset, 0);
     const index_t stop = std::min(end_of_seen(at) + at.queries.offset + at.queries.size - 1, at.keys);
     for (index_t key = first; key < stop; key += keys_per_tile)
@@ -228,6 +227,14 @@ class tiled_attention {
             options_.mask.values<bool>()};
   }
 
+  /// Rounds a block's sums over its tiles into place.
+  void write(const array& x, const block& at, const factor& sums, bool has_tiles) const {
+    view to = queries_of(x, at, 'd', sums.data.shape[4]).data;
+    to.strides = {to.strides[0], to.strides[2], to.strides[3], to.strides[1], to.strides[4]};
+    to.shape = sums.data.shape;
+    has_tiles ? copy_converting(space(), to, sums.data) : clear(space(), to);
+  }
+
   void add_to_bias(const block& at, interval keys, const factor& each, const array& dbias) const {
     const view part =
         view::dense(dbias.storage.get(), dbias.type, {heads_.size, q_.shape[1], key_count()})
@@ -255,11 +262,7 @@ class tiled_attention {
       if (d.k.ranks) multiply(by_product, queries_of(q_, at, 'd', k_.shape[3]), keys_of(d.k, at, keys, 'd'), true);
       if (d.q.ranks) multiply(by_product, keys_of(k_, at, keys, 'd'), dq, !is_first);
     });
-    if (!d.q.ranks || !sees_keys) return;
-    view to = queries_of(d.q, at, 'd', k_.shape[3]).data;
-    to.strides = {to.strides[0], to.strides[2], to.strides[3], to.strides[1], to.strides[4]};
-    to.shape = dq.data.shape;
-    copy_converting(space(), to, dq.data);
+    if (d.q.ranks) write(d.q, at, dq, sees_keys);
   }
 
   array q_;
