@@ -9,7 +9,7 @@ namespace {
 
 gs::topology this_machine() {
   gs::topology machine;
-  gs::run<Mesh>({1, 1, 1, 1}, [&](const Mesh& mesh) {
+  gs::run<Mesh>({1, 1, 1, 1, 1}, [&](const Mesh& mesh) {
     machine = common::device_like_this(mesh.space().concurrency());
     machine.memory_bytes = static_cast<double>(mesh.memory_limit());
   });
@@ -23,7 +23,8 @@ nlohmann::ordered_json predict_memory(const options& o, const std::function<std:
   const gs::topology machine = o.flags.topology.empty() ? this_machine() : gs::topology::named(o.flags.topology);
   std::int64_t weights = 0;
   const auto predict = [&](const common::run_flags& flags) {
-    return gs::dry_run<Mesh>(common::mesh_sizes(flags), machine, [&](const Mesh& mesh) { weights = rehearse(mesh); });
+    return gs::dry_run<Mesh>(mesh_sizes(flags, o.recipe.batch), machine,
+                             [&](const Mesh& mesh) { weights = rehearse(mesh); });
   };
   const gs::cost_report asked = predict(o.flags);
 

@@ -14,7 +14,8 @@ namespace {
 
 class prompt_answerer {
  public:
-  prompt_answerer(Mesh mesh, const options& o, const text_codec& codec, nn::generate_options how, answerer answer)
+  prompt_answerer(common::any_mesh mesh, const options& o, const text_codec& codec, nn::generate_options how,
+                  answerer answer)
       : mesh_(std::move(mesh)), o_(&o), codec_(&codec), how_(std::move(how)), answer_(std::move(answer)) {}
 
   /// The answers before a faulty prompt are printed before it is refused.
@@ -65,7 +66,7 @@ class prompt_answerer {
     return object.dump();
   }
 
-  Mesh mesh_;
+  common::any_mesh mesh_;
   const options* o_;
   const text_codec* codec_;
   nn::generate_options how_;

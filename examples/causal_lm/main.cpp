@@ -182,7 +182,7 @@ int run_program(int argc, char** argv, const options& o) {
   }
   const job j = prepared(o);
   return common::with_gentle_signals([&] {
-    return gs::launch<Mesh>(argc, argv, common::mesh_sizes(o.flags), [&](const Mesh& mesh) {
+    return gs::launch<Mesh>(argc, argv, mesh_sizes(o.flags, o.recipe.batch), [&](const Mesh& mesh) {
       common::check_memory(mesh, [&](const Mesh& dry, common::rehearsal /*limit*/) { rehearsal(dry); });
       with_dtype(o, [&]<class T>(T /*type*/) { run_rank<T>(mesh, j); });
     });

@@ -10,33 +10,24 @@
 #include <vector>
 
 #include "causal_lm/architecture.hpp"
-#include "common/mesh.hpp"
+#include "causal_lm/mesh.hpp"
 
 namespace causal_lm {
-
-using common::batch;
-using common::expert;
-using common::fsdp;
-using common::Mesh;
-using common::model;
-using common::tensor;
-using common::token_ids;
-using gs::whole;
 
 template <class T>
 using activations = tensor<T, batch, whole, whole>;
 template <class T>
-using heads = tensor<T, batch, whole, model, whole>;
+using heads = tensor<T, batch, whole, by_feature, whole>;
 template <class T>
-using logits = tensor<T, batch, whole, model>;
+using logits = tensor<T, batch, whole, by_feature>;
 template <class T, class... Splits>
 using matrix = nn::adaptable<tensor<T, Splits...>>;
 
 /// To queries, keys or values.
 template <class T>
 struct projection {
-  matrix<T, fsdp, model> weights;  // M HD
-  std::optional<tensor<T, model>> bias;
+  matrix<T, fsdp, by_feature> weights;  // M HD
+  std::optional<tensor<T, by_feature>> bias;
   std::optional<tensor<T, whole>> norm;
 
   GSHARD_FIELDS(weights, bias, norm)
@@ -53,10 +44,10 @@ struct projection {
 };
 
 /// One block, or with `Experts` one for each expert.
-template <class T, class... Experts>
+template <class T, class Hidden, class... Experts>
 struct swiglu {
-  matrix<T, Experts..., fsdp, model> gate, up;  // M F
-  matrix<T, Experts..., model, fsdp> down;      // F M
+  matrix<T, Experts..., fsdp, Hidden> gate, up;  // M F
+  matrix<T, Experts..., Hidden, fsdp> down;      // F M
 
   GSHARD_FIELDS(gate, up, down)
 
@@ -68,14 +59,19 @@ struct swiglu {
 };
 
 template <class T>
+using dense_block = swiglu<T, by_feature>;
+template <class T>
+using expert_blocks = swiglu<T, model, by_expert>;
+
+template <class T>
 struct block {
   tensor<T, whole> attention_norm;
   projection<T> q, k, v;
-  matrix<T, model, fsdp> output;  // HD M
+  matrix<T, by_feature, fsdp> output;  // HD M
   std::optional<tensor<T, whole>> output_bias;
   tensor<T, whole> feed_forward_norm;
-  std::optional<gs::moe::layer<T, Mesh, expert, gs::moe::top_k, swiglu<T, expert>>> moe;
-  std::optional<swiglu<T>> dense;                      // beside experts, it is the shared one
+  std::optional<gs::moe::layer<T, Mesh, by_expert, gs::moe::top_k, expert_blocks<T>>> moe;
+  std::optional<dense_block<T>> dense;                 // beside experts, it is the shared one
   std::optional<tensor<T, whole, whole>> shared_gate;  // M 1
 
   GSHARD_FIELDS(attention_norm, q, k, v, output, output_bias, feed_forward_norm, moe, dense, shared_gate)
@@ -83,10 +79,10 @@ struct block {
 
 template <class T>
 struct transformer {
-  tensor<T, model, fsdp> embeddings;  // V M
+  tensor<T, by_feature, fsdp> embeddings;  // V M
   std::vector<block<T>> blocks;
   tensor<T, whole> norm;
-  std::optional<tensor<T, model, fsdp>> head;  // unless it is tied
+  std::optional<tensor<T, by_feature, fsdp>> head;  // unless it is tied
 
   GSHARD_FIELDS(embeddings, blocks, norm, head)
 };
@@ -111,8 +107,8 @@ activations<T> attend(const activations<T>& x, const block<T>& w, const block_ru
       nn::rotary(w.q(x, rules), in.positions, in.rope), seen.keys(), seen.values(),
       {.causal = true, .scale = rules.attention_multiplier, .key_counts = seen.lengths(), .window = rules.window});
   const auto [B, length, H, D] = y.shape();
-  auto out = nn::linear<gs::spec_of<activations<T>>>(gs::reshape<gs::spec<batch, whole, model>>(y, {B, length, H * D}),
-                                                     w.output);
+  auto out = nn::linear<gs::spec_of<activations<T>>>(
+      gs::reshape<gs::spec<batch, whole, by_feature>>(y, {B, length, H * D}), w.output);
   return w.output_bias ? std::move(out) + *w.output_bias : out;
 }
 

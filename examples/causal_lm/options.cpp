@@ -86,6 +86,7 @@ void add_flags(CLI::App& app, options& o) {
   flag.toggle("--json", o.flags.json, "Print a result, or each answer, as an object");
 
   common::add_mesh_flags(app, o.flags);
+  app.get_option("--expert")->description("Ranks that split the experts, and the batch or else the heads");
   add_task_flags(app, o);
   flag.heading = "Dry run";
   CLI::Option* dry = flag.toggle("--dry-run", o.flags.dry_run, "Predict the task's memory, from config.json alone");

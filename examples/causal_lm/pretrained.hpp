@@ -85,13 +85,13 @@ class pretrained {
                 rules.normalizes == qk_norm::across_heads ? outputs : rules.head_width);
     }
 
-    void want_dense(swiglu<T>& w, const std::string& prefix, std::int64_t hidden) {
+    void want_dense(dense_block<T>& w, const std::string& prefix, std::int64_t hidden) {
       want(w.gate.weight, linear(prefix + "gate_proj", a->width, hidden));
       want(w.up.weight, linear(prefix + "up_proj", a->width, hidden));
       want(w.down.weight, linear(prefix + "down_proj", hidden, a->width));
     }
 
-    void want_fused(swiglu<T, expert>& w, const std::string& gate_and_up, const std::string& down) {
+    void want_fused(expert_blocks<T>& w, const std::string& gate_and_up, const std::string& down) {
       const std::int64_t hidden = a->expert_hidden;
       const gs::stored both = file(gate_and_up, {a->experts, 2 * hidden, a->width}).transposed();
       want(w.gate.weight, both.slice(2, 0, hidden));
@@ -99,7 +99,7 @@ class pretrained {
       want(w.down.weight, file(down, {a->experts, a->width, hidden}).transposed());
     }
 
-    void want_each(swiglu<T, expert>& w, const std::string& prefix, const std::array<const char*, 3>& parts) {
+    void want_each(expert_blocks<T>& w, const std::string& prefix, const std::array<const char*, 3>& parts) {
       const auto stacked = [&](const char* part, std::int64_t inputs, std::int64_t outputs) {
         std::vector<gs::stored> each;
         each.reserve(static_cast<std::size_t>(a->experts));

@@ -31,20 +31,20 @@ void read_ready_lines(std::string& lines, std::int64_t& lines_read, std::size_t 
 
 }  // namespace
 
-void print(const Mesh& mesh, const std::string& text) {
+void print(const any_mesh& mesh, const std::string& text) {
   mesh.run_on_first([&] {
     if (!(std::cout << text).flush()) throw std::runtime_error("cannot write to standard output");
   });
 }
 
-void read_lines(const Mesh& mesh, std::size_t longest_line, const line_taker& take) {
+void read_lines(const any_mesh& mesh, std::size_t longest_line, const line_taker& take) {
   std::int64_t lines_read = 0;
-  for (bool more = !mesh.is_dry_run(); more;) {
+  for (bool more = !mesh.is_dry_run; more;) {
     std::string ready;
     std::exception_ptr fault;
     try {
       mesh.run_on_first([&] { read_ready_lines(ready, lines_read, longest_line); });
-    } catch (const gs::error&) {
+    } catch (const gshard::error&) {
       throw;
     } catch (const std::runtime_error&) {
       fault = std::current_exception();
@@ -52,13 +52,13 @@ void read_lines(const Mesh& mesh, std::size_t longest_line, const line_taker& ta
     std::istringstream shared(mesh.broadcast(ready));
     std::vector<std::string> lines;
     for (std::string line; std::getline(shared, line);) lines.push_back(line);
-    more = mesh.all_reduce(lines.empty() || fault ? 0 : 1, gs::reduce_op::min) == 1;
+    more = mesh.largest(lines.empty() || fault ? 1 : 0) == 0;
     take(lines, !more);
     if (fault) std::rethrow_exception(fault);
   }
 }
 
-void answer_lines(const Mesh& mesh, const line_answerer& answers) {
+void answer_lines(const any_mesh& mesh, const line_answerer& answers) {
   constexpr std::size_t longest_sentence = 4096;
   read_lines(mesh, longest_sentence, [&](const std::vector<std::string>& lines, bool /*are_last*/) {
     std::string text;

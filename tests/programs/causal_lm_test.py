@@ -10,7 +10,7 @@ from support.safetensors_files import distance, read_tensors, write_tensors
 FIXTURES = SOURCE / "tests/fixtures/causal_lm"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
 PROMPTS = "".join(" ".join(map(str, prompt)) + "\n" for prompt in EXPECTED["prompts"])
-MESHES = {"": 1, "--model 2": 2, "--expert 3": 3, "--data 2 --split-weights --expert 2 --model 2": 8}
+MESHES = {"": 1, "--model 2": 2, "--expert 2": 2, "--expert 3": 3, "--data 2 --split-weights --expert 2 --model 2": 8}
 TEXT = "@/text --tokens --context 14"
 LORA = "--lora 3 --lora-alpha 5 --lora-experts --batch 3 --steps 6 --warmup 1 --learning-rate 0.02"
 

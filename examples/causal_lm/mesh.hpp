@@ -1,0 +1,33 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "common/mesh.hpp"
+
+namespace causal_lm {
+
+namespace gs = gshard;
+using common::batch;
+using common::fsdp;
+using common::model;
+using gs::whole;
+
+// The usual mesh, and an axis that takes the place of `expert` when there are too few sequences to split, as for one
+// prompt. It splits the experts too, but everything else as `model` does, so that no rank is idle in attention.
+struct joint : gs::axis<"joint"> {};
+using Mesh = gs::mesh<common::data, fsdp, common::expert, joint, model>;
+using by_expert = gs::axes<common::expert, joint>;
+using by_feature = gs::axes<joint, model>;
+
+template <class T, class... Splits>
+using tensor = gs::sharded_tensor<T, Mesh, gs::spec<Splits...>>;
+using token_ids = tensor<std::int32_t, batch, whole>;
+
+inline gs::mesh_sizes<Mesh> mesh_sizes(const common::run_flags& flags, std::int64_t sequences) {
+  const bool is_joint = sequences < std::int64_t{std::max(flags.data, 1)} * flags.expert;
+  return {flags.split_weights ? 1 : flags.data, flags.split_weights ? flags.data : 1, is_joint ? 1 : flags.expert,
+          is_joint ? flags.expert : 1, flags.model};
+}
+
+}  // namespace causal_lm
