@@ -317,6 +317,51 @@ void decoding(const Mesh& mesh) {
   };
   const auto found = gs::nn::beam_search<batch>(mesh, {20, 20}, step, {.start = 1, .end = 2, .beams = 4});
   require(found.size() == 2 && found[0].size() == 4, "layers.md");
+
+  const auto next = [&](const gs::nn::generate_step<Mesh, batch>& now) {
+    const auto x = gs::nn::embed(table, now.tokens);  // B T M; now.positions is for rotary
+    cache.truncate(now.lengths);
+    layer.remember(x, cache);
+    const auto y = x + layer(x, cache, {.causal = true});
+    return gs::einsum<"BTM,VM->BTV">(gs::slice<1>(y, y.shape()[1] - 1, y.shape()[1]), table);
+  };
+  const auto answers = gs::nn::generate<batch>(mesh, {{3, 1, 4}, {5}}, next, {.max_tokens = 20, .ends = {2}});
+  require(answers.size() == 2, "layers.md");
+}
+
+void fine_tuning(const Mesh& mesh) {
+  const gs::random::key key(0);
+  const auto x = normal<spec<whole, whole>>(mesh, {2, 16});
+  struct {
+    gs::sharded_tensor<float, Mesh, spec<whole, dev>> wi, wo;
+    GSHARD_FIELDS(wi, wo)
+  } weights{normal<spec<whole, dev>>(mesh, {16, 8}), normal<spec<whole, dev>>(mesh, {8, 16})};
+  gs::freeze(weights, [](const std::string& path) { return path == "wi"; });
+  gs::optimizer adam(gs::adamw{}, weights);  // has state only for wo
+  adam.step(weights, weights);
+
+  gs::nn::adaptable<gs::sharded_tensor<float, Mesh, gs::spec<whole, dev>>> w{weights.wi};
+  w.adapt({.rank = 4, .alpha = 8}, key);  // freezes w.weight
+  const auto [loss, gradients] =
+      gs::value_and_grad([&](const auto& adapted) { return gs::mean(gs::square(gs::nn::linear(x, adapted))); }, w);
+  w.merge();  // a plain weight again
+  require(gs::item(gs::global_norm(gradients)) > 0, "fine_tuning.md");
+}
+
+void other_layouts(const Mesh& mesh) {
+  auto experts = gs::moe::swiglu_experts<float, Mesh, dev>::random(mesh, {4, 16, 32}, gs::random::key(0));
+  const auto before = gs::to_vector(experts.wo);
+  const char* file = "experts.safetensors";
+  const gs::stored both = gs::stored("gate_up_proj", {4, 2 * 32, 16}).transposed();
+  std::vector<gs::stored> down(4);
+  for (std::size_t e = 0; e < 4; ++e) down[e] = gs::stored("down." + std::to_string(e), {16, 32}).transposed();
+  const gs::stored_tensors sources{
+      {"gate", both.slice(2, 0, 32)}, {"wi", both.slice(2, 32, 64)}, {"wo", gs::stored::stack(down)}};
+
+  gs::save(file, experts, sources);
+  experts.wo = gs::declare<float, gs::spec<dev, whole, whole>>(mesh, {4, 32, 16});
+  gs::load(file, experts, {.sources = sources});
+  require(gs::to_vector(experts.wo) == before, "checkpoints.md");
 }
 
 }  // namespace
@@ -325,8 +370,8 @@ int main(int argc, char** argv) {
   return gs::launch<two_axes::Mesh>(argc, argv, {1, 1}, two_axes::plans) +
          gs::launch<parallelism::Mesh>(argc, argv, {2, 2}, parallelism::check_all) +
          gs::launch<Mesh>(argc, argv, {2}, [](const Mesh& mesh) {
-           for (const auto snippet :
-                {operations, experts_layer, experts_parts, training, own_gradient, tied_weights, input, decoding})
+           for (const auto snippet : {operations, experts_layer, experts_parts, training, own_gradient, tied_weights,
+                                      input, decoding, fine_tuning, other_layouts})
              snippet(mesh);
          });
 }
