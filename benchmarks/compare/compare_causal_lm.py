@@ -1,4 +1,7 @@
-"""Runs Hugging Face's language models in causal_lm and in Transformers: logits, text, LoRA beside PEFT, and speed."""
+"""Runs Hugging Face's language models in causal_lm and in Transformers: logits, text, LoRA beside PEFT, and speed.
+
+It fails if results disagree. Speed and memory are only printed.
+"""
 
 import argparse
 import csv
@@ -19,7 +22,7 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 from transformers_peer import ATTENTION
 
 MODELS = ["ibm-granite/granite-3.1-1b-a400m-instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-PARTS = ["answers", "lora", "speed", "memory"]
+PARTS = ["answers", "lora", "export", "speed", "memory"]
 PROMPTS = [
     "Name three rivers.",
     "The capital of Australia is",
@@ -55,8 +58,8 @@ class Comparison:
             sys.exit(done.stderr)
         return done.stdout
 
-    def peer(self, folder: str | Path) -> torch.nn.Module:
-        return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    def peer(self) -> torch.nn.Module:
+        return AutoModelForCausalLM.from_pretrained(self.folder, dtype=torch.float32)
 
     def logit_error(self, model: torch.nn.Module, flags: str, processes: int = 0) -> float:
         path = self.scratch / "logits.safetensors"
@@ -68,7 +71,7 @@ class Comparison:
             return float((ours["logits"] - model(ours["tokens"].long()).logits).abs().max())
 
     def answers(self) -> bool:
-        model = self.peer(self.folder)
+        model = self.peer()
         expected = []
         for prompt in PROMPTS:
             ids = torch.tensor([self.tokenizer.encode(prompt).ids])
@@ -89,7 +92,7 @@ class Comparison:
 
     def peft_losses(self, start: dict[str, torch.Tensor], rates: list[float]) -> list[float]:
         model = peft.get_peft_model(
-            self.peer(self.folder), peft.LoraConfig(r=16, lora_alpha=16, target_modules=ATTENTION)
+            self.peer(), peft.LoraConfig(r=16, lora_alpha=16, target_modules=ATTENTION)
         )
         paths = dict(zip(ATTENTION, ["q.weights", "k.weights", "v.weights", "output"], strict=True))
         for name, weight in model.named_parameters():
@@ -112,24 +115,31 @@ class Comparison:
         return losses
 
     def lora(self) -> bool:
-        run, log, tuned = (self.scratch / name for name in ("run", "log.csv", "tuned"))
+        run, log = self.scratch / "run", self.scratch / "log.csv"
         data = f"{self.text} --dtype float --context {CONTEXT} --eval-tokens 2048"
         before = json.loads(self.run(f"{data} --evaluate --held-out --json"))["perplexity"]
         recipe = f"--lora 16 --batch {BATCH} --steps {STEPS} --warmup 2 --learning-rate 1e-3 --in-order"
         # The first step has a rate of 0, so its checkpoint has the factors that PEFT is to start from.
         self.run(f"{data} {recipe} --checkpoints {run} --log {log} --stop-at 1 --eval-tokens 1")
         start = load_file(next(run.glob("step-1/part-*-0.safetensors")))
-        self.run(f"{data} --checkpoints {run} --log {log} --export {tuned}")
+        self.run(f"{data} --checkpoints {run} --log {log}")
         rows = list(csv.DictReader(log.read_text().splitlines()))
         after = math.exp(float(rows[-1]["held_out_loss"]))
         theirs = self.peft_losses(start, [float(row["learning_rate"]) for row in rows])
         gap = max(abs(float(row["loss"]) - loss) for row, loss in zip(rows, theirs, strict=True))
-        error = self.logit_error(self.peer(tuned), f"--checkpoints {run}")
         print(f"LoRA: held-out perplexity {before:.2f} to {after:.2f}; {STEPS} losses differ from PEFT's by {gap:.1e}")
-        print(f"the exported folder's logits in Transformers differ by {error:.1e}")
-        return after < before and gap < 10 * TOLERANCE and error < TOLERANCE
+        return after < before and gap < 10 * TOLERANCE
 
-    def speed(self) -> bool:
+    def export(self) -> bool:
+        """Trains in the folder's own type, and opens the export in the type that it names."""
+        run, tuned = self.scratch / "narrow-run", self.scratch / "narrow-tuned"
+        recipe = f"--lora 16 --batch 1 --context {CONTEXT} --steps 4 --warmup 0 --eval-tokens 1"
+        self.run(f"{self.text} {recipe} --checkpoints {run} --export {tuned}")
+        error = self.logit_error(AutoModelForCausalLM.from_pretrained(tuned), f"--checkpoints {run}")
+        print(f"an export's logits in Transformers differ from the adapted model's by {error:.1e}")
+        return error < TOLERANCE
+
+    def speed(self) -> None:
         """Without bfloat16 instructions PyTorch is far faster in float, so it is timed in both."""
         ours = json.loads(self.run(f"--dtype bfloat16 --benchmark --json --lora 16 --repeats {self.repeats}"))
         for dtype in ("bfloat16", "float32"):
@@ -139,16 +149,14 @@ class Comparison:
                 print(
                     f"{kind}: {rate:.1f} tokens/s, Transformers in {dtype} {theirs:.1f}, a ratio of {rate / theirs:.2f}"
                 )
-        return True
 
-    def memory(self) -> bool:
+    def memory(self) -> None:
         for length in (512, 2048, 4096, 8192):
             ours = json.loads(self.run(f"--dtype bfloat16 --benchmark --json --repeats 1 --context {length}"))
             weights, tensors, resident = (ours[f"{kind}_bytes"] for kind in ("weight", "peak", "peak_resident"))
             extra, rate = (tensors - weights) / 1e6, ours["prefill_tokens_per_second"]
             print(f"{length} tokens, at {rate:.0f} a second: {extra:.0f} MB of tensors beside the weights;", end=" ")
             print(f"the process peaks at {resident / weights:.2f} times the weights")
-        return True
 
 
 def main() -> None:
@@ -167,7 +175,7 @@ def main() -> None:
             text = "".join(page.read_text() for page in pages)
             comparison = Comparison(options.program, name, text, Path(scratch), options.repeats)
             for part in options.parts:
-                agrees = getattr(comparison, part)() and agrees
+                agrees = getattr(comparison, part)() is not False and agrees
                 sys.stdout.flush()
     sys.exit(0 if agrees else 1)
 

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <map>
 #include <string>
-#include <string_view>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "causal_lm/options.hpp"
@@ -22,8 +25,8 @@ void each_adapted(transformer<T>& w, const lora_recipe& lora, const Visit& visit
   for (block<T>& b : w.blocks) {
     for (projection<T>* to_heads : {&b.q, &b.k, &b.v}) visit(to_heads->weights);
     visit(b.output);
-    if (lora.adapts_experts && b.moe) visit_block(b.moe->experts);
-    if (lora.adapts_experts && b.dense) visit_block(*b.dense);
+    if (auto& moe = b.moe; moe && lora.adapts_experts) visit_block(moe->experts);
+    if (auto& dense = b.dense; dense && lora.adapts_experts) visit_block(*dense);
   }
 }
 
@@ -39,9 +42,36 @@ void add_adapters(transformer<T>& w, const recipe& r) {
   });
 }
 
+template <class... Splits>
+using in_float = std::map<std::string, tensor<float, Splits...>>;
+
+/// A collective, which uses up the model. Rounding to 16 bits would lose the smaller updates, so a matrix that has an
+/// adapter is written in float unless `rounds`.
 template <class T>
-void merge_adapters(transformer<T>& w, const recipe& r) {
-  each_adapted(w, r.lora, [](auto& weight) { weight.merge(); });
+void save_merged(const std::filesystem::path& file, pretrained<T>& loaded, const lora_recipe& lora, bool rounds) {
+  using file_tree =
+      std::tuple<gs::without_frozen<transformer<T>>, in_float<fsdp, by_feature>, in_float<by_feature, fsdp>,
+                 in_float<by_expert, fsdp, model>, in_float<by_expert, model, fsdp>>;
+  file_tree tree;
+  transformer<T>& w = std::get<0>(tree).value = std::move(loaded.weights);
+  gs::freeze(w, [](const std::string& /*path*/) { return false; });
+  std::map<const void*, std::string> paths;
+  gs::tree_for_each([&](const std::string& path, const auto& weight) { paths[&weight] = path; }, w);
+  each_adapted(w, lora, [&]<class W>(nn::adaptable<W>& plain) {
+    if (rounds || !plain.lora) return plain.merge();
+    using wide = gs::sharded_tensor<float, Mesh, gs::spec_of<W>>;
+    nn::adaptable<wide> exact{gs::cast<float>(plain.weight), {{plain.lora->a, plain.lora->b, plain.lora->scale}}};
+    exact.merge();
+    std::get<std::map<std::string, wide>>(tree)[paths.at(&plain.weight)] = exact.weight;
+    plain = {gs::declare<T, gs::spec_of<W>>(exact.weight.mesh(), exact.weight.shape())};
+    gs::freeze(plain);  // which leaves it out of the file
+  });
+  gs::stored_tensors sources;
+  const auto add_source = [&](const std::string& path, const auto& weight) {
+    if (!gs::is_frozen(weight)) sources[path] = loaded.sources.at(path.substr(2));  // past its number in the tuple
+  };
+  gs::tree_for_each(add_source, tree);
+  gs::save(file, tree, sources);
 }
 
 /// A collective. Adapters fit only the weights that they were trained on, and this tells those from another model's, or

@@ -90,9 +90,9 @@ void read_experts(const json_fields& c, architecture& a) {
 
 bool has_experts(const json_fields& c, const architecture& a, std::int64_t layer) {
   if (!is_qwen(a)) return a.experts > 0;
-  const json dense = c.list("mlp_only_layers");
+  const std::vector<json> dense = c.list("mlp_only_layers");
   return a.experts > 0 && (layer + 1) % c.count("decoder_sparse_step", 1) == 0 &&
-         std::find(dense.begin(), dense.end(), layer) == dense.end();
+         std::ranges::count(dense, json(layer)) == 0;
 }
 
 std::optional<std::int64_t> window_of(const json_fields& c, const architecture& a, std::int64_t layer) {

@@ -1,49 +1,56 @@
 #include "causal_lm/dry_run.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "common/memory_check.hpp"
 
 namespace causal_lm {
 namespace {
 
-gs::topology this_machine() {
-  gs::topology machine;
-  gs::run<Mesh>({1, 1, 1, 1, 1}, [&](const Mesh& mesh) {
-    machine = common::device_like_this(mesh.space().concurrency());
-    machine.memory_bytes = static_cast<double>(mesh.memory_limit());
-  });
+gs::topology machine_of(const Mesh& alone) {
+  gs::topology machine = common::device_like_this(alone.space().concurrency());
+  machine.memory_bytes = static_cast<double>(alone.memory_limit());
   machine.name = "this machine";
   return machine;
 }
 
+/// Experts are split first, since that costs the least traffic, then heads, and then every weight as in FSDP.
+nlohmann::ordered_json smallest_mesh(const architecture& a, const char* unit,
+                                     const std::function<gs::cost_report(const common::run_flags&)>& predict) {
+  constexpr int most_devices = 1024;
+  const auto up_to = [](std::int64_t parts, int devices) {
+    return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::clamp<std::int64_t>(parts, 1, devices))));
+  };
+  for (int devices = 1; devices <= most_devices; devices *= 2) {
+    common::run_flags tried;
+    for (tried.model = 1; tried.model <= up_to(a.key_value_heads, devices); tried.model *= 2) {
+      tried.expert = up_to(a.experts, devices / tried.model);
+      tried.data = devices / tried.model / tried.expert;
+      tried.split_weights = tried.data > 1;
+      if (tried.split_weights && tried.model < up_to(a.key_value_heads, devices)) continue;
+      if (const gs::cost_report costs = predict(tried); costs.fits()) {
+        return {{unit, devices},          {"data", tried.data},   {"split_weights", tried.split_weights},
+                {"expert", tried.expert}, {"model", tried.model}, {"peak_bytes", costs.peak_bytes}};
+      }
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
-nlohmann::ordered_json predict_memory(const options& o, const std::function<std::int64_t(const Mesh&)>& rehearse) {
-  const gs::topology machine = o.flags.topology.empty() ? this_machine() : gs::topology::named(o.flags.topology);
+nlohmann::ordered_json predict_memory(const Mesh& alone, const options& o,
+                                      const std::function<std::int64_t(const Mesh&)>& rehearse) {
+  const bool is_here = o.flags.topology.empty();
+  const gs::topology machine = is_here ? machine_of(alone) : gs::topology::named(o.flags.topology);
   std::int64_t weights = 0;
   const auto predict = [&](const common::run_flags& flags) {
     return gs::dry_run<Mesh>(mesh_sizes(flags, o.recipe.batch), machine,
                              [&](const Mesh& mesh) { weights = rehearse(mesh); });
   };
   const gs::cost_report asked = predict(o.flags);
-
-  // Experts are split first, since they cost the least traffic, and heads only where that is not enough.
-  nlohmann::ordered_json smallest;
-  common::run_flags tried;
-  tried.data = 1;
-  constexpr int most_devices = 1024;
-  for (int devices = 1; devices <= most_devices && smallest.is_null(); devices *= 2) {
-    for (tried.model = 1; tried.model <= std::min<std::int64_t>(devices, o.shape.key_value_heads); tried.model *= 2) {
-      tried.expert = devices / tried.model;
-      if (tried.expert > std::max<std::int64_t>(o.shape.experts, 1)) continue;
-      const gs::cost_report costs = predict(tried);
-      if (!costs.fits()) continue;
-      smallest = {
-          {"devices", devices}, {"expert", tried.expert}, {"model", tried.model}, {"peak_bytes", costs.peak_bytes}};
-      break;
-    }
-  }
+  const double needed = static_cast<double>(asked.peak_bytes) * (is_here ? asked.devices : 1);
   return {{"model_type", o.shape.family},
           {"dtype", o.recipe.training.dtype},
           {"weights", weights},
@@ -54,8 +61,8 @@ nlohmann::ordered_json predict_memory(const options& o, const std::function<std:
           {"mesh", asked.mesh},
           {"devices", asked.devices},
           {"peak_bytes", asked.peak_bytes},
-          {"fits", asked.fits()},
-          {"smallest_mesh", smallest}};
+          {"fits", needed <= machine.memory_bytes},
+          {"smallest_mesh", smallest_mesh(o.shape, is_here ? "machines" : "devices", predict)}};
 }
 
 }  // namespace causal_lm

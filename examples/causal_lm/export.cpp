@@ -26,7 +26,8 @@ void write_file(const fs::path& path, const std::string& bytes) {
 void write_settings(const options& o, bool is_tied, const fs::path& folder) {
   const fs::path source = o.recipe.pretrained;
   common::json config = common::json_fields(source / "config.json").all();
-  const std::string dtype = o.recipe.training.dtype == "float" ? "float32" : o.recipe.training.dtype;
+  const std::string dtype =
+      o.recipe.training.dtype == "float" || o.merges_in_float() ? "float32" : o.recipe.training.dtype;
   if (config.contains("torch_dtype")) config["torch_dtype"] = dtype;
   config["dtype"] = dtype;
   config["tie_word_embeddings"] = is_tied;
@@ -44,10 +45,13 @@ void check_export(const options& o) {
   const fs::path target = target_of(o);
   if (fs::exists(target) && (!fs::is_directory(target) || !fs::is_empty(target)))
     throw std::runtime_error(o.export_to + ": it exists already; export to a new or empty folder");
-  const fs::path checkpoints =
-      o.flags.checkpoints.empty() ? "" : fs::weakly_canonical(fs::absolute(o.flags.checkpoints));
-  if ((checkpoints / "").string().starts_with((target / "").string()))
-    throw std::runtime_error(o.export_to + ": the checkpoints will be there; export to a folder of its own");
+  const bool saves_here = o.task == task::train && o.flags.checkpoints.empty();
+  for (const std::string& output : {saves_here ? "." : o.flags.checkpoints, o.flags.log}) {
+    if (!output.empty() &&
+        (fs::weakly_canonical(fs::absolute(output)) / "").string().starts_with((target / "").string()))
+      throw std::runtime_error(o.export_to +
+                               ": the checkpoints or the log will be there; export to a folder of its own");
+  }
   fs::path above = target.parent_path();
   while (!fs::exists(above)) above = above.parent_path();
   if (!fs::is_directory(above) || ::access(above.c_str(), W_OK | X_OK) != 0)

@@ -21,12 +21,13 @@ token_list end_tokens(const common::json_fields& c) {
 nn::sampling sampling_for(const common::json_fields& c, const generation_flags& asked) {
   const bool samples = asked.temperature ? *asked.temperature > 0 : asked.top_k || asked.top_p || c.flag("do_sample");
   if (!samples) return {.temperature = 0};
-  for (const char* name : {"min_p", "epsilon_cutoff", "eta_cutoff", "top_h"}) c.require(name, {0});
-  c.require("typical_p", {1});
+  for (const std::string name : {"min_p", "epsilon_cutoff", "eta_cutoff", "top_h", "typical_p"}) {
+    if (c.has(name) && c.at(name) != (name == "typical_p" ? 1 : 0))
+      c.refuse(name, "remove it, or give --temperature 0");
+  }
   if (c.at("top_p", 1) > 1) c.refuse("top_p", "it must be at most 1");
-  const bool has_no_limit = c.all().contains("top_k");  // if it is null
   return {asked.temperature ? *asked.temperature : c.positive("temperature", 1),
-          asked.top_k ? *asked.top_k : c.count("top_k", has_no_limit ? 0 : 50, 0, INT32_MAX),
+          asked.top_k ? *asked.top_k : c.count("top_k", 50, 0, INT32_MAX),
           asked.top_p ? *asked.top_p : c.positive("top_p", 1)};
 }
 

@@ -71,6 +71,11 @@ job prepared(options o) {
     j.codec.emplace(r.pretrained, j.o.uses_ids, j.o.shape.vocabulary);
   }
   if (j.o.task == task::evaluate || (j.o.task == task::train && j.o.flags.trains(r.training))) read_text(j);
+  if (j.o.task == task::evaluate) {
+    const sequences text = scored_part(j.tokens, j.o.held_out, j.o);
+    j.o.recipe.context = text.context;
+    j.o.recipe.batch = std::min(r.batch, text.size());
+  }
   return j;
 }
 
@@ -99,20 +104,29 @@ std::int64_t rehearse(const Mesh& mesh, const options& o) {
       learn(w, optimizer, o, rows);
     }
   }
+  if (!o.export_to.empty()) save_merged("unused.safetensors", loaded, o.recipe.lora, o.rounds_merge);
   return weights;
+}
+
+/// The rate of a LoRA step, if the flags ask for one.
+template <class T>
+nlohmann::ordered_json time_adapters(const Mesh& mesh, const options& o, transformer<T>& w) {
+  if constexpr (is_trainable<T>) {
+    if (o.recipe.lora.rank > 0) {
+      add_adapters(w, o.recipe);
+      gs::optimizer optimizer = common::optimizer_for(w, o.recipe.training);
+      const auto step = [&](const token_ids& rows) { learn(w, optimizer, o, rows); };
+      return {{"lora_tokens_per_second", time_training(mesh, o, step)}};
+    }
+  }
+  return nlohmann::ordered_json::object();
 }
 
 template <class T>
 void run_benchmark(const Mesh& mesh, const options& o, transformer<T>& w) {
   nlohmann::ordered_json result = time_generation(mesh, o, answerer_for(w, o.shape));
-  if constexpr (is_trainable<T>) {
-    if (o.recipe.lora.rank > 0) {
-      add_adapters(w, o.recipe);
-      gs::optimizer optimizer = common::optimizer_for(w, o.recipe.training);
-      result["lora_tokens_per_second"] =
-          time_training(mesh, o, [&](const token_ids& rows) { learn(w, optimizer, o, rows); });
-    }
-  }
+  for (const nlohmann::ordered_json more = time_adapters(mesh, o, w); const auto& entry : more.items())
+    result[entry.key()] = entry.value();
   if (mesh.rank() == 0) print_result(o, result);
 }
 
@@ -128,62 +142,83 @@ void run_evaluation(const Mesh& mesh, const job& j, const transformer<T>& w) {
                      {"held_out", j.o.held_out}});
 }
 
+/// Loads the folder's weights, unless a checkpoint has them all. It gives the recipe for further checkpoints.
+template <class T>
+recipe load_base(const Mesh& mesh, const options& o, pretrained<T>& loaded) {
+  recipe r = o.recipe;
+  if (o.flags.resume_from && r.lora.rank == 0 && o.task != task::benchmark) {
+    const auto step = gs::checkpoint_series(o.flags.checkpoints).path_of(*o.flags.resume_from);
+    if (o.shape.tied && !gs::stored_shapes(step).contains("weights.head")) loaded.tie_head();
+    return r;
+  }
+  loaded.load(r.pretrained, o.shape);
+  if (r.lora.rank > 0) r.pretrained_hash = hash_of_pretrained(mesh, o);
+  if (o.flags.resume_from && r.pretrained_hash != o.recipe.pretrained_hash && !mesh.is_dry_run())
+    throw std::runtime_error(o.flags.checkpoints + " was trained from other weights than those in " + r.pretrained);
+  return r;
+}
+
+template <class T>
+void load_trained(const Mesh& mesh, const options& o, transformer<T>& w) {
+  common::say(mesh, o.task == task::train ? "nothing is trained; it" : "the run", " is at step ",
+              o.flags.resume_from.value_or(0), " of ", o.recipe.training.steps);
+  gs::without_frozen<transformer<T>> trained{std::move(w)};
+  o.flags.load_last(trained,
+                    {.allow_unused = true, .rename = [](const std::string& path) { return "weights." + path; }});
+  w = std::move(trained.value);
+}
+
 template <class T>
 void run_rank(const Mesh& mesh, const job& j) {
   const options& o = j.o;
   pretrained<T> loaded(mesh, o.shape, o.in_file);
-  loaded.load(o.recipe.pretrained, o.shape);
+  const recipe r = load_base(mesh, o, loaded);
   transformer<T>& w = loaded.weights;
   if (o.task == task::benchmark) return run_benchmark(mesh, o, w);
-  recipe r = o.recipe;
-  if (o.task == task::train || o.flags.resume_from) r.pretrained_hash = hash_of_pretrained(mesh, o);
-  if (o.flags.resume_from && r.pretrained_hash != o.recipe.pretrained_hash)
-    throw std::runtime_error(o.flags.checkpoints + " was trained from other weights than those in " + r.pretrained);
   add_adapters(w, r);
+  const bool trains = o.task == task::train && o.flags.trains(r.training);
+  if (trains && j.text_has_changed) common::say(mesh, common::changed_text_warning);
   if constexpr (is_trainable<T>) {
-    if (o.task == task::train && o.flags.trains(r.training)) {
-      if (j.text_has_changed) common::say(mesh, common::changed_text_warning);
-      if (!fine_tune(w, o, r, j.tokens)) return;
-    }
+    if (trains && !fine_tune(w, o, r, j.tokens)) return;
   }
-  if (o.flags.resume_from && (o.task != task::train || !o.flags.trains(r.training))) {
-    if (o.task == task::train)
-      common::say(mesh, "nothing is trained, since it is at step ", *o.flags.resume_from, " already");
-    gs::without_frozen<transformer<T>> trained{std::move(w)};
-    o.flags.load_last(trained,
-                      {.allow_unused = true, .rename = [](const std::string& path) { return "weights." + path; }});
-    w = std::move(trained.value);
-  }
+  if (!trains && o.flags.resume_from) load_trained(mesh, o, w);
   if (o.task == task::evaluate) run_evaluation(mesh, j, w);
   if (j.codec) answer_prompts(mesh, o, *j.codec, j.generation, answerer_for(w, o.shape));
   if (o.export_to.empty() || mesh.is_dry_run()) return;
-  merge_adapters(w, r);
-  export_folder(mesh, o, !w.head, [&](const std::filesystem::path& file) { gs::save(file, w, loaded.sources); });
-  common::say(mesh, "exported to ", o.export_to);
+  export_folder(mesh, o, !w.head,
+                [&](const std::filesystem::path& file) { save_merged(file, loaded, r.lora, o.rounds_merge); });
+  const bool is_widened = o.merges_in_float() && r.training.dtype != "float";
+  common::say(mesh, "exported to ", o.export_to,
+              is_widened ? ", as a float model so that no update is rounded away" : "");
+}
+
+void print_tokens(const options& o) {
+  const std::string& folder = o.recipe.pretrained;
+  const token_list tokens =
+      text_codec(folder, false, INT32_MAX).encode(common::read_text(o.recipe.text), o.recipe.text);
+  std::cout << (o.flags.json ? nlohmann::json{{"tokens", tokens}}.dump() : text_codec(folder, true, 0).decode(tokens))
+            << '\n';
+}
+
+std::int64_t rehearse_in_dtype(const Mesh& dry, const options& o) {
+  std::int64_t weights = 0;
+  with_dtype(o, [&]<class T>(T /*type*/) { weights = rehearse<T>(dry, o); });
+  return weights;
 }
 
 int run_program(int argc, char** argv, const options& o) {
-  if (o.task == task::tokenize) {
-    const std::string& folder = o.recipe.pretrained;
-    const token_list tokens =
-        text_codec(folder, false, INT32_MAX).encode(common::read_text(o.recipe.text), o.recipe.text);
-    std::cout << (o.flags.json ? nlohmann::json{{"tokens", tokens}}.dump() : text_codec(folder, true, 0).decode(tokens))
-              << '\n';
-    return 0;
-  }
-  const auto rehearsal = [&](const Mesh& dry) {
-    std::int64_t weights = 0;
-    with_dtype(o, [&]<class T>(T /*type*/) { weights = rehearse<T>(dry, o); });
-    return weights;
-  };
-  if (o.flags.dry_run) {
-    print_result(o, predict_memory(o, rehearsal));
+  if (o.task == task::tokenize || o.flags.dry_run) {
+    gs::run<Mesh>({gs::rest, 1, 1, 1, 1}, [&](const Mesh& alone) {
+      if (alone.size() > 1) throw std::runtime_error("--dry-run and --tokenize take one process; leave out mpirun");
+      if (o.task == task::tokenize) return print_tokens(o);
+      print_result(o, predict_memory(alone, o, [&](const Mesh& dry) { return rehearse_in_dtype(dry, o); }));
+    });
     return 0;
   }
   const job j = prepared(o);
   return common::with_gentle_signals([&] {
-    return gs::launch<Mesh>(argc, argv, mesh_sizes(o.flags, o.recipe.batch), [&](const Mesh& mesh) {
-      common::check_memory(mesh, [&](const Mesh& dry, common::rehearsal /*limit*/) { rehearsal(dry); });
+    return gs::launch<Mesh>(argc, argv, mesh_sizes(o.flags, j.o.recipe.batch), [&](const Mesh& mesh) {
+      common::check_memory(mesh, [&](const Mesh& dry, common::rehearsal /*limit*/) { rehearse_in_dtype(dry, j.o); });
       with_dtype(o, [&]<class T>(T /*type*/) { run_rank<T>(mesh, j); });
     });
   });

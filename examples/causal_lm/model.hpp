@@ -52,9 +52,9 @@ struct swiglu {
   GSHARD_FIELDS(gate, up, down)
 
   template <class X>
-  auto operator()(X x) const {
+  auto operator()(X&& x) const {
     using nn::swiglu_block;  // dispatched tokens find their own
-    return swiglu_block(std::move(x), gate, up, down);
+    return swiglu_block(std::forward<X>(x), gate, up, down);
   }
 };
 

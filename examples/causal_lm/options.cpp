@@ -30,7 +30,8 @@ void add_task_flags(CLI::App& app, options& o) {
   CLI::Option* evaluate =
       flag.toggle("--evaluate", o.flags.evaluates, "Print the text's perplexity")->excludes(generate);
   CLI::Option* benchmark = flag.toggle("--benchmark", o.benchmarks, "Time a prompt, decoding and, with --lora, a step")
-                               ->excludes(generate, evaluate);
+                               ->excludes(generate, evaluate)
+                               ->excludes("text");
   CLI::Option* tokenize =
       flag.toggle("--tokenize", o.tokenizes, "Print the text's token ids")->excludes(generate, evaluate, benchmark);
   flag("--export", o.export_to, "Write the model, with any adapters merged, as a new folder for Transformers")
@@ -57,6 +58,7 @@ void add_flags(CLI::App& app, options& o) {
   app.add_option("text", o.input, "A UTF-8 file to train on, evaluate or continue. Training holds out its last tenth.");
   common::add_common_flags(app, r.training, o.flags);
   for (const char* name : {"--dtype", "--dropout"}) app.remove_option(app.get_option(name));
+  app.get_option("--seed")->description("Of sampling, the adapters and the order of the data");
   app.get_option("--learning-rate")->default_str("2e-4 with --lora, else 2e-5");
 
   common::flag_group flag{&app, "Model"};
@@ -98,9 +100,9 @@ task task_of(const options& o) {
   if (o.flags.evaluates) return task::evaluate;
   if (o.benchmarks) return task::benchmark;
   if (o.tokenizes) return task::tokenize;
+  if (o.input.empty() && !o.export_to.empty() && !o.flags.dry_run) return task::convert;
   if (!o.input.empty() || o.flags.resume_from) return task::train;
   if (o.flags.dry_run) return o.recipe.lora.rank > 0 ? task::train : task::generate;
-  if (!o.export_to.empty() && o.recipe.lora.rank == 0) return task::convert;
   throw std::runtime_error("name a text to train on, or give --generate, --evaluate, --benchmark or --dry-run");
 }
 
@@ -113,7 +115,16 @@ void read_folder(options& o) {
   if (o.task == task::tokenize) return;
   const bool learns = o.task == task::train || (o.task == task::benchmark && r.lora.rank > 0);
   o.shape = read_architecture(r.pretrained, learns);
+  const std::filesystem::path weights = std::filesystem::path(r.pretrained) / "model.safetensors";
+  const bool has_weights =
+      std::filesystem::exists(weights) || std::filesystem::exists(weights.string() + ".index.json");
+  if (!has_weights && !o.flags.dry_run)
+    throw std::runtime_error(r.pretrained + ": it has no model.safetensors, nor an index of such files");
   if (!o.flags.dry_run) o.in_file = gs::stored_shapes(r.pretrained);
+  if (o.shape.dtype.empty() && !o.flags.dry_run) {
+    const std::string type = gs::stored_types(r.pretrained)["model.layers.0.self_attn.q_proj.weight"];
+    o.shape.dtype = type == "BF16" ? "bfloat16" : type == "F16" ? "float16" : "float32";
+  }
   std::string& dtype = r.training.dtype;
   if (dtype == "float16" && learns)
     throw std::runtime_error("small gradients would vanish in float16; train with --dtype bfloat16 or float");
@@ -147,7 +158,7 @@ std::optional<options> parse_options(int argc, char** argv) {
   o.flags.has_own_data = true;
   r.training.learning_rate = -1;
   if (!line.parse_into(o)) return std::nullopt;
-  const std::int64_t asked_batch = r.batch;
+  const recipe asked = r;
   if (const auto saved = line.resume(o)) {
     parser::keep_flag(o.flags, "--lora", saved->lora.rank, r.lora.rank);
     parser::keep_flag(o.flags, "--lora-alpha", saved->lora.alpha, r.lora.alpha);
@@ -159,7 +170,12 @@ std::optional<options> parse_options(int argc, char** argv) {
   o.task = task_of(o);
   if (!o.flags.checkpoints.empty() && !o.flags.resume_from && o.task != task::train)
     parser::refuse_without_checkpoint(o.flags);
-  if (o.task != task::train) r.batch = asked_batch;
+  if (o.task != task::train) r.batch = asked.batch;
+  o.rounds_merge = o.task == task::convert && !asked.training.dtype.empty();
+  if (o.task != task::train && o.task != task::benchmark && !o.flags.resume_from && r.lora.rank > 0)
+    throw std::runtime_error("--lora is for training; give --checkpoints to use the adapters of a run");
+  if (o.task == task::generate && !o.flags.dry_run && asked.context > 0)
+    throw std::runtime_error("--generate takes no --context; limit an answer with --max-tokens");
   if (o.task == task::train || o.task == task::evaluate || o.task == task::tokenize) {
     if (!o.input.empty()) r.text = std::filesystem::absolute(o.input).string();
     if (!o.input.empty()) r.text_is_ids = o.uses_ids;

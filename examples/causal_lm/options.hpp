@@ -64,7 +64,10 @@ struct options {
   bool held_out = false;
   std::string logits;
   std::string export_to;
+  bool rounds_merge = false;  // to the --dtype that was given
   std::int64_t repeats = 3;
+
+  [[nodiscard]] bool merges_in_float() const { return recipe.lora.rank > 0 && !rounds_merge; }
 };
 
 /// Gives nothing once it has printed the help. Flags that are not given take their values from the last checkpoint.

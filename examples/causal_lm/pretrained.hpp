@@ -41,8 +41,11 @@ class pretrained {
   /// A collective. As in Transformers, a stored head is tied to the embeddings only if it is equal to them.
   void load(const std::string& folder, const architecture& a) {
     gs::load(folder, weights, {.allow_unused = true, .sources = sources});
-    if (!a.tied || !weights.head || gs::item(gs::sum(gs::cast<std::int32_t>(*weights.head != weights.embeddings))) > 0)
-      return;
+    if (a.tied && weights.head && gs::item(gs::sum(gs::cast<std::int32_t>(*weights.head != weights.embeddings))) == 0)
+      tie_head();
+  }
+
+  void tie_head() {
     weights.head.reset();
     sources.erase("head");
   }
@@ -140,10 +143,13 @@ class pretrained {
     }
 
     void describe(transformer<T>& w) {
-      want(w.embeddings, file("model.embed_tokens.weight", {a->vocabulary, a->width}));
+      const std::string table = "model.embed_tokens.weight";
+      const std::string head = "lm_head.weight";
+      const bool has_only_head = a->tied && in_file->contains(head) && !in_file->contains(table);
+      want(w.embeddings, file(has_only_head ? head : table, {a->vocabulary, a->width}));
       want_norm(w.norm, "model.norm", a->width);
-      if (!a->tied || in_file->contains("lm_head.weight"))
-        want(w.head.emplace(), file("lm_head.weight", {a->vocabulary, a->width}));
+      if (!a->tied || (in_file->contains(head) && !has_only_head))
+        want(w.head.emplace(), file(head, {a->vocabulary, a->width}));
       w.blocks.resize(a->blocks.size());
       for (std::size_t i = 0; i < w.blocks.size(); ++i) {
         block<T>& b = w.blocks[i];

@@ -29,8 +29,9 @@ json kind_of(const json_fields& step, const std::vector<json>& supported) {
 }
 
 std::string string_in(const json_fields& fields, const char* name) {
-  if (!fields.at(name).is_string() || fields.at(name) == "") fields.refuse(name, "it must be some text");
-  return fields.at(name);
+  std::string text = fields.at(name).is_string() ? fields.at(name).get<std::string>() : "";
+  if (text.empty()) fields.refuse(name, "it must be some text");
+  return text;
 }
 
 }  // namespace

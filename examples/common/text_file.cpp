@@ -56,7 +56,7 @@ std::string as_text(std::string_view bytes, const std::string& source, std::int6
   const auto bad = std::find(text.begin(), utf8::find_invalid(text.begin(), text.end()), '\0');
   if (bad == text.end()) return text;
   throw std::runtime_error(source + ": line " + std::to_string(first_line + std::count(text.begin(), bad, '\n')) +
-                           " is not UTF-8 text; save the file as UTF-8");
+                           " is not UTF-8 text; convert it to UTF-8");
 }
 
 std::uint64_t hash_of(std::string_view text, std::uint64_t seed) { return XXH64(text.data(), text.size(), seed); }

@@ -66,6 +66,7 @@ class pretrained_reader {
   void want_experts(const std::string& prefix, const char* suffix, const X& weight) {
     const auto [experts, inputs, outputs] = weight.shape();
     std::vector<gs::stored> each;
+    each.reserve(static_cast<std::size_t>(experts));
     for (std::int64_t number = 0; number < experts; ++number)
       each.emplace_back(prefix + "experts.expert_" + std::to_string(number) + suffix, std::vector{outputs, inputs});
     sources_[&weight] = gs::stored::stack(each).transposed();

@@ -62,7 +62,7 @@ TEST_CASE("tensors load transposed, sliced, fused and stacked, and save as they 
             table_of({5, 2, 1, 2}, [](const position& i) { return 500 + 30 * i[1] + 5 * i[3] + i[0]; }));
       CHECK(values_of(w.other_parts) == table_of({2, 20}, [](const position& i) { return 510 + 30 * i[0] + i[1]; }));
       gs::save(folder / "back.safetensors", w, rearranged::sources());
-      auto back = gs::tree_map([](auto t) { return t * 0; }, foreign_file(mesh));
+      auto back = gs::tree_map([](const auto& t) { return t * 0; }, foreign_file(mesh));
       gs::load(folder / "back.safetensors", back);
       for (const auto& entry : foreign_file(mesh)) CHECK(values_of(back.at(entry.first)) == values_of(entry.second));
     }
@@ -99,6 +99,7 @@ TEST_CASE("sources that do not fit the tree or the file are refused, and change 
     std::pair w{halves + 1, halves + 2};
     const gs::stored top = q.slice(0, 0, 3);
     gs::save(file, w, {{"0", top}, {"1", q.slice(0, 3, 6)}});
+    CHECK(gs::stored_types(file) == std::map<std::string, std::string>{{"q", "F32"}});
     const std::string saved = contents_of(file);
     CHECK_ERROR(gs::save(file, w, {{"0", top}, {"1", q.slice(0, 2, 5)}}), file, "'q' exactly once");
     CHECK_ERROR(gs::save(file, w, {{"0", top}}), file, "'q' exactly once");

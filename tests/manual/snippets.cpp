@@ -352,7 +352,7 @@ void other_layouts(const Mesh& mesh) {
   auto experts = gs::moe::swiglu_experts<float, Mesh, dev>::random(mesh, {4, 16, 32}, gs::random::key(0));
   const auto before = gs::to_vector(experts.wo);
   const char* file = "experts.safetensors";
-  const gs::stored both = gs::stored("gate_up_proj", {4, 2 * 32, 16}).transposed();
+  const gs::stored both = gs::stored("gate_up_proj", {4, 64, 16}).transposed();
   std::vector<gs::stored> down(4);
   for (std::size_t e = 0; e < 4; ++e) down[e] = gs::stored("down." + std::to_string(e), {16, 32}).transposed();
   const gs::stored_tensors sources{

@@ -21,8 +21,8 @@ struct seen_keys {
                          std::int64_t keys) const {
     const std::int64_t count = counts ? (*counts)[static_cast<std::size_t>(sequence)] : keys;
     const std::int64_t age = count - 1 - back_from_last - key;
-    return key < count && !(causal && age < 0) && !(window && age >= *window) &&
-           !(padded && (sequence * keys + key) % 3 == 0);
+    return key < count && (!causal || age >= 0) && (!window || age < *window) &&
+           (!padded || (sequence * keys + key) % 3 != 0);
   }
 
   template <class Q, class K>

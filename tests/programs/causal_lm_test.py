@@ -110,12 +110,22 @@ class LikeTransformers(CausalTest):
                 "lm_head.weight" in read_tensors(self.folder / f"out{factor}/model.safetensors"), factor > 1
             )
 
+    def test_tied_weights_may_be_stored_as_the_head(self):
+        tied = self.logits(self.model("granitemoe"))
+        tensors = read_tensors(self.folder / "model/model.safetensors")
+        tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
+        write_tensors(self.folder / "model/model.safetensors", tensors)
+        self.assertEqual(self.logits("--pretrained @/model"), tied)
+
     def test_narrow_types_stay_close_and_are_the_default_of_their_files(self):
         exact = self.logits(self.model("llama"))
         for dtype, tolerance in {"bfloat16": 2**-6, "float16": 2**-9}.items():
             self.output(self.start(f"--pretrained @/model --dtype {dtype} --export @/{dtype}"))
             self.assertLess(0, distance(self.logits(f"--pretrained @/{dtype} --dtype float"), exact))
             own = self.perplexity(f"{TEXT} --pretrained @/{dtype}")
+            config = json.loads((self.folder / dtype / "config.json").read_text())
+            (self.folder / dtype / "config.json").write_text(json.dumps(config | {"dtype": None}))
+            self.assertEqual(own, self.perplexity(f"{TEXT} --pretrained @/{dtype}"))
             self.assertEqual(own, self.perplexity(f"{TEXT} --pretrained @/model --dtype {dtype}"))
             self.assertLess(abs(own["loss"] - self.perplexity(f"{TEXT} --pretrained @/model")["loss"]), tolerance)
 
@@ -192,10 +202,26 @@ class FineTuning(CausalTest):
         self.refused(self.start("--checkpoints @/run --pretrained @/out --evaluate"), "from other weights")
         self.refused(self.start("--checkpoints @/run --lora 4"), "--lora 3")
 
+    def test_merging_into_bfloat16_loses_no_update_unless_it_is_asked_to_round(self):
+        self.output(self.start(f"{self.model('granitemoe')} --dtype bfloat16 --export @/narrow"))
+        flags = "--pretrained @/narrow --lora 2 --lora-experts --warmup 0 --stop-at 2 --checkpoints @/run"
+        self.output(self.train(f"{flags} --export @/out --model 2"))
+        tuned = self.logits("--checkpoints @/run --dtype float --held-out")
+        self.assertLess(distance(self.logits("--pretrained @/out --held-out"), tuned), 2e-5)
+        self.output(self.start("--checkpoints @/run --dtype bfloat16 --export @/rounded --batch 100000"))
+        self.assertEqual([step.name for step in (self.folder / "run").glob("step-*")], ["step-2"])
+        self.assertEqual(read_tensors(self.folder / "rounded/model.safetensors"), {})
+        self.assertLess(2e-5, distance(self.logits("--pretrained @/rounded --dtype float --held-out"), tuned))
+
+    def test_training_every_weight_resumes_and_its_checkpoint_is_used(self):
+        self.assert_resumes(f"{self.model('granitemoe')} --steps 5 --learning-rate 0.01", "", "")
+        self.assertAlmostEqual(self.perplexity("--checkpoints @/run")["loss"], self.log("held_out_loss")[-1], 5)
+
     def test_an_export_overwrites_nothing_and_is_refused_before_training(self):
         model = self.model("llama")
         for target, cause in {"@/model": "exists already", "@/text/out": "cannot make", "@/run": "checkpoints"}.items():
             self.refused(self.train(f"{model} --checkpoints @/run --export {target}"), cause)
+        self.refused(self.start(f"{TEXT} {model} --export @/new --log @/new/log.csv"), "the log")
         self.assertFalse((self.folder / "log.csv").exists())
 
 
@@ -235,6 +261,7 @@ class Refusals(CausalTest):
         self.refused(self.start("--generate --pretrained owner/name"), "download")
         self.refused(self.start(f"--generate {self.model('llama')}"), "tokenizer.json", "--tokens")
         self.refused(self.start("--generate --pretrained @/model --checkpoints @/none"), "no checkpoint")
+        self.refused(self.generate("--pretrained @/model --lora 2"), "--checkpoints")
         self.refused(self.train("--pretrained @/model --context 65"), "limit of 64")
         self.refused(self.train("--pretrained @/model --dtype float16"), "float16")
 
@@ -253,6 +280,14 @@ class Memory(CausalTest):
         self.assertFalse(alone["fits"])
         self.assertEqual([alone["smallest_mesh"][axis] for axis in ("devices", "expert", "model")], [2, 2, 1])
         self.assertTrue(self.report(f"{model} --dry-run --topology h100 --expert 2")["fits"])
+        self.assertEqual(self.report(f"{model} --dry-run --topology tpu-v3 --lora 8")["smallest_mesh"]["expert"], 8)
+        here = self.report(f"{model} --dry-run --expert 8 --model 8 --dtype float")
+        self.assertEqual(here["fits"], 64 * here["peak_bytes"] <= here["memory_bytes"])
+
+    def test_a_dense_model_that_heads_cannot_split_enough_gets_fsdp(self):
+        sizes = {"hidden_size": 8192, "intermediate_size": 2**17, "num_hidden_layers": 12}
+        found = self.report(f"{self.model('llama', sizes)} --dry-run --topology h100")["smallest_mesh"]
+        self.assertEqual([found[field] for field in ("data", "split_weights", "model")], [2, True, 1])
 
     def test_a_long_prompt_takes_memory_linear_in_its_length_as_predicted(self):
         model = self.model("llama", {"max_position_embeddings": 10000})

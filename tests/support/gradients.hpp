@@ -22,7 +22,7 @@ void check_untyped_gradients(const char* name, std::span<const dense> inputs,
                              std::span<const gs::detail::layout> layouts, const untyped_function& f);
 
 template <class... Specs, class F, std::size_t... I>
-untyped_function without_types(F f, std::index_sequence<I...> /*inputs*/) {
+untyped_function without_types(const F& f, std::index_sequence<I...> /*inputs*/) {
   using gs::detail::access;
   return [f](std::span<const gs::detail::variable> inputs) {
     return access::get("test", f(access::make<gs::sharded_tensor<double, plane, Specs>>(inputs[I])...));
@@ -32,7 +32,7 @@ untyped_function without_types(F f, std::index_sequence<I...> /*inputs*/) {
 /// For a random weighted sum of f(inputs...), requires the one-rank gradients to match finite differences, and the
 /// value and gradients on every plane to match those.
 template <class... Specs, class F>
-void check_gradients(const char* name, const std::array<dense, sizeof...(Specs)>& inputs, F f) {
+void check_gradients(const char* name, const std::array<dense, sizeof...(Specs)>& inputs, const F& f) {
   check_untyped_gradients(name, inputs, std::array{gs::detail::spec_layout<plane, Specs>...},
                           without_types<Specs...>(f, std::index_sequence_for<Specs...>{}));
 }

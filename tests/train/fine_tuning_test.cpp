@@ -50,15 +50,18 @@ TEST_CASE("the rest of a tree trains as before, and the mark lasts through maps 
     two_layers w = two_layers::on(mesh);
     const two_layers all = w.differentiated().gradients;
     gs::freeze(w.second);
-    const two_layers doubled = gs::tree_map([](auto g) { return g * 2; }, w.differentiated().gradients);
+    const two_layers doubled = gs::tree_map([](const auto& g) { return g * 2; }, w.differentiated().gradients);
     CHECK(values_of(doubled.first) == values_of(all.first * 2));
     CHECK(gs::item(gs::global_norm(doubled)) == gs::item(gs::global_norm(doubled.first)));
     const numbers kept = values_of(w.second);
-    w = gs::tree_map([](auto weight, const auto& g) { return weight - g; }, w, doubled);
-    w = gs::tree_map([](auto weight) { return weight * 1; }, w);
+    w = gs::tree_map([](const auto& weight, const auto& g) { return weight - g; }, w, doubled);
+    w = gs::tree_map([](const auto& weight) { return weight * 1; }, w);
     gs::save(folder / "all", w);
     gs::load(folder / "all", w);
     CHECK((gs::is_frozen(w.second) && !gs::is_frozen(w.first) && !gs::is_frozen(w.second * 1)));
+    for (const auto& same : {gs::cast<double>(w.second), gs::stop_gradient(w.second), nn::dropout(w.second, 0.5, {})})
+      CHECK(!gs::is_frozen(same));
+    CHECK(gs::item(gs::global_norm(w.second)) == gs::item(gs::global_norm(w.second * 1)));
     gs::without_frozen<two_layers> part{w};
     gs::save(folder / "part", part);
     CHECK(gs::stored_shapes(folder / "part").size() == 1);

@@ -20,7 +20,7 @@ namespace tag {
 class handle {
  protected:
   handle() = default;
-  explicit handle(variable data) : array_(std::move(data)) {}
+  explicit handle(variable data) : array_(std::move(data)) { array_.is_frozen = false; }
 
   [[nodiscard]] const variable& get(const char* operation) const {
     if (array_.absent != absence::none) fail_absent(operation, "the tensor", array_.absent);

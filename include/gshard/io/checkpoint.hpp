@@ -122,6 +122,7 @@ std::unique_ptr<save_job> start_save(const std::filesystem::path& path, const sa
 void remove_checkpoint(const std::filesystem::path& folder);
 void load_tree(const std::filesystem::path& path, const saved_tree& tree, const load_options& options);
 std::map<std::string, std::vector<std::int64_t>> read_shapes(const std::filesystem::path& path);
+std::map<std::string, std::string> read_types(const std::filesystem::path& path);
 
 }  // namespace detail
 
@@ -190,6 +191,11 @@ void load(const std::filesystem::path& path, std::tuple<Trees&...>&& trees, cons
 /// The global shape of all that `load` would find at `path`, by name. It reads only headers, and needs no mesh.
 [[nodiscard]] inline std::map<std::string, std::vector<std::int64_t>> stored_shapes(const std::filesystem::path& path) {
   return detail::read_shapes(path);
+}
+
+/// The same for element types, as safetensors names them: "BF16", for example.
+[[nodiscard]] inline std::map<std::string, std::string> stored_types(const std::filesystem::path& path) {
+  return detail::read_types(path);
 }
 
 }  // namespace gshard

@@ -20,7 +20,7 @@ GSHARD_DETAIL_INLINE void check_sampling(const nn::sampling& how) {
          ", but must be finite and at least 0");
   }
   if (how.top_k < 0) fail(error_kind::invalid_argument, "nn::sample: top_k is ", how.top_k, ", but must be at least 0");
-  if (!(how.top_p >= 0 && how.top_p <= 1))
+  if (!(how.top_p >= 0) || how.top_p > 1)
     fail(error_kind::invalid_argument, "nn::sample: top_p is ", how.top_p, ", but must be from 0 to 1");
 }
 

@@ -101,6 +101,7 @@ template <class To, detail::operand X>
   using namespace detail;
   using From = element_of<X>;
   if constexpr (std::same_as<To, From>) {
+    frozen_mark(x) = false;
     return x;
   } else {
     constexpr auto rule = uniform_rule < domain::any,
@@ -118,6 +119,7 @@ template <class To, detail::operand X>
 template <detail::operand X>
 [[nodiscard]] X stop_gradient(X x) {
   detail::access::held_by("stop_gradient", x).id = {};
+  frozen_mark(x) = false;
   return x;
 }
 

@@ -48,7 +48,7 @@ GSHARD_DETAIL_INLINE variable norm_of_leaves(const leaves& tree, dtype type) {
   std::vector<array> weights;
   std::vector<value_id> sources;
   for (const leaf& part : tree) {
-    if (!part.is_weight()) continue;
+    if (part.in_buffer || !is_floating(part.value->type) || part.value->absent == absence::gradient_of_frozen) continue;
     weights.push_back(reshard(operation, values_of(operation, part), part.value->placed.summed()));
     sources.push_back(source_of(*part.value));
   }

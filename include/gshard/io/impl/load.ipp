@@ -192,17 +192,28 @@ GSHARD_DETAIL_INLINE void load_tree(const std::filesystem::path& path, const sav
   job.commit();
 }
 
+inline void describe_all(const char* operation, const std::filesystem::path& path,
+                         function_ref<void(const std::string&, const checkpoint_index::entry&)> take) {
+  succeed_together(operation, nullptr, [&] {
+    tensor_source source(path);
+    for (const std::string& name : source.names()) take(name, source.describe(name));
+    for (const auto& [alias, name] : source.aliases()) take(alias, source.describe(name));
+  });
+}
+
 GSHARD_DETAIL_INLINE std::map<std::string, std::vector<std::int64_t>> read_shapes(const std::filesystem::path& path) {
   std::map<std::string, std::vector<std::int64_t>> shapes;
-  succeed_together("stored_shapes", nullptr, [&] {
-    tensor_source source(path);
-    for (const std::string& name : source.names()) {
-      const dims shape = source.describe(name).shape;
-      shapes[name].assign(shape.begin(), shape.end());
-    }
-    for (const auto& [alias, name] : source.aliases()) shapes[alias] = shapes.at(name);
+  describe_all("stored_shapes", path, [&](const std::string& name, const checkpoint_index::entry& entry) {
+    shapes[name].assign(entry.shape.begin(), entry.shape.end());
   });
   return shapes;
+}
+
+GSHARD_DETAIL_INLINE std::map<std::string, std::string> read_types(const std::filesystem::path& path) {
+  std::map<std::string, std::string> types;
+  describe_all("stored_types", path,
+               [&](const std::string& name, const checkpoint_index::entry& entry) { types[name] = entry.type; });
+  return types;
 }
 
 }  // namespace gshard::detail
