@@ -126,9 +126,10 @@ class Comparison:
         rows = list(csv.DictReader(log.read_text().splitlines()))
         after = math.exp(float(rows[-1]["held_out_loss"]))
         theirs = self.peft_losses(start, [float(row["learning_rate"]) for row in rows])
-        gap = max(abs(float(row["loss"]) - loss) for row, loss in zip(rows, theirs, strict=True))
-        print(f"LoRA: held-out perplexity {before:.2f} to {after:.2f}; {STEPS} losses differ from PEFT's by {gap:.1e}")
-        return after < before and gap < 10 * TOLERANCE
+        gaps = [abs(float(row["loss"]) - loss) for row, loss in zip(rows, theirs, strict=True)]
+        print(f"LoRA: held-out perplexity {before:.2f} to {after:.2f}")
+        print("each step's loss differs from PEFT's by", *(f"{gap:.0e}" for gap in gaps))
+        return after < before and max(gaps) < 10 * TOLERANCE
 
     def export(self) -> bool:
         """Trains in the folder's own type, and opens the export in the type that it names."""

@@ -14,12 +14,16 @@ from common import RANKS
 from transformers import AutoModelForCausalLM
 
 PROMPT, DECODED = 512, 32
+LONG_SECONDS = 120  # beside which warming up is nothing, so the work is not repeated
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 
 
 def main(folder: str, dtype: str, repeats: int) -> None:
     def rate(tokens: int, work: Callable[[], object]) -> float:
-        return tokens / min(timeit.repeat(work, number=1, repeat=repeats))
+        times = [timeit.timeit(work, number=1)]
+        if times[0] < LONG_SECONDS:
+            times += timeit.repeat(work, number=1, repeat=repeats - 1)
+        return tokens / min(times)
 
     torch.set_num_threads(RANKS)
     torch.manual_seed(0)
