@@ -193,6 +193,9 @@ struct moe_command {
         ->add_option("--capacity-factor", request.capacity_factor,
                      "The capacity over an even share, or inf to drop nothing; by default, the router's own")
         ->excludes(capacity);
+    command->add_option("--weights", request.weights, "Freeze the experts' weights, and pack them so")
+        ->check(CLI::IsMember(weights_names))
+        ->capture_default_str();
     command->add_flag("--dense", request.dense, "Use the paper's one-hot einsums, not dispatch and combine");
     command->add_flag("--train", request.train, "Take the gradients of the output's mean square too");
     shared.add_to(*command);

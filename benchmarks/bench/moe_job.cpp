@@ -6,6 +6,7 @@
 #include <optional>
 #include <variant>
 
+#include <gshard/backend/panel_layout.hpp>
 #include <gshard/moe/impl/dispatch_plan.hpp>
 
 namespace bench {
@@ -58,6 +59,17 @@ struct any_router {
   }
 };
 
+gs::packing format_of(const moe_request& request) {
+  if (request.weights == "int8") return gs::packing::int8;
+  return request.weights == "int4" ? gs::packing::int4 : gs::packing::exact;
+}
+
+/// The memory of so many of the experts' weights.
+double weight_bytes(double elements, const moe_request& request) {
+  const auto per_block = static_cast<double>(gs::detail::column_bytes_of(format_of(request), request.type));
+  return elements * per_block / static_cast<double>(gs::detail::block_depth_of(format_of(request), request.type));
+}
+
 template <class T>
 struct any_experts {
   using swiglu = moe::swiglu_experts<T, Mesh, expert, model>;
@@ -70,6 +82,15 @@ struct any_experts {
   GSHARD_FIELDS(gate, wi, wo, uses_gelu)
 
   static any_experts of(const Mesh& mesh, const moe_request& request, gs::random::key key) {
+    any_experts made = plain(mesh, request, key);
+    if constexpr (!std::same_as<T, double>) {
+      const auto pack = [&](const std::string& /*path*/, auto& w) { w = gs::packed(w, {format_of(request)}); };
+      if (request.weights != "plain") gs::tree_for_each(pack, made);
+    }
+    return made;
+  }
+
+  static any_experts plain(const Mesh& mesh, const moe_request& request, gs::random::key key) {
     const moe::expert_sizes sizes{request.experts, request.model, request.hidden};
     if (request.expert == "swiglu") {
       const auto drawn = swiglu::random(mesh, sizes, key);
@@ -153,15 +174,18 @@ ready_job prepare(const moe_request& request, const context_ptr& ranks) {
   const std::int64_t kept = std::accumulate(loads.begin(), loads.end(), std::int64_t{0});
   const std::int64_t busy = e - std::ranges::count(loads, 0);
   const double flops = 2 * elements_in({request.tokens, m, e}) + 2 * elements_in({matrices_of(request), kept, m, h});
-  const auto sharding = [](const char* name, const auto& t) { return describe_sharding(name, access::get(name, t)); };
+  const double passes = !request.train ? 1 : request.weights == "plain" ? 3 : 2;
+  const auto sharding = [](const char* name, const auto& t) {
+    return describe_sharding(name, access::outline_of(name, t));
+  };
   const bool gathers =
       gs::detail::cheaper_to_gather(*gs::detail::routing_access::table_of(route), ranks->mesh().sizes[1]);
   return {[l, request] { return access::get("moe", l.step(request)); },
-          request.train ? 3 * flops : flops,
+          passes * flops,
           {sharding("x", l.x), sharding("wg", l.parts.gate), sharding("wi", l.parts.experts.wi),
            sharding("wo", l.parts.experts.wo)},
           plan_of(request, ranks->mesh(), gathers),
-          bytes_in(elements_in({matrices_of(request), busy, m, h}), request.type)};
+          weight_bytes(elements_in({matrices_of(request), busy, m, h}), request)};
 }
 
 double bytes_per_rank(const moe_request& r, const any_router& router, const grid& mesh) {
@@ -175,8 +199,8 @@ double bytes_per_rank(const moe_request& r, const any_router& router, const grid
   const double weights = elements_in({matrices_of(r), experts, r.model, hidden}) + elements_in({r.model, r.experts});
   const double activations = elements_in({2, groups, size, r.model}) + elements_in({2, groups, size, r.experts}) +
                              rows * static_cast<double>(r.model + (r.train || r.dense ? hidden : 0));
-  return bytes_in((r.train ? 2 : 1) * weights + activations + (r.dense ? slots * static_cast<double>(size) : 0),
-                  r.type);
+  return weight_bytes((r.train && r.weights == "plain" ? 2 : 1) * weights, r) +
+         bytes_in(activations + (r.dense ? slots * static_cast<double>(size) : 0), r.type);
 }
 
 }  // namespace
@@ -208,6 +232,8 @@ job make_moe_job(const moe_request& request) {
   if (request.tokens % request.groups != 0) {
     refuse(request.tokens, " tokens do not divide into ", request.groups, " groups");
   }
+  if (request.weights != "plain" && (request.dense || request.type == dtype::f64))
+    refuse("--weights ", request.weights, " goes with neither --dense nor double");
   const any_router router = any_router::of(request);
   return {[request](const context_ptr& ranks) {
             return with_dtype(request.type, [&]<class T>(T /*type*/) { return prepare<T>(request, ranks); });

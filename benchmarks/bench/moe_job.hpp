@@ -11,6 +11,7 @@ namespace bench {
 
 inline const std::vector<std::string> router_names{"top2", "top1", "top_k", "expert_choice", "grouped_sigmoid"};
 inline const std::vector<std::string> expert_names{"relu", "gelu", "swiglu"};
+inline const std::vector<std::string> weights_names{"plain", "exact", "int8", "int4"};
 
 struct moe_request {
   std::int64_t tokens = 4096;
@@ -24,6 +25,7 @@ struct moe_request {
   std::string router = "top2";
   std::string expert = "relu";
   bool dense = false;
+  std::string weights = "plain";  // of the experts
   dtype type = dtype::f32;
   bool train = false;  // take the gradients of mean(y²) for the input and every weight
 };

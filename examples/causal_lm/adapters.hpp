@@ -14,29 +14,13 @@
 
 namespace causal_lm {
 
-/// Calls visit(matrix) for those that get an adapter.
-template <class T, class Visit>
-void each_adapted(transformer<T>& w, const lora_recipe& lora, const Visit& visit) {
-  const auto visit_block = [&](auto& feed_forward) {
-    visit(feed_forward.gate);
-    visit(feed_forward.up);
-    visit(feed_forward.down);
-  };
-  for (block<T>& b : w.blocks) {
-    for (projection<T>* to_heads : {&b.q, &b.k, &b.v}) visit(to_heads->weights);
-    visit(b.output);
-    if (auto& moe = b.moe; moe && lora.adapts_experts) visit_block(moe->experts);
-    if (auto& dense = b.dense; dense && lora.adapts_experts) visit_block(*dense);
-  }
-}
-
 /// If the recipe has any, they are all that is trained.
 template <class T>
 void add_adapters(transformer<T>& w, const recipe& r) {
   if (r.lora.rank == 0) return;
   gs::freeze(w);
   std::uint64_t number = 0;
-  each_adapted(w, r.lora, [&](auto& weight) {
+  each_matrix(w, r.lora.adapts_experts, [&](auto& weight) {
     weight.adapt({r.lora.rank, r.lora.alpha},
                  gs::random::fold_in(r.training.key_for(common::purpose::weights), number++));
   });
@@ -54,10 +38,11 @@ void save_merged(const std::filesystem::path& file, pretrained<T>& loaded, const
                  in_float<by_expert, fsdp, model>, in_float<by_expert, model, fsdp>>;
   file_tree tree;
   transformer<T>& w = std::get<0>(tree).value = std::move(loaded.weights);
+  gs::tree_for_each([](const std::string& /*path*/, auto& weight) { weight = gs::unpacked(weight); }, w);
   gs::freeze(w, [](const std::string& /*path*/) { return false; });
   std::map<const void*, std::string> paths;
   gs::tree_for_each([&](const std::string& path, const auto& weight) { paths[&weight] = path; }, w);
-  each_adapted(w, lora, [&]<class W>(nn::adaptable<W>& plain) {
+  each_matrix(w, lora.adapts_experts, [&]<class W>(nn::adaptable<W>& plain) {
     if (rounds || !plain.lora) return plain.merge();
     using wide = gs::sharded_tensor<float, Mesh, gs::spec_of<W>>;
     nn::adaptable<wide> exact{gs::cast<float>(plain.weight), {{plain.lora->a, plain.lora->b, plain.lora->scale}}};

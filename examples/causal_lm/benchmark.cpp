@@ -52,6 +52,7 @@ nlohmann::ordered_json time_generation(const Mesh& mesh, const options& o, const
   }
   const auto largest = [&](auto own) { return mesh.all_reduce(own, gs::reduce_op::max); };
   return {{"dtype", o.recipe.training.dtype},
+          {"weights", o.recipe.weights},
           {"prefill_tokens", o.recipe.context},
           {"prefill_tokens_per_second", static_cast<double>(o.recipe.batch * o.recipe.context) / largest(prefill)},
           {"decode_tokens", decoded},

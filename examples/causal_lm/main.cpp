@@ -82,7 +82,7 @@ job prepared(options o) {
 /// Only for a dry run. It gives the number of weights.
 template <class T>
 std::int64_t rehearse(const Mesh& mesh, const options& o) {
-  pretrained<T> loaded(mesh, o.shape, o.in_file);
+  pretrained<T> loaded(mesh, o.shape, o.in_file, o.packing());
   loaded.load(o.recipe.pretrained, o.shape);
   transformer<T>& w = loaded.weights;
   const std::int64_t weights = common::count_of(w);
@@ -171,7 +171,7 @@ void load_trained(const Mesh& mesh, const options& o, transformer<T>& w) {
 template <class T>
 void run_rank(const Mesh& mesh, const job& j) {
   const options& o = j.o;
-  pretrained<T> loaded(mesh, o.shape, o.in_file);
+  pretrained<T> loaded(mesh, o.shape, o.in_file, o.packing());
   const recipe r = load_base(mesh, o, loaded);
   transformer<T>& w = loaded.weights;
   if (o.task == task::benchmark) return run_benchmark(mesh, o, w);

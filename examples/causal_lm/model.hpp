@@ -87,6 +87,22 @@ struct transformer {
   GSHARD_FIELDS(embeddings, blocks, norm, head)
 };
 
+/// Calls visit(matrix) for attention's projections, and perhaps for the matrices of the experts and the dense blocks.
+template <class T, class Visit>
+void each_matrix(transformer<T>& w, bool feed_forward_too, const Visit& visit) {
+  const auto visit_block = [&](auto& feed_forward) {
+    visit(feed_forward.gate);
+    visit(feed_forward.up);
+    visit(feed_forward.down);
+  };
+  for (block<T>& b : w.blocks) {
+    for (projection<T>* to_heads : {&b.q, &b.k, &b.v}) visit(to_heads->weights);
+    visit(b.output);
+    if (auto& moe = b.moe; moe && feed_forward_too) visit_block(moe->experts);
+    if (auto& dense = b.dense; dense && feed_forward_too) visit_block(*dense);
+  }
+}
+
 /// A negative token is padding.
 struct model_input {
   token_ids tokens;

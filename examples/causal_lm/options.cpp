@@ -66,6 +66,8 @@ void add_flags(CLI::App& app, options& o) {
   flag("--dtype", r.training.dtype, "Of weights and activations")
       ->default_str("the folder's")
       ->check(CLI::IsMember({"float", "float32", "bfloat16", "float16"}));
+  flag("--weights", r.weights, "Quantise the matrices as they are loaded")
+      ->check(CLI::IsMember({"exact", "int8", "int4"}));
   flag.toggle("--tokens", o.uses_ids, "Read and write token ids in place of text");
   flag("--context", r.context, "Tokens in a sequence, or in the benchmark's prompt")
       ->default_str("512")
@@ -142,6 +144,8 @@ void fill_in_defaults(options& o) {
   if (o.flags.eval_tokens == 0) o.flags.eval_tokens = o.task == task::train ? 8192 : INT64_MAX;
   if (r.lora.alpha == 0) r.lora.alpha = static_cast<double>(r.lora.rank);
   if (r.training.learning_rate < 0) r.training.learning_rate = r.lora.rank > 0 ? 2e-4 : 2e-5;
+  if (r.lora.rank == 0 && o.task == task::train && r.weights != "exact")
+    throw std::runtime_error("quantised weights are frozen; train adapters over them with --lora");
   if (r.lora.rank == 0 && (r.lora.adapts_experts || r.lora.alpha > 0))
     throw std::runtime_error("--lora-alpha and --lora-experts need --lora");
 }
@@ -163,9 +167,11 @@ std::optional<options> parse_options(int argc, char** argv) {
     parser::keep_flag(o.flags, "--lora", saved->lora.rank, r.lora.rank);
     parser::keep_flag(o.flags, "--lora-alpha", saved->lora.alpha, r.lora.alpha);
     parser::keep_flag(o.flags, "--lora-experts", saved->lora.adapts_experts, r.lora.adapts_experts);
-    if (task_of(o) == task::train)
+    if (task_of(o) == task::train) {
+      parser::keep_flag(o.flags, "--weights", saved->weights, r.weights);
       parser::keep_flag(o.flags, "--dtype", saved->training.dtype,
                         r.training.dtype == "float32" ? "float" : r.training.dtype);
+    }
   }
   o.task = task_of(o);
   if (!o.flags.checkpoints.empty() && !o.flags.resume_from && o.task != task::train)

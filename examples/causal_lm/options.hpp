@@ -25,13 +25,15 @@ struct recipe {
   std::string text;
   std::uint64_t text_hash = 0;
   bool text_is_ids = false;
+  std::string weights = "exact";
   lora_recipe lora;
   common::training_recipe training{"", "adamw", 100, 1, 10, 2e-4, 0, 0, 0, {50}};
   std::int64_t batch = 0;
   std::int64_t context = 0;
   bool in_order = false;
 
-  GSHARD_FIELDS(pretrained, pretrained_hash, text, text_hash, text_is_ids, lora, training, batch, context, in_order)
+  GSHARD_FIELDS(pretrained, pretrained_hash, text, text_hash, text_is_ids, weights, lora, training, batch, context,
+                in_order)
 };
 
 /// Each overrides generation_config.json.
@@ -66,6 +68,13 @@ struct options {
   std::string export_to;
   bool rounds_merge = false;  // to the --dtype that was given
   std::int64_t repeats = 3;
+
+  /// Nothing if the weights are trained or only converted, or are exact and gathered for each use.
+  [[nodiscard]] std::optional<gs::packing> packing() const {
+    if (recipe.weights != "exact") return recipe.weights == "int8" ? gs::packing::int8 : gs::packing::int4;
+    const bool changes = task == task::convert || (task == task::train && recipe.lora.rank == 0);
+    return changes || flags.split_weights ? std::nullopt : std::optional(gs::packing::exact);
+  }
 
   [[nodiscard]] bool merges_in_float() const { return recipe.lora.rank > 0 && !rounds_merge; }
 };

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -27,11 +28,12 @@ class pretrained {
   gs::stored_tensors sources;
 
   /// The weights are only declared. `in_file` is empty if the files are not at hand.
-  pretrained(const Mesh& mesh, const architecture& a, const file_shapes& in_file) {
+  pretrained(const Mesh& mesh, const architecture& a, const file_shapes& in_file, std::optional<gs::packing> format) {
     describer d{&mesh, &a, &in_file, {}, {}};
     d.describe(weights);
     gs::tree_for_each([&](const std::string& path, const auto& weight) { sources[path] = d.by_address.at(&weight); },
                       weights);
+    if (format) pack(*format);
     for (const auto& entry : in_file) {
       if (!d.names.contains(entry.first) && !entry.first.ends_with("rotary_emb.inv_freq"))
         throw std::runtime_error("the weights have '" + entry.first + "', which this config.json has no place for");
@@ -41,8 +43,9 @@ class pretrained {
   /// A collective. As in Transformers, a stored head is tied to the embeddings only if it is equal to them.
   void load(const std::string& folder, const architecture& a) {
     gs::load(folder, weights, {.allow_unused = true, .sources = sources});
-    if (a.tied && weights.head && gs::item(gs::sum(gs::cast<std::int32_t>(*weights.head != weights.embeddings))) == 0)
-      tie_head();
+    if (!a.tied || !weights.head) return;
+    const auto differences = gs::unpacked(*weights.head) != gs::unpacked(weights.embeddings);
+    if (gs::item(gs::sum(gs::cast<std::int32_t>(differences))) == 0) tie_head();
   }
 
   void tie_head() {
@@ -51,6 +54,14 @@ class pretrained {
   }
 
  private:
+  /// The tables of the vocabulary are a small part of a model, and lose too much in 4 bits.
+  void pack(gs::packing format) {
+    each_matrix(weights, true, [&](auto& w) { w.weight = gs::packed(w.weight, {format}); });
+    const gs::pack_options as_table{format == gs::packing::exact ? format : gs::packing::int8, true};
+    weights.embeddings = gs::packed(weights.embeddings, as_table);
+    if (weights.head) weights.head = gs::packed(*weights.head, as_table);
+  }
+
   struct describer {
     const Mesh* mesh;
     const architecture* a;

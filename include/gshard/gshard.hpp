@@ -38,6 +38,7 @@
 #include "gshard/ops/math.hpp"
 #include "gshard/ops/one_hot.hpp"
 #include "gshard/ops/operators.hpp"
+#include "gshard/ops/pack.hpp"
 #include "gshard/ops/pad.hpp"
 #include "gshard/ops/permute.hpp"
 #include "gshard/ops/random.hpp"

@@ -7,6 +7,7 @@
 namespace gshard::detail {
 
 GSHARD_FOR_FLOATS(dispatch_rows)
-GSHARD_FOR_FLOATS(combine_rows)
+GSHARD_FOR_FLOATS(to_experts)
+GSHARD_FOR_FLOATS(to_tokens)
 
 }  // namespace gshard::detail

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from support.programs import SOURCE, ProgramTest
 
-FEWEST = ["-DGSHARD_BACKEND=tbb", "-DGSHARD_MPI=OFF", "-DGSHARD_GEMM=eigen"]
+FEWEST = ["-DGSHARD_BACKEND=tbb", "-DGSHARD_MPI=OFF", "-DGSHARD_GEMM=builtin"]
 
 
 def call(*command):
@@ -61,7 +61,7 @@ class Package(ProgramTest):
             self.output(call(*git, *step))
         printed = self.output(self.configure(f"-DREPOSITORY={self.source.as_uri()}", *FEWEST))
         self.assertIn("no MPI, so ranks are threads only", printed)
-        self.assertIn("Eigen, which is several times slower", printed)
+        self.assertIn("float GEMM by its own kernels", printed)
         self.build_and_run("with_gshard")
 
     def test_every_missing_dependency_is_named(self):

@@ -9,6 +9,10 @@
 #include "gshard/backend/map.hpp"
 #include "gshard/base/impl/with_type.hpp"
 
+#ifndef GSHARD_DETAIL_GPU
+#include "gshard/backend/cpu/transpose.hpp"
+#endif
+
 namespace gshard::detail {
 
 /// Moves elements as unsigned words of their width.
@@ -40,6 +44,9 @@ struct copy_kernel {
 GSHARD_DETAIL_INLINE void copy(executor& space, const view& to, const view& from) {
   const strided_runs<2> runs(to.shape, {from.strides, to.strides});
   const index_t bytes = space.sink ? to.bytes() * (from.data == nullptr ? 1 : 2) : 0;
+#ifndef GSHARD_DETAIL_GPU
+  if (runs.stride(0) != runs.stride(1) && copy_transposing(space, to, from, bytes)) return;
+#endif
   with_word(to.type, [&]<class Word>(Word /*type*/) {
     space.for_each(runs.size(), runs.cost(), copy_kernel<Word>{runs, as<Word>(from.data), as<Word>(to.data)}, bytes);
   });

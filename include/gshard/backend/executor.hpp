@@ -15,6 +15,7 @@ namespace gshard::detail {
 
 class pool;
 class zero_pages;
+struct count_lock;
 
 /// What a kernel found out of range: `length` elements from `index`, in a dimension of `size`.
 struct bad_index {
@@ -44,16 +45,19 @@ class executor : public engine {
   void for_each(index_t items, index_t cost, const Kernel& kernel, index_t bytes = -1) {
     if (sink && items > 0) {
       const double guess = 8 * static_cast<double>(items) * static_cast<double>(cost);
-      sink->add_work({bytes < 0 ? guess : static_cast<double>(bytes)});
+      count({bytes < 0 ? guess : static_cast<double>(bytes)});
     }
     if (!dry_) engine::for_each(items, cost, kernel);
   }
 
-  /// For work that a library does.
-  void count(const work_done& work) {
-    flops_ += work.flops;
-    if (sink) sink->add_work(work);
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): a dry run counts them in turn
+  void for_tasks(index_t count, function_ref<void(index_t)> task) {
+    if (!dry_) return engine::for_tasks(count, task);
+    for (index_t i = 0; i < count; ++i) task(i);
   }
+
+  /// For work that a library does. Tasks may call it at once.
+  void count(const work_done& work);
   [[nodiscard]] double flops() const { return flops_; }
 
   void report(step_event event) const {
@@ -94,6 +98,7 @@ class executor : public engine {
   bool dry_;
   bool tiles_for_cache_;
   std::shared_ptr<zero_pages> zeros_;
+  std::shared_ptr<count_lock> counting_;
   double flops_ = 0;
   index_t reads_by_host_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <mutex>
 
 #include "gshard/backend/executor.hpp"
 #include "gshard/backend/pool.hpp"
@@ -16,12 +17,21 @@
 
 namespace gshard::detail {
 
+struct count_lock : std::mutex {};
+
 GSHARD_DETAIL_INLINE executor::executor(const engine_setup& setup)
     : engine(setup),
       pool_(std::make_shared<pool>(setup.dry)),
       dry_(setup.dry),
       tiles_for_cache_(setup.tiles_for_cache),
-      zeros_(std::make_shared<zero_pages>()) {}
+      zeros_(std::make_shared<zero_pages>()),
+      counting_(std::make_shared<count_lock>()) {}
+
+GSHARD_DETAIL_INLINE void executor::count(const work_done& work) {
+  const std::scoped_lock<std::mutex> lock(*counting_);
+  flops_ += work.flops;
+  if (sink) sink->add_work(work);
+}
 
 GSHARD_DETAIL_INLINE std::byte* executor::zeros(index_t bytes) { return zeros_->at_least(bytes); }
 

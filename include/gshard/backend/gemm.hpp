@@ -1,7 +1,7 @@
 #pragma once
 
 // The one description of matrix products. Einsum, linear layers, experts and convolution fill it in, and each backend
-// implements `launch_gemm` and `pack_matrix`.
+// implements the functions at the end.
 
 #include <concepts>
 #include <span>
@@ -31,11 +31,12 @@ struct gemm_epilogue {
 };
 
 struct gemm_problem {
-  /// One product, or several of any sizes, such as the experts'. They share their types, and each matrix suits GEMM. A
-  /// b may come from `pack_matrix`, and then neither loop below may move it.
+  /// One product, or several of any sizes, such as the experts'. They share their types. Each matrix suits GEMM,
+  /// unless the executor tiles for a cache. A b may be packed, and then neither loop below may move it.
   std::span<const matrix_product> group;
-  /// a and b count as values of this type, and may be stored as any that `copy_converting` turns into it. The sums are
-  /// its accumulators, and c may have any type with the same.
+  /// a and b count as values of this type, and may be stored as any that `copy_converting` turns into it. A packed b
+  /// counts as it is stored, and a quantised one may round a further. The sums are the type's accumulators, and c may
+  /// have any type with the same.
   dtype factor_type = dtype::f32;
   gemm_epilogue epilogue = {};  // NOLINT(readability-redundant-member-init): so that a caller may leave it out
   /// The whole group is repeated at each of these offsets of a, b and c.
@@ -52,8 +53,11 @@ struct owned_matrix {
   matrix values;
 };
 
-/// A copy of a right operand, in the type and the layout that this backend multiplies, to be used many times.
-owned_matrix pack_matrix(executor& space, const char* operation, const matrix& b, dtype factor_type);
+/// The width of the panels that this backend wants packed matrices in.
+int panel_columns(const executor& space);
+
+/// If not, `gemm` unpacks b for it, a slab at a time.
+bool multiplies_packed(const gemm_problem& problem, const matrix_product& product);
 
 /// The backend's part of `gemm`, in which no size is 0.
 void launch_gemm(executor& space, const gemm_problem& problem);

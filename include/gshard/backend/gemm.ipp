@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gshard/backend/gemm.hpp"
+#include "gshard/backend/packing.hpp"
 
 #ifdef GSHARD_DETAIL_GPU
 #include "gshard/backend/gpu/gemm.ipp"
@@ -24,7 +25,10 @@ inline work_done work_of(const gemm_problem& problem) {
     const auto m = static_cast<double>(c.rows);
     const auto n = static_cast<double>(c.columns);
     const double k = static_cast<double>(a.columns) * static_cast<double>(problem.depth.size());
-    const auto width = [](const matrix& x) { return static_cast<double>(bytes_of(x.type)); };
+    const auto width = [](const matrix& x) {
+      const packing format = x.packed.format;
+      return static_cast<double>(column_bytes_of(format, x.type)) / static_cast<double>(block_depth_of(format, x.type));
+    };
     total.bytes += times * ((m * width(a) + n * width(b)) * k + m * n * width(c));
     total.flops += times * 2 * m * n * k;
   }
@@ -46,7 +50,8 @@ inline void finish_empty_sum(executor& space, const gemm_problem& problem, const
 inline scratch convert_factor(executor& space, const gemm_problem& problem, std::span<matrix_product> group,
                               std::size_t which) {
   const auto factor_of = [which](matrix_product& product) -> matrix& { return which == 0 ? product.a : product.b; };
-  if (space.tiles_for_cache() || factor_of(group.front()).type == problem.factor_type) return {};
+  const matrix& first = factor_of(group.front());
+  if (space.tiles_for_cache() || first.type == problem.factor_type || first.packed) return {};
   const index_t last_pass =
       problem.batch.at(problem.batch.size() - 1)[which] + problem.depth.at(problem.depth.size() - 1)[which];
   const auto extent = [&](const matrix& x) { return last_pass + x.offset_of(x.rows - 1, x.columns - 1) + 1; };
@@ -64,14 +69,36 @@ inline scratch convert_factor(executor& space, const gemm_problem& problem, std:
   return copies;
 }
 
+/// Each slab gives some of the result's columns.
+inline void multiply_unpacked(executor& space, gemm_problem problem, const matrix_product& product) {
+  const auto& [a, b, c] = product;
+  const index_t slab_elements = index_t{1} << (space.tiles_for_cache() ? 19 : 26);
+  constexpr index_t least_columns = 256;  // or reading a again for each would show
+  const index_t slab = std::max<index_t>(slab_elements / b.rows / least_columns, 1) * least_columns;
+  const bool is_exact = !b.packed.is_quantised() && b.type == problem.factor_type;
+  for (index_t first = 0; first < c.columns; first += slab) {
+    const index_t count = std::min(slab, c.columns - first);
+    const scratch memory(space, "gemm", is_exact ? b.type : dtype::f32, {b.rows * count});
+    const matrix values = b.packed.is_transposed
+                              ? matrix::dense(memory.data.data, memory.data.type, count, b.rows).transposed()
+                              : matrix::dense(memory.data.data, memory.data.type, b.rows, count);
+    unpack_matrix(space, values, b, 0, first);
+    const std::array part{matrix_product{a, values, c.column_block(first, count)}};
+    problem.group = part;
+    gemm(space, problem);
+  }
+}
+
 GSHARD_DETAIL_INLINE void gemm(executor& space, const gemm_problem& problem) {
   std::vector<matrix_product> group;
   for (const matrix_product& product : problem.group) {
     if (product.c.rows == 0 || product.c.columns == 0 || problem.batch.size() == 0) continue;
-    if (product.a.columns > 0 && problem.depth.size() > 0) {
-      group.push_back(product);
-    } else {
+    if (product.a.columns == 0 || problem.depth.size() == 0) {
       finish_empty_sum(space, problem, product.c);
+    } else if (product.b.packed && !multiplies_packed(problem, product)) {
+      multiply_unpacked(space, problem, product);
+    } else {
+      group.push_back(product);
     }
   }
   if (group.empty()) return;

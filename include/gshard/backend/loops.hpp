@@ -59,6 +59,7 @@ class strided_loops {
   }
 
   [[nodiscard]] GSHARD_FUNCTION index_t size() const { return size_; }
+  [[nodiscard]] const fixed_vector<loop, Depth>& loops() const { return loops_; }
 
   [[nodiscard]] GSHARD_FUNCTION offsets at(index_t iteration) const {
     offsets result{};

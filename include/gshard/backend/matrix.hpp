@@ -5,6 +5,7 @@
 #include <climits>
 #include <cstddef>
 
+#include "gshard/backend/packed_form.hpp"
 #include "gshard/backend/view.hpp"
 
 namespace gshard::detail {
@@ -17,7 +18,7 @@ struct matrix {
   index_t columns = 0;
   index_t row_stride = 0;
   index_t column_stride = 0;
-  bool is_packed = false;  // in a layout that only the backend's GEMM knows, so the strides mean nothing
+  packed_form packed = {};  // NOLINT(readability-redundant-member-init): so that a caller may leave it out
 
   static matrix dense(std::byte* data, dtype type, index_t rows, index_t columns) {
     return {data, type, rows, columns, columns, 1};
@@ -25,10 +26,19 @@ struct matrix {
 
   [[nodiscard]] bool row_major() const { return columns == 1 || column_stride == 1; }
   [[nodiscard]] bool suits_gemm() const { return row_major() || rows == 1 || row_stride == 1; }
-  [[nodiscard]] matrix transposed() const { return {data, type, columns, rows, column_stride, row_stride}; }
+
+  [[nodiscard]] matrix transposed() const {
+    return {data,
+            type,
+            columns,
+            rows,
+            column_stride,
+            row_stride,
+            {packed.format, !packed.is_transposed, packed.panel_columns}};
+  }
 
   [[nodiscard]] matrix moved(index_t offset) const {
-    return {data + offset * bytes_of(type), type, rows, columns, row_stride, column_stride};
+    return {data + offset * bytes_of(type), type, rows, columns, row_stride, column_stride, packed};
   }
 
   [[nodiscard]] matrix row_block(index_t first, index_t count) const {
@@ -69,6 +79,7 @@ struct matrix_product {
   /// cᵀ = bᵀ·aᵀ.
   [[nodiscard]] matrix_product transposed() const { return {b.transposed(), a.transposed(), c.transposed()}; }
 
+  [[nodiscard]] bool suits_gemm() const { return a.suits_gemm() && b.suits_gemm() && c.suits_gemm(); }
   [[nodiscard]] index_t flops() const { return 2 * c.rows * c.columns * a.columns; }
 
   [[nodiscard]] bool fits_in_int() const {

@@ -46,12 +46,15 @@ static_assert(on_gpu || std::same_as<Kokkos::DefaultExecutionSpace::memory_space
               "gshard: this Kokkos runs on a device other than CUDA or HIP; build with GSHARD_BACKEND=tbb");
 #endif
 
+struct kernel_set;
+
 /// What a rank's engine is made from.
 struct engine_setup {
   int workers = 1;
   int thread = 0;  // among the ranks of one process; it chooses the GPU
   bool dry = false;
-  bool tiles_for_cache = !on_gpu;  // a dry run does as the modelled device would
+  bool tiles_for_cache = !on_gpu;       // a dry run does as the modelled device would
+  const kernel_set* kernels = nullptr;  // for a CPU; by default the fastest that it runs
 #ifdef GSHARD_USE_KOKKOS
   const Kokkos::DefaultExecutionSpace* borrowed = nullptr;
 #endif

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gshard/backend/packed_form.hpp"
 #include "gshard/core/context.hpp"
 
 namespace gshard::detail {
@@ -23,6 +24,7 @@ struct array {
   buffer storage;
   bool adopted = false;  // the storage is the user's, and never written
   ragged_rows ragged;    // if set, shape[0] is this rank's own row count
+  packed_form packed;    // if set, only products and core/packed.hpp can read the storage
 
   // Out of line, because every typed call copies or drops arrays, and inlining that slows users' builds.
   [[gnu::noinline]] array() = default;

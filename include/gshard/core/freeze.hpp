@@ -8,11 +8,12 @@ namespace gshard {
 
 /// Freezes the tensors of a tree for which `is_frozen(path)` holds, and thaws the others. `value_and_grad` treats a
 /// frozen tensor as a constant, and an optimizer keeps no state for it. The mark stays with a handle and its copies,
-/// and through `load`. A tensor that is computed from it is not frozen.
+/// and through `load`. A tensor that is computed from it is not frozen, and a packed one always is.
 template <class Tree, class Predicate>
 void freeze(Tree& tree, const Predicate& is_frozen) {
   static_assert(!std::is_const_v<Tree>, "freeze: the tree is const; freeze one that can change");
-  for (const detail::leaf& part : detail::leaves_of("freeze", tree)) part.value->is_frozen = is_frozen(part.path);
+  for (const detail::leaf& part : detail::leaves_of("freeze", tree))
+    part.value->is_frozen = is_frozen(part.path) || part.value->packed;
 }
 
 /// Freezes them all.

@@ -14,16 +14,28 @@ namespace gshard::detail {
        cause == absence::declared ? "it was declared, so load it first" : "it is the gradient of a frozen weight");
 }
 
+[[noreturn]] inline void fail_packed(const char* operation, std::string_view which) {
+  fail(error_kind::invalid_argument, operation, ": ", which,
+       " is packed, so only products can read it; use unpacked() for its values");
+}
+
 namespace tag {
 
 /// What tensors and moe::tokens share: an array that only the library can reach.
 class handle {
  protected:
   handle() = default;
-  explicit handle(variable data) : array_(std::move(data)) { array_.is_frozen = false; }
+  explicit handle(variable data) : array_(std::move(data)) { array_.is_frozen = static_cast<bool>(array_.packed); }
 
   [[nodiscard]] const variable& get(const char* operation) const {
+    if (weights(operation).packed) fail_packed(operation, "the tensor");
+    return array_;
+  }
+
+  /// For those that take a packed tensor too.
+  [[nodiscard]] const variable& weights(const char* operation) const {
     if (array_.absent != absence::none) fail_absent(operation, "the tensor", array_.absent);
+    if (array_.later) realise(array_);
     return outline(operation);
   }
 
@@ -42,7 +54,7 @@ class handle {
   friend bool& frozen_mark(handle& x) { return x.array_.is_frozen; }
   friend bool is_missing_gradient(const handle& x) { return x.array_.absent == absence::gradient_of_frozen; }
 
-  variable array_;
+  mutable variable array_;
 };
 
 }  // namespace tag
@@ -58,11 +70,19 @@ struct access {
 
   static const variable& get(const char* operation, const handle& x) { return x.get(operation); }
 
+  static const variable& weights(const char* operation, const handle& x) { return x.weights(operation); }
+
   static const variable& outline_of(const char* operation, const handle& x) { return x.outline(operation); }
 
   /// Empties the handle, so that the storage can be donated if no other handle has it.
   static variable take(const char* operation, handle& x) {
     static_cast<void>(x.get(operation));
+    return std::move(x.array_);
+  }
+
+  /// The same for those that take a packed tensor, or values that are deferred.
+  static variable take_as_it_is(const char* operation, handle& x) {
+    if (!x.array_.later) static_cast<void>(x.weights(operation));
     return std::move(x.array_);
   }
 

@@ -42,7 +42,7 @@ leaves leaves_of(const char* operation, const Tree& tree) {
 }
 
 /// Throws if it has no values.
-const variable& values_of(const char* operation, const leaf& part);
+const variable& values_of(const char* operation, const leaf& part, bool may_be_packed = false);
 
 const context_ptr& ranks_of(const char* operation, const leaves& tree);
 

@@ -15,12 +15,15 @@ GSHARD_DETAIL_INLINE void add_leaf(const char* operation, leaves& found, const t
     fail(error_kind::invalid_argument, operation, ": the tensor '", path,
          "' is empty; it was moved from or never assigned");
   }
+  realise(value);
+  value.is_frozen = value.is_frozen || value.packed;
   if (!found.empty()) check_same_mesh(operation, *found.front().value, value);
   found.push_back({std::move(path), &value, place.in_buffer, place.may_be_absent});
 }
 
-GSHARD_DETAIL_INLINE const variable& values_of(const char* operation, const leaf& part) {
+GSHARD_DETAIL_INLINE const variable& values_of(const char* operation, const leaf& part, bool may_be_packed) {
   if (part.value->absent != absence::none) fail_absent(operation, text('\'', part.path, '\''), part.value->absent);
+  if (part.value->packed && !may_be_packed) fail_packed(operation, text('\'', part.path, '\''));
   return *part.value;
 }
 

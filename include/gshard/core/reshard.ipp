@@ -8,6 +8,7 @@
 
 #include "gshard/backend/copy.hpp"
 #include "gshard/core/impl/reshard.hpp"
+#include "gshard/core/packed.hpp"
 #include "gshard/core/reductions.hpp"
 #include "gshard/core/reshard.hpp"
 #include "gshard/sharding/reshard_planner.hpp"
@@ -97,6 +98,7 @@ inline array run_step(const char* operation, array x, const step& move) {
 }
 
 GSHARD_DETAIL_INLINE array run_steps(const char* operation, array x, std::span<const step> steps, dtype type) {
+  if (x.packed) return steps.empty() ? x : reshard_packed(operation, std::move(x), steps.back().to);
   std::size_t reductions_end = steps.size();
   while (reductions_end > 0 && !steps[reductions_end - 1].reduces()) --reductions_end;
   for (const step& move : steps.first(reductions_end)) x = run_step(operation, std::move(x), move);
@@ -107,6 +109,7 @@ GSHARD_DETAIL_INLINE array run_steps(const char* operation, array x, std::span<c
 
 GSHARD_DETAIL_INLINE array reshard(const char* operation, array x, const layout& to) {
   if (x.placed == to) return x;
+  if (x.packed) return reshard_packed(operation, std::move(x), to);
   std::vector<step> steps;
   plan_reshard(x.placed, to, the_result, steps);
   const dtype type = x.type;

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
@@ -30,15 +31,41 @@ struct value_id {
 /// Why a tensor has a shape and a layout, but no values.
 enum class absence : std::uint8_t { none, declared, gradient_of_frozen };
 
+/// Values that are made when they are first read, so that the operation that reads them can do without. Making them
+/// does not communicate, and their step is on the tape already.
+class deferred {
+ public:
+  deferred() = default;
+  deferred(const deferred&) = delete;
+  deferred& operator=(const deferred&) = delete;
+  virtual ~deferred() = default;
+
+  [[nodiscard]] bool is_made() const { return made_ != nullptr; }
+
+  const buffer& storage() {
+    if (!made_) made_ = make().storage;
+    return made_;
+  }
+
+ private:
+  virtual array make() = 0;
+
+  buffer made_;
+};
+
 /// What a typed handle holds. The untyped core takes and returns arrays, so it never passes these on by accident.
 struct variable : array {
   value_id id;
   bool is_frozen = false;
   absence absent = absence::none;
+  std::shared_ptr<deferred> later;  // if set, there is no storage yet
 
   variable() = default;
   variable(array value, value_id place = {}) : array(std::move(value)), id(place) {}
 };
+
+/// Gives a variable the values that were deferred, if any.
+void realise(variable& x);
 
 /// What an operation's gradient rule works with.
 struct pullback {

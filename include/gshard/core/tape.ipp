@@ -10,6 +10,12 @@
 
 namespace gshard::detail {
 
+GSHARD_DETAIL_INLINE void realise(variable& x) {
+  if (!x.later) return;
+  x.storage = x.later->storage();
+  x.later = nullptr;
+}
+
 GSHARD_DETAIL_INLINE value_id source_of(const variable& x) {
   const tape* current = x.ranks->recording;
   return current != nullptr && current->serial == x.id.tape ? x.id : value_id{};

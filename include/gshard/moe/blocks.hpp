@@ -34,7 +34,7 @@ struct block_layouts {
 variable block_weights(const char* operation, const variable& weights, const layout& to, dtype type);
 
 variable run_expert_block(const char* operation, activation kind, activation_routine routine,
-                          const std::shared_ptr<const dispatch_plan>& plan, const variable& x,
+                          const std::shared_ptr<const dispatch_plan>& plan, variable x,
                           const std::array<variable, 3>& weights);
 
 template <activation Kind, class T, class Mesh, class Groups, class Experts, class Spec, class Wi, class Wo>
@@ -52,7 +52,7 @@ auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts
     constexpr layout placed{layout::replicated(2).splits, layouts::hidden.set()};
     const auto for_use = [&]<class W>(const W& w, const layout& to) {
       if constexpr (floating_element<element_of<W>>) {
-        return block_weights(operation, access::get(operation, w), to, dtype_of<T>);
+        return block_weights(operation, access::weights(operation, w), to, dtype_of<T>);
       } else {
         return block_weights(operation, access::get(operation, cast<T>(w)), to, dtype_of<T>);
       }
@@ -61,7 +61,8 @@ auto expert_block_of(const char* operation, moe::tokens<T, Mesh, Groups, Experts
     if (linear != nullptr) weights[1] = for_use(*linear, layouts::in);
     weights[2] = for_use(wo, layouts::out);
     return access::make<moe::tokens<T, Mesh, Groups, Experts, spec_for<Mesh, placed>>>(
-        run_expert_block(operation, Kind, activate<T>, access::plan_of(x), access::take(operation, x), weights),
+        run_expert_block(operation, Kind, activate<T>, access::plan_of(x), access::take_as_it_is(operation, x),
+                         weights),
         access::plan_of(x));
   } else {
     return moe::tokens<T, Mesh, Groups, Experts, spec<whole, whole>>{};

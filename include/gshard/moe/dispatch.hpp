@@ -64,7 +64,7 @@ template <class T, class Mesh, class Groups, class Experts, class Spec, class Ro
   constexpr axis_list groups = spec_layout<Mesh, spec<Groups>>[0];
   constexpr layout placed{{groups, axis_list{}, rows[1].without(groups.set())}, rows.partial & ~groups.set()};
   return access::make<tensor_for<T, Mesh, placed>>(combine_rows<std::conditional_t<floating_element<T>, T, float>>(
-      access::take("moe::combine", outputs), access::plan_of(outputs), routing_access::table_of(route)));
+      access::take_as_it_is("moe::combine", outputs), access::plan_of(outputs), routing_access::table_of(route)));
 }
 
 }  // namespace moe

@@ -4,10 +4,10 @@
 #include <memory>
 #include <utility>
 
-#include "gshard/backend/fold.hpp"
 #include "gshard/backend/strips.hpp"
 #include "gshard/moe/dispatch.hpp"
 #include "gshard/moe/impl/dispatch.hpp"
+#include "gshard/moe/impl/token_rows.hpp"
 
 namespace gshard::detail {
 
@@ -84,37 +84,6 @@ struct combine_kernel {
   }
 };
 
-/// A work item takes every `parts`-th strip of an assignment's row, so that a GPU's threads read neighbours.
-template <class T>
-struct routing_weight_gradient_kernel {
-  using A = accumulator_t<T>;
-  static constexpr index_t parts = on_gpu ? 32 : 1;
-
-  const index_t* places;
-  index_t k;
-  index_t width;
-  const T* dy;
-  const T* rows;
-  A* out;  // [assignments, parts]
-
-  GSHARD_FUNCTION void operator()(index_t item) const {
-    const index_t row = places[item / parts];
-    out[item] = row < 0 ? 0 : part_of(item % parts, dy + item / parts / k * width, rows + row * width);
-  }
-
-  [[nodiscard]] GSHARD_FUNCTION A part_of(index_t part, const T* a, const T* b) const {
-    const index_t whole_strips = width - width % strip_length;
-    strip<A> totals{};
-    for (index_t at = part * strip_length; at < whole_strips; at += parts * strip_length) {
-      totals = apply_to_strips([](A sum, A x, A y) { return sum + x * y; }, totals, load_strip(a + at, strip_length),
-                               load_strip(b + at, strip_length));
-    }
-    A total = fold_lanes(add_op{}, totals);
-    for (index_t at = whole_strips + part; at < width; at += parts) total += widened(a[at]) * widened(b[at]);
-    return total;
-  }
-};
-
 /// Calls use(the routing weights), or use(null).
 template <class Use>
 void with_routing_weights(const slot_table& table, bool weighted, const Use& use) {
@@ -141,7 +110,6 @@ array to_experts(const char* operation, const array& x, const std::shared_ptr<co
   return arrived;
 }
 
-/// Sums each token's rows, which have come back. Replicas of the groups hold addends, which are accumulators.
 template <class T>
 array to_tokens(const char* operation, const array& rows, const dispatch_plan& plan, bool weighted) {
   const slot_table& table = *plan.table;
@@ -160,21 +128,6 @@ array to_tokens(const char* operation, const array& rows, const dispatch_plan& p
 }
 
 template <class T>
-array routing_weight_gradient(const char* operation, const array& dy, const array& rows, const dispatch_plan& plan) {
-  using A = accumulator_t<T>;
-  constexpr index_t parts = routing_weight_gradient_kernel<T>::parts;
-  array result = uninitialized(operation, dy.ranks, dtype_of<A>,
-                               {plan.places.placed.splits, rows.placed.used_axes() | plan.replicas}, plan.places.shape);
-  const index_t width = rows.local.shape[1];
-  const scratch totals(dy.space(), operation, dtype_of<A>, {result.local.size(), parts});
-  dy.space().for_each(totals.data.size(), width,
-                      routing_weight_gradient_kernel<T>{plan.places.values<index_t>(), plan.table->k(), width,
-                                                        dy.values<T>(), rows.values<T>(), as<A>(totals.data.data)});
-  fold<add_op>(dy.space(), {result.local.size(), parts, 1}, as<A>(totals.data.data), result.values<A>());
-  return result;
-}
-
-template <class T>
 dispatched_rows dispatch_rows(const variable& x, const std::shared_ptr<const slot_table>& table, axis_list experts) {
   static constexpr const char* operation = "moe::dispatch";
   const operation_span span(x, operation);
@@ -185,33 +138,21 @@ dispatched_rows dispatch_rows(const variable& x, const std::shared_ptr<const slo
          " groups of ", table->tokens(), " tokens");
   }
   const std::shared_ptr<const dispatch_plan> plan = plan_dispatch(table, experts);
-  array rows = to_experts<T>(operation, gathered_groups(operation, x, plan->gathered), plan, false);
+  array tokens = gathered_groups(operation, x, plan->gathered);
   const auto rule = [plan](pullback& back) {
     back.give(0, to_tokens<T>(operation, exchange_rows(operation, back.take(), *plan, false), *plan, false));
   };
-  return {recorded(std::move(rows), {source_of(x)}, rule), plan};
-}
-
-template <class T>
-variable combine_rows(variable outputs, const std::shared_ptr<const dispatch_plan>& plan,
-                      const std::shared_ptr<const slot_table>& table) {
-  static constexpr const char* operation = "moe::combine";
-  const operation_span span(outputs, operation);
-
-  if (plan->route != table) {
-    fail(error_kind::invalid_argument, operation, ": the tokens were dispatched by a different routing");
-  }
-  const std::array sources{source_of(outputs), source_of(table->weights)};
-  const array rows = exchange_rows(operation, std::move(outputs), *plan, false);
-  const layout placed{{table->slots.placed[0], axis_list{}, rows.placed[1]}, rows.placed.partial};
-  array total = reshard(operation, to_tokens<T>(operation, rows, *plan, true), placed);
-  return recorded(converted(operation, std::move(total), dtype_of<T>), sources,
-                  [plan, kept = sources[1] ? rows : array{}](pullback& back) mutable {
-                    const array dy = gathered_groups(operation, back.take(), plan->gathered);
-                    if (back.wants(1))
-                      back.give(1, routing_weight_gradient<T>(operation, dy, std::exchange(kept, {}), *plan));
-                    if (back.wants(0)) back.give(0, to_experts<T>(operation, dy, plan, true));
-                  });
+  if (!keeps_rows_in_waves(*plan))
+    return {recorded(to_experts<T>(operation, tokens, plan, false), {source_of(x)}, rule), plan};
+  array form = outline(operation, x.ranks, x.type, {{axis_list{}, x.placed[2]}, 0}, {plan->outgoing_rows, x.shape[2]});
+  form.ragged = plan->ragged;
+  const auto later = std::make_shared<deferred_dispatch>();
+  later->x = {std::move(tokens), x.id};
+  later->plan = plan;
+  later->gather = to_experts<T>;
+  variable rows = recorded(std::move(form), {source_of(x)}, rule);
+  rows.later = later;
+  return {std::move(rows), plan};
 }
 
 }  // namespace gshard::detail

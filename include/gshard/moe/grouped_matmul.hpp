@@ -50,7 +50,7 @@ template <class T, class Mesh, class Groups, class Experts, class Spec, tensor W
   if constexpr (types_fit) {
     constexpr axis_list depth = where.splits['k'];
     return access::make<result>(multiply_by_experts(access::plan_of(x), access::get("moe::grouped_matmul", x),
-                                                    access::get("moe::grouped_matmul", weights), depth, placed),
+                                                    access::weights("moe::grouped_matmul", weights), depth, placed),
                                 access::plan_of(x));
   } else {
     return result{};

@@ -8,10 +8,14 @@
 namespace gshard::detail {
 
 GSHARD_DETAIL_INLINE variable multiply_by_experts(const std::shared_ptr<const dispatch_plan>& plan,
-                                                  const variable& rows, const variable& weights, axis_list depth_split,
+                                                  const variable& rows, const variable& given, axis_list depth_split,
                                                   const layout& placed) {
   constexpr const char* operation = "moe::grouped_matmul";
   const operation_span span(rows, operation);
+  // Packed matrices have no view of a part of their depth.
+  layout for_use = given.placed;
+  if (given.packed) for_use[1] = depth_split;
+  const variable weights(reshard(operation, given, for_use), given.id);
   const index_t experts = plan->table->router.experts;
   check_same_mesh(operation, rows, weights);
   if (weights.shape[0] != experts || weights.shape[1] != rows.shape[1]) {

@@ -48,7 +48,7 @@ class tokens : public detail::handle {
   tokens() = default;
 
   /// The global number of features.
-  [[nodiscard]] std::int64_t features() const { return get("features").shape[1]; }
+  [[nodiscard]] std::int64_t features() const { return outline("features").shape[1]; }
 
   /// The global index of this rank's first expert.
   [[nodiscard]] std::int64_t first_expert() const { return first_expert_of(plan("first_expert")); }
@@ -82,7 +82,7 @@ class tokens : public detail::handle {
       : handle(std::move(data)), plan_(std::move(dispatch)) {}
 
   [[nodiscard]] const detail::dispatch_plan& plan(const char* operation) const {
-    static_cast<void>(get(operation));
+    static_cast<void>(outline(operation));
     return *plan_;
   }
 

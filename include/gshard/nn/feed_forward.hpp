@@ -20,14 +20,16 @@ constexpr layout product_layout(const layout& x, const layout& w) {
   return result;
 }
 
-/// A weight for an einsum of T. If T holds all its values, only the type changes here, and GEMM widens the values.
+/// A weight for an einsum of T. If T holds all its values, or it is packed, only the type changes here, and GEMM reads
+/// the values as they are.
 template <class T, class W>
 auto as_factor(const W& w) {
-  if constexpr (floating_element<T> && std::same_as<accumulator_t<element_of<W>>, T> && !partial_tensor<W>) {
-    return access::make<sharded_tensor<T, mesh_of<W>, spec_of<W>>>(access::get("nn::linear", w));
-  } else {
-    return cast<T>(w);
+  if constexpr (floating_element<T> && floating_element<element_of<W>> && !partial_tensor<W>) {
+    const variable& held = access::weights("nn::linear", w);
+    if (std::same_as<accumulator_t<element_of<W>>, T> || held.packed)
+      return access::make<sharded_tensor<T, mesh_of<W>, spec_of<W>>>(held);
   }
+  return cast<T>(w);
 }
 
 void check_linear(const dims& x, const dims& w);
@@ -47,7 +49,7 @@ template <class Out = detail::inferred, tensor X, tensor W>
   constexpr bool fits = X::ndim >= 1 && X::ndim <= 4 && W::ndim == 2;
   static_assert(fits,
                 "nn::linear: it takes x [..., K] of at most 4 dimensions and w [K, N]; use einsum for other shapes");
-  if constexpr (fits) check_linear(access::get("nn::linear", x).shape, access::get("nn::linear", w).shape);
+  if constexpr (fits) check_linear(access::get("nn::linear", x).shape, access::weights("nn::linear", w).shape);
   if constexpr (!fits) {
     return x;
   } else if constexpr (std::same_as<Out, inferred>) {

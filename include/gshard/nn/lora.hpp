@@ -9,6 +9,7 @@
 
 #include "gshard/core/freeze.hpp"
 #include "gshard/nn/feed_forward.hpp"
+#include "gshard/ops/pack.hpp"
 #include "gshard/ops/random.hpp"
 
 namespace gshard::nn {
@@ -63,7 +64,8 @@ struct adaptable {
     freeze(weight);
   }
 
-  /// Adds the update to the weight, which is then no longer frozen, and drops the adapter. It does not communicate.
+  /// Adds the update to the weight, which is then neither frozen nor packed, and drops the adapter. It does not
+  /// communicate.
   void merge() {
     if (!lora) return;
     auto update = [](const lora_factors<W>& f) {
@@ -73,7 +75,7 @@ struct adaptable {
         return einsum<"ekr,ern->ekn">(f.a * f.scale, f.b);
       }
     }(*lora);
-    weight = cast<element_of<W>>(std::move(update) + cast<accumulator_t<element_of<W>>>(weight));
+    weight = cast<element_of<W>>(std::move(update) + cast<accumulator_t<element_of<W>>>(unpacked(weight)));
     lora.reset();
   }
 };

@@ -138,8 +138,8 @@ template <class Einsum, class First, class... More>
 auto apply_einsum(const char* operation, const First& first, const More&... more) {
   using T = element_of<First>;
   if constexpr (check_einsum<Einsum>()) {
-    const std::array<variable, 1 + sizeof...(More)> operands{access::get(operation, first),
-                                                             access::get(operation, more)...};
+    const std::array<variable, 1 + sizeof...(More)> operands{access::weights(operation, first),
+                                                             access::weights(operation, more)...};
     const operation_span span(operands.front(), operation);
     return access::make<tensor_for<T, mesh_of<First>, Einsum::program.result>>(
         einsum_variable(einsum_call(Einsum::program), operands));

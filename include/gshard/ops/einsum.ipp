@@ -28,6 +28,7 @@ GSHARD_DETAIL_INLINE std::span<const step> einsum_call::steps_of(int operand) co
 
 /// An operand after its collectives. A view does the last slice, and the product's loop does a ring.
 inline array moved_operand(const einsum_call& program, std::size_t position, const array& x) {
+  if (x.packed) return reshard("einsum", x, program.where->result(program.terms[position]).summed());
   std::span<const step> steps = program.steps_of(static_cast<int>(position));
   if (!steps.empty() && (steps.back().local || steps.back().is_ring())) steps = steps.first(steps.size() - 1);
   return run_steps("einsum", x, steps, x.type);
@@ -58,7 +59,8 @@ GSHARD_DETAIL_INLINE array run_einsum(const einsum_call& program, std::span<cons
   array product =
       local.form(program.where->result(*program.output), is_summed_later ? accumulator_of(local.type()) : local.type());
   allocate("einsum", product);
-  if (program.steps.size() == result_steps.size()) {
+  const auto is_packed = [](const array& x) { return static_cast<bool>(x.packed); };
+  if (program.steps.size() == result_steps.size() && std::ranges::none_of(operands, is_packed)) {
     local.multiply(operands, product);
   } else if (std::vector<array> moved = moved_operands(); loop != nullptr) {
     multiply_round_ring(local, moved, *loop, product);
@@ -145,7 +147,28 @@ GSHARD_DETAIL_INLINE variable record_einsum(array result, const einsum_call& pro
   return {std::move(result), entry.id};
 }
 
+/// A packed operand cannot be sliced or walked by strides, so it must be the whole right side of one matrix product.
+inline void check_packed_operand(const einsum_call& program, std::span<const variable> operands, std::size_t which) {
+  const labels& term = program.terms[which];
+  const auto is_summed = [&](char label) {
+    return program.terms[1 - which].contains(label) && !program.output->contains(label);
+  };
+  const auto is_kept = [&](char label) {
+    return !program.terms[1 - which].contains(label) && program.output->contains(label);
+  };
+  if (operands.size() == 2 && term.size() == 2 && !operands[1 - which].packed && program.ring() == nullptr &&
+      stretched_dims(program.terms, operands, 0) == 0 && stretched_dims(program.terms, operands, 1) == 0 &&
+      ((is_summed(term[0]) && is_kept(term[1])) || (is_kept(term[0]) && is_summed(term[1]))))
+    return;
+  fail(error_kind::invalid_argument, "einsum: operand ", which,
+       " is packed, so it must be a matrix that has one label summed with one other operand, and the other in the "
+       "result, with no ring and nothing stretched; use unpacked() for its values");
+}
+
 GSHARD_DETAIL_INLINE variable einsum_variable(const einsum_call& program, std::span<const variable> operands) {
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (operands[i].packed) check_packed_operand(program, operands, i);
+  }
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (stretched_dims(program.terms, operands, i) == 0) continue;
     std::vector<variable> narrower;

@@ -22,10 +22,12 @@ inline constexpr auto steps_between =
 template <layout To, class X>
 auto relaid(const char* operation, X& x) {
   using T = element_of<X>;
-  const operation_span span(access::get(operation, x), operation);
-  const value_id id = access::get(operation, x).id;
-  return access::make<tensor_for<T, mesh_of<X>, To>>(variable(
-      run_steps(operation, access::take(operation, x), steps_between<mesh_of<X>, layout_of<X>, To>, dtype_of<T>), id));
+  const operation_span span(access::weights(operation, x), operation);
+  const value_id id = access::weights(operation, x).id;
+  return access::make<tensor_for<T, mesh_of<X>, To>>(
+      variable(run_steps(operation, access::take_as_it_is(operation, x), steps_between<mesh_of<X>, layout_of<X>, To>,
+                         dtype_of<T>),
+               id));
 }
 
 /// The mesh axes that `Axis` names, which may be `axes<...>`.

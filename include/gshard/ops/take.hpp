@@ -52,7 +52,7 @@ auto take_entries(const char* operation, const X& x, const Indices& indices, neg
     constexpr int dim = dim_index<X, Dim>;
     constexpr layout placed = taken_layout(layout_of<X>, dim, layout_of<Indices>);
     return access::make<tensor_for<element_of<X>, mesh_of<X>, placed>>(take_variable(
-        operation, access::get(operation, x), dim, access::get(operation, cast<index_t>(indices)), meaning));
+        operation, access::weights(operation, x), dim, access::get(operation, cast<index_t>(indices)), meaning));
   } else {
     return x;
   }

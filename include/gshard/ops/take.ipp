@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "gshard/backend/map.hpp"
+#include "gshard/backend/packing.hpp"
+#include "gshard/core/impl/packed.hpp"
 #include "gshard/core/reshard.hpp"
 #include "gshard/ops/impl/index_check.hpp"
 #include "gshard/ops/take.hpp"
@@ -113,6 +115,12 @@ inline array taken(const char* operation, const array& x, int dim, const array& 
   array result = uninitialized(operation, x.ranks, x.type, taken_layout(x.placed, dim, indices.placed),
                                spliced(x.shape, dim, indices.shape));
   const indexed_rows rows(x, dim, indices);
+  if (x.packed) {
+    if (dim != 0 || !x.packed.is_transposed) fail_packed(operation, "the tensor, which is no transposed table,");
+    unpack_rows(x.space(), matrix::dense(result.storage.get(), x.type, rows.count, rows.sizes.inner), matrix_of(x, 0),
+                rows.indices, rows.first_index);
+    return result;
+  }
   const row_runs runs(rows.sizes.outer * rows.count, rows.sizes.inner);
   with_word(x.type, [&]<class Word>(Word /*type*/) {
     x.space().for_each(runs.size(), runs.cost(),

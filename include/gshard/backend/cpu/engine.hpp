@@ -24,7 +24,9 @@ class engine {
  public:
   explicit engine(const engine_setup& setup);
 
-  [[nodiscard]] int workers() const { return workers_; }
+  /// A task has one.
+  [[nodiscard]] int workers() const { return is_in_task() ? 1 : workers_; }
+  [[nodiscard]] const kernel_set& kernels() const { return *kernels_; }
 
 #ifdef GSHARD_USE_KOKKOS
   [[nodiscard]] Kokkos::DefaultExecutionSpace instance() const;
@@ -37,8 +39,12 @@ class engine {
 
   void for_ranges(index_t items, index_t cost, range_body body) {
     constexpr index_t elements_per_task = 32768;
-    if (items > 0) share_out(items, ceil_div(elements_per_task, std::max<index_t>(cost, 1)), body);
+    if (items == 0) return;
+    is_in_task() ? body(0, items) : share_out(items, ceil_div(elements_per_task, std::max<index_t>(cost, 1)), body);
   }
+
+  /// Each worker takes the next task when it is free. The kernels and products that a task starts run on its worker.
+  void for_tasks(index_t count, function_ref<void(index_t)> task);
 
   // NOLINTBEGIN(readability-convert-member-functions-to-static): a GPU's engine needs its stream for these
   void fence() {}
@@ -61,6 +67,11 @@ class engine {
  private:
   void share_out(index_t items, index_t grain, range_body body);
 
+  static bool& is_in_task() {
+    thread_local bool state = false;
+    return state;
+  }
+
   // With every call inlined, packs stay in registers.
   template <class Kernel>
   [[gnu::flatten]] static void run_range(const Kernel& kernel, index_t first, index_t last) {
@@ -70,6 +81,7 @@ class engine {
 
   std::shared_ptr<team> team_;
   int workers_;
+  const kernel_set* kernels_;
 };
 
 }  // namespace gshard::detail

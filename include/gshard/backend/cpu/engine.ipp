@@ -2,7 +2,10 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cstddef>
+#include <memory>
 #include <new>
 
 #include "gshard/backend/cpu/engine.hpp"
@@ -14,6 +17,19 @@
 #endif
 
 namespace gshard::detail {
+
+GSHARD_DETAIL_INLINE void engine::for_tasks(index_t count, function_ref<void(index_t)> task) {
+  if (count <= 1 || workers() == 1) {
+    for (index_t i = 0; i < count; ++i) task(i);
+    return;
+  }
+  std::atomic<index_t> next = 0;
+  share_out(std::min<index_t>(count, workers_), 1, [&](index_t /*first*/, index_t /*last*/) {
+    const std::unique_ptr<bool, void (*)(bool*)> until_done(&is_in_task(), [](bool* state) { *state = false; });
+    is_in_task() = true;
+    for (index_t i = next++; i < count; i = next++) task(i);
+  });
+}
 
 inline constexpr index_t huge_page = index_t{2} << 20;
 

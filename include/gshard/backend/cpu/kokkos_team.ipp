@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "gshard/backend/cpu/engine.hpp"
+#include "gshard/backend/cpu/kernel_set.hpp"
 #include "gshard/backend/kokkos_runtime.hpp"
 
 namespace gshard::detail {
@@ -26,7 +27,8 @@ inline kokkos_space new_instance([[maybe_unused]] int workers) {
 GSHARD_DETAIL_INLINE engine::engine(const engine_setup& setup)
     : team_(new team{
           instance_ptr(new kokkos_space(setup.borrowed != nullptr ? *setup.borrowed : new_instance(setup.workers)))}),
-      workers_(team_->instance->concurrency()) {}
+      workers_(team_->instance->concurrency()),
+      kernels_(kernels_for(setup)) {}
 
 GSHARD_DETAIL_INLINE kokkos_space engine::instance() const { return *team_->instance; }
 

@@ -2,14 +2,19 @@
 
 // Products by the processor's bfloat16 instructions, which oneDNN reaches only through its matmul primitive.
 
-#include <array>
-#include <cstddef>
+#ifdef GSHARD_HAS_ONEDNN
 #include <oneapi/dnnl/dnnl.hpp>
+#endif
+
+#include <algorithm>
 #include <vector>
 
 #include "gshard/backend/matrix.hpp"
+#include "gshard/base/error.hpp"
 
 namespace gshard::detail {
+
+#if defined(GSHARD_HAS_ONEDNN) && defined(__x86_64__)
 
 /// Its sizes are given at each call, so that experts with different numbers of rows share its code.
 class bfloat16_matmul {
@@ -58,24 +63,24 @@ class bfloat16_matmul {
   dnnl::matmul primitive_;
 };
 
-/// Intel's AVX-512 instructions for bfloat16 take twice as long as its float ones. AMD's, and Intel's AMX, are faster.
-inline bool has_fast_bfloat16() {
-#ifdef __x86_64__
-  const auto needed =
-      static_cast<unsigned>(__builtin_cpu_is("amd") ? dnnl_cpu_isa_avx512_core_bf16 : dnnl_cpu_isa_avx512_core_amx);
+inline bool onednn_uses(dnnl_cpu_isa_t instructions) {
+  const auto needed = static_cast<unsigned>(instructions);
   return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & needed) == needed;
-#else
-  return false;
-#endif
 }
 
-/// Sums in float. False, with nothing done, if the processor has no fast bfloat16 instructions or the product is too
-/// small to gain by them.
-inline bool native_bfloat16_gemm(const matrix_product& product, bool accumulate) {
+inline bool has_amx() { return onednn_uses(dnnl_cpu_isa_avx512_core_amx); }
+
+/// Intel's AVX-512 instructions for bfloat16 take twice as long as its float ones. AMD's, and Intel's AMX, are faster.
+inline bool suits_native_bfloat16(const matrix_product& product) {
+  static const bool is_fast = __builtin_cpu_is("amd") ? onednn_uses(dnnl_cpu_isa_avx512_core_bf16) : has_amx();
   const auto& [a, b, c] = product;
   constexpr index_t worth_a_call = index_t{1} << 17;
-  if (!has_fast_bfloat16()) return false;
-  if (c.rows * c.columns * a.columns < worth_a_call || std::min({c.rows, c.columns, a.columns}) == 1) return false;
+  return is_fast && c.rows * c.columns * a.columns >= worth_a_call && std::min({c.rows, c.columns, a.columns}) > 1;
+}
+
+/// Sums in float.
+inline void native_bfloat16_gemm(const matrix_product& product, bool accumulate) {
+  const auto& [a, b, c] = product;
   if (!c.row_major()) return native_bfloat16_gemm(product.transposed(), accumulate);
   try {
     static const std::vector<bfloat16_matmul> kinds = [] {
@@ -88,7 +93,14 @@ inline bool native_bfloat16_gemm(const matrix_product& product, bool accumulate)
   } catch (const dnnl::error& fault) {
     fail(error_kind::backend, "gemm: oneDNN ", fault.what());
   }
-  return true;
 }
+
+#else
+
+inline bool has_amx() { return false; }
+inline bool suits_native_bfloat16(const matrix_product& /*product*/) { return false; }
+inline void native_bfloat16_gemm(const matrix_product& /*product*/, bool /*accumulate*/) {}
+
+#endif
 
 }  // namespace gshard::detail

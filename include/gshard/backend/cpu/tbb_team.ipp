@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "gshard/backend/cpu/engine.hpp"
+#include "gshard/backend/cpu/kernel_set.hpp"
 #include "gshard/backend/runtime.hpp"
 
 namespace gshard::detail {
@@ -23,7 +24,7 @@ struct team {
 };
 
 GSHARD_DETAIL_INLINE engine::engine(const engine_setup& setup)
-    : team_(std::make_shared<team>(setup.workers)), workers_(setup.workers) {}
+    : team_(std::make_shared<team>(setup.workers)), workers_(setup.workers), kernels_(kernels_for(setup)) {}
 
 GSHARD_DETAIL_INLINE void engine::share_out(index_t items, index_t grain, range_body body) {
   if (workers_ == 1 || items <= grain) return body(0, items);

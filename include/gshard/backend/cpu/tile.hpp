@@ -1,88 +1,64 @@
 #pragma once
 
-// One product of a GEMM problem, on one thread: conversions, the choice of a kernel, deep sums and the epilogue.
+// One tile of a GEMM problem, on one thread: the choice of who multiplies it, and deep sums.
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 
 #include "gshard/backend/cpu/blas.hpp"
 #include "gshard/backend/cpu/few_rows.hpp"
-#include "gshard/backend/gemm.hpp"
-
-#ifdef GSHARD_HAS_ONEDNN
 #include "gshard/backend/cpu/onednn_bfloat16.hpp"
-#endif
+#include "gshard/backend/cpu/panel_multiplier.hpp"
 
 namespace gshard::detail {
 
+enum class gemm_route : std::uint8_t { panels, few_rows, blas, native_bfloat16 };
+
+/// The libraries get what they can take as it is, and are as fast at.
+inline gemm_route route_for(const looped_product& looped, dtype factor_type) {
+  if (!looped.is_plain() || !is_floating(factor_type)) return gemm_route::panels;
+  const matrix_product product = looped.plain();
+  const auto& [a, b, c] = product;
+  if (!product.suits_gemm()) return gemm_route::panels;
+  if (has_few_rows(product)) return gemm_route::few_rows;
+  if (factor_type == dtype::bf16 && suits_native_bfloat16(product)) return gemm_route::native_bfloat16;
+  const bool is_one_type = a.type == factor_type && b.type == factor_type && c.type == factor_type;
+  return is_one_type && suits_blas(product) ? gemm_route::blas : gemm_route::panels;
+}
+
 class tile_multiplier {
  public:
-  tile_multiplier(executor& space, const gemm_problem& problem)
-      : space_(&space), problem_(&problem), sum_type_(accumulator_of(problem.factor_type)) {}
+  tile_multiplier(executor& space, const gemm_problem& problem, gemm_route route)
+      : space_(&space), problem_(&problem), route_(route), sum_type_(accumulator_of(problem.factor_type)) {}
 
-  void run(const matrix_product& tile) const {
-    const gemm_epilogue& epilogue = problem_->epilogue;
-    const owned_matrix sums = epilogue.accumulate ? converted(tile.c, sum_type_) : room_for(tile.c, sum_type_);
-    const matrix_product product{tile.a, tile.b, sums.values};
-    if (is_too_deep(product)) {
-      sum_in_blocks(product);
-    } else {
-      for (index_t i = 0; i < passes(); ++i) multiply(pass_of(product, i), epilogue.accumulate || i > 0);
-    }
-    if (epilogue.activation != nullptr) {
-      map_matrices(epilogue.activation, std::array{product.c, tile.c});
-    } else if (sums.owner) {
-      convert(product.c, tile.c);
-    }
+  void run(const looped_product& tile) const {
+    const bool is_too_deep = sum_type_ == dtype::f32 && tile.depth() > 4 * depth_per_block(tile.c);
+    is_too_deep ? sum_in_blocks(tile) : multiply(tile, problem_->epilogue);
   }
 
  private:
-  static constexpr index_t passes_per_block = 256;
-
-  [[nodiscard]] index_t passes() const { return problem_->depth.size(); }
-
-  [[nodiscard]] matrix_product pass_of(const matrix_product& product, index_t i) const {
-    const auto offsets = problem_->depth.at(i);
-    return product.moved({offsets[0], offsets[1], 0});
+  static void apply(map_routine routine, const matrix& x) {
+    const view all = (x.row_major() ? x : x.transposed()).as_view();
+    if (routine != nullptr) map_here(routine, nullptr, std::array{all, all});
   }
 
-  /// The last is the output, and they have one shape and storage order.
-  template <std::size_t N>
-  static void map_matrices(map_routine routine, const std::array<matrix, N>& operands) {
-    std::array<view, N> views;
-    for (std::size_t i = 0; i < N; ++i)
-      views[i] = (operands.back().row_major() ? operands[i] : operands[i].transposed()).as_view();
-    map_here(routine, nullptr, views);
-  }
-
-  /// Between a narrow type and dense accumulators it needs no map, which would cost more to set up than a small
-  /// product.
-  static void convert(const matrix& from, const matrix& to) {
-    const bool widens = to.type == accumulator_of(from.type);
-    const matrix& narrow = widens ? from : to;
-    const matrix& wide = widens ? to : from;
-    if (!narrow.row_major()) return convert(from.transposed(), to.transposed());
-    if (wide.type != accumulator_of(narrow.type) || !wide.row_major() || wide.leading() != wide.columns)
-      return map_matrices(conversion_routine(to.type, from.type), std::array{from, to});
-    const run_mover move = widens ? gatherer_of(narrow.type) : scatterer_of(narrow.type);
-    if (narrow.columns == 1) return move(to.data, from.data, narrow.row_stride, narrow.rows);
-    if (narrow.row_stride == narrow.columns) return move(to.data, from.data, 1, narrow.rows * narrow.columns);
-    for (index_t row = 0; row < narrow.rows; ++row)
-      move(to.row_block(row, 1).data, from.row_block(row, 1).data, 1, narrow.columns);
+  [[nodiscard]] owned_matrix new_matrix(dtype type, index_t rows, index_t columns) const {
+    const buffer owner = space_->allocate("gemm", rows * columns * bytes_of(type));
+    return {owner, matrix::dense(unmarked(owner.get()), type, rows, columns)};
   }
 
   /// The matrix itself if it has the type, and else memory for it in the same storage order.
   [[nodiscard, gnu::noinline]] owned_matrix room_for(const matrix& x, dtype type) const {
     if (x.type == type) return {nullptr, x};
-    const buffer owner = space_->allocate("gemm", x.rows * x.columns * bytes_of(type));
-    return {
-        owner,
-        {unmarked(owner.get()), type, x.rows, x.columns, x.row_major() ? x.columns : 1, x.row_major() ? 1 : x.rows}};
+    if (x.row_major()) return new_matrix(type, x.rows, x.columns);
+    const owned_matrix turned = new_matrix(type, x.columns, x.rows);
+    return {turned.owner, turned.values.transposed()};
   }
 
   [[nodiscard, gnu::noinline]] owned_matrix converted(const matrix& x, dtype type) const {
     owned_matrix result = room_for(x, type);
-    if (result.owner) convert(x, result.values);
+    if (result.owner) move_matrix(result.values, x);
     return result;
   }
 
@@ -91,69 +67,54 @@ class tile_multiplier {
     return converted(x, accumulator_of(x.type) == problem_->factor_type ? x.type : problem_->factor_type);
   }
 
-  [[gnu::noinline]] void multiply(const matrix_product& product, bool accumulate) const {
-    const owned_matrix a = rounded(product.a);
-    const owned_matrix b = rounded(product.b);
-#ifdef GSHARD_HAS_ONEDNN
-    if (problem_->factor_type == dtype::bf16 && !has_few_rows({a.values, b.values, product.c}) &&
-        native_bfloat16_gemm({a.values, b.values, product.c}, accumulate))
-      return;
-#endif
-    if (has_few_rows({a.values, b.values, product.c}))
-      return few_rows_gemm({converted(a.values, sum_type_).values, b.values, product.c}, accumulate);
-    widen_and_multiply({a.values, b.values, product.c}, accumulate);
+  [[gnu::noinline]] void multiply(const looped_product& tile, const gemm_epilogue& epilogue) const {
+    if (route_ == gemm_route::panels)
+      return panel_multiplier(space_->kernels(), problem_->factor_type, epilogue, tile).run();
+    const matrix_product given = tile.plain();
+    const owned_matrix a = rounded(given.a);
+    const owned_matrix b = rounded(given.b);
+    const owned_matrix sums = epilogue.accumulate ? converted(given.c, sum_type_) : room_for(given.c, sum_type_);
+    const matrix_product product{a.values, b.values, sums.values};
+    if (route_ == gemm_route::few_rows)
+      few_rows_gemm({converted(product.a, sum_type_).values, product.b, product.c}, epilogue.accumulate);
+    if (route_ == gemm_route::native_bfloat16) native_bfloat16_gemm(product, epilogue.accumulate);
+    if (route_ == gemm_route::blas) blas_gemm(product, epilogue.accumulate);
+    apply(epilogue.activation, sums.values);
+    if (sums.owner) move_matrix(given.c, sums.values);
   }
 
-  /// Workers share operands, so each widens only a slab of the depth at a time.
-  void widen_and_multiply(const matrix_product& product, bool accumulate) const {
-    const auto& [a, b, c] = product;
-    if (a.type == sum_type_ && b.type == sum_type_) return blas_gemm(product, accumulate);
-    constexpr index_t slab_elements = index_t{1} << 20;
-    constexpr index_t least_depth = 512;  // or reading and writing c would show
-    const index_t slab = std::max(least_depth, slab_elements / (c.rows + c.columns));
-    for (index_t first = 0; first < a.columns; first += slab) {
-      const index_t count = std::min(slab, a.columns - first);
-      blas_gemm({converted(a.column_block(first, count), sum_type_).values,
-                 converted(b.row_block(first, count), sum_type_).values, c},
-                accumulate || first > 0);
-    }
-  }
-
-  /// How much of a product's depth one float may sum. A library's own blocks are short, but it may sum a thin product
-  /// one term at a time.
-  static index_t depth_per_block(const matrix& c) { return std::min(c.rows, c.columns) <= 16 ? 1024 : 16384; }
-
-  [[nodiscard]] bool is_too_deep(const matrix_product& product) const {
-    return sum_type_ == dtype::f32 &&
-           (passes() > passes_per_block || passes() * product.a.columns > 4 * depth_per_block(product.c));
+  /// How much of a product's depth one float may sum. Panels and a library's own blocks are short, but a library may
+  /// sum a thin product one term at a time.
+  [[nodiscard]] index_t depth_per_block(const looped_matrix& c) const {
+    return route_ != gemm_route::panels && std::min(c.rows.count, c.columns.count) <= 16 ? 1024 : 16384;
   }
 
   /// Sums each block in float and the blocks in double, so that the error does not grow with the depth.
-  void sum_in_blocks(const matrix_product& product) const {
-    const matrix& c = product.c;
-    const bool accumulate = problem_->epilogue.accumulate;
-    const owned_matrix totals = accumulate ? converted(c, dtype::f64) : room_for(c, dtype::f64);
-    if (!accumulate) std::fill_n(as<double>(totals.values.data), c.rows * c.columns, 0.0);
-    const auto add_block = [&] {
-      map_matrices(routine_of<add_to_double_op, double, double, float>, std::array{totals.values, c, totals.values});
-    };
-    const index_t longest = depth_per_block(c);
-    const index_t calls_per_block = std::clamp<index_t>(longest / product.a.columns, 1, passes_per_block);
-    index_t calls = 0;
-    for (index_t i = 0; i < passes(); ++i) {
-      const matrix_product pass = pass_of(product, i);
-      for (index_t first = 0; first < pass.a.columns; first += longest) {
-        const index_t count = std::min(longest, pass.a.columns - first);
-        multiply({pass.a.column_block(first, count), pass.b.row_block(first, count), c}, calls % calls_per_block != 0);
-        if (++calls % calls_per_block == 0) add_block();
-      }
+  void sum_in_blocks(const looped_product& tile) const {
+    const index_t rows = tile.c.rows.count;
+    const index_t columns = tile.c.columns.count;
+    const owned_matrix totals = new_matrix(dtype::f64, rows, columns);
+    const owned_matrix sums = new_matrix(dtype::f32, rows, columns);
+    looped_mover& mover = panel_workspace::of_this_thread().mover;
+    std::fill_n(as<double>(totals.values.data), rows * columns, 0.0);
+    if (problem_->epilogue.accumulate) mover.gather({totals.values.data, dtype::f64, columns}, tile.c);
+    const std::array sides{looped_side{{}, rows, columns}, looped_side{{}, columns, 1}};
+    const index_t longest = depth_per_block(tile.c);
+    for (index_t first = 0; first < tile.depth(); first += longest) {
+      looped_product block = tile.depth_block(first, std::min(longest, tile.depth() - first));
+      block.c = {sums.values.data, dtype::f32, {&sides.front(), 0, rows}, {&sides.back(), 0, columns}};
+      multiply(block, {});
+      map_here(routine_of<add_to_double_op, double, double, float>, nullptr,
+               std::array{totals.values.as_view(), sums.values.as_view(), totals.values.as_view()});
     }
-    if (calls % calls_per_block != 0) add_block();
-    convert(totals.values, c);
+    move_matrix(sums.values, totals.values);
+    apply(problem_->epilogue.activation, sums.values);
+    mover.scatter(tile.c, {sums.values.data, dtype::f32, columns});
   }
 
   executor* space_;
   const gemm_problem* problem_;
+  gemm_route route_;
   dtype sum_type_;
 };
 

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "gshard/backend/kokkos_runtime.hpp"
+#include "gshard/base/function_ref.hpp"
 #include "gshard/base/shape.hpp"
 
 namespace gshard::detail {
@@ -77,6 +78,11 @@ class engine {
           Kokkos::Experimental::require(range, Kokkos::Experimental::WorkItemProperty::HintLightWeight), kernel);
       gpu::check_launch();
     }
+  }
+
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): a CPU's engine shares them among its workers
+  void for_tasks(index_t count, function_ref<void(index_t)> task) {
+    for (index_t i = 0; i < count; ++i) task(i);
   }
 
   /// Polls, because a collective on the stream may never end.

@@ -150,14 +150,11 @@ GSHARD_DETAIL_INLINE void launch_gemm(executor& space, const gemm_problem& probl
   if (!is_finished) activate_results(space, problem);
 }
 
-/// The libraries have no packed form. Their fastest kernels want rows that start on 16 bytes.
-GSHARD_DETAIL_INLINE owned_matrix pack_matrix(executor& space, const char* operation, const matrix& b,
-                                              dtype factor_type) {
-  const index_t unit = 16 / bytes_of(factor_type);
-  const scratch memory(space, operation, factor_type, {b.rows, ceil_div(b.columns, unit) * unit});
-  const matrix packed{memory.data.data, factor_type, b.rows, b.columns, memory.data.shape[1], 1};
-  copy_converting(space, packed.as_view(), b.as_view());
-  return {memory.owner, packed};
+/// A warp reads a row of a panel.
+GSHARD_DETAIL_INLINE int panel_columns(const executor& /*space*/) { return 32; }
+
+GSHARD_DETAIL_INLINE bool multiplies_packed(const gemm_problem& /*problem*/, const matrix_product& /*product*/) {
+  return false;
 }
 
 GSHARD_DETAIL_INLINE const char* gemm_name(dtype /*type*/) { return gpu_blas::name; }

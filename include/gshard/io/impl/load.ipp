@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <exception>
 #include <filesystem>
 #include <map>
@@ -15,6 +16,7 @@
 #include <vector>
 
 #include "gshard/backend/copy.hpp"
+#include "gshard/core/packed.hpp"
 #include "gshard/io/impl/agree.hpp"
 #include "gshard/io/impl/tensor_source.hpp"
 
@@ -37,7 +39,10 @@ class load_job {
     tensor_source source(path);
     check_sources_are_used(tree_->tensors, options_->sources);
     // Headers first, so that a wrong file is refused before gigabytes are read.
-    for (const leaf& part : tree_->tensors) pieces_.push_back(checked_pieces(source, part));
+    for (leaf part : tree_->tensors) {
+      part.value = &forms_.emplace_back(stored_form(source, part));
+      pieces_.push_back(checked_pieces(source, part));
+    }
     for (const plain_leaf& part : tree_->plains) {
       const std::string name = use(source, renamed(part.path));
       naming(name, [&] { plains_.push_back(read_plain(source, name, part)); });
@@ -47,8 +52,11 @@ class load_job {
       fail_file(source.path(), "it has '", name,
                 "', but the tree does not; give the tree that entry, or set allow_unused to go without it");
     }
-    for (std::size_t i = 0; i < pieces_.size(); ++i)
-      tensors_.push_back(read_tensor(source, *tree_->tensors[i].value, pieces_[i]));
+    for (std::size_t i = 0; i < pieces_.size(); ++i) {
+      const array& target = *tree_->tensors[i].value;
+      const array values = read_tensor(source, forms_[i], pieces_[i]);
+      tensors_.push_back((values.shape == target.shape ? packed_like : from_portable_form)(operation, target, values));
+    }
   }
 
   void commit() {
@@ -62,6 +70,22 @@ class load_job {
  private:
   [[nodiscard]] std::string renamed(const std::string& path) const {
     return options_->rename ? options_->rename(path) : path;
+  }
+
+  /// A quantised tensor is read as blocks if the file has those, and else is quantised once it has been read.
+  [[nodiscard]] array stored_form(tensor_source& source, const leaf& part) const {
+    const array& x = *part.value;
+    array plain_form = outline(operation, x.ranks, x.type, x.placed, x.shape);
+    const std::string name = renamed(part.path);
+    if (!is_floating(x.type) || options_->sources.contains(part.path) || !source.has(name)) return plain_form;
+    checkpoint_index::entry stored;
+    naming(name, [&] { stored = source.describe(name); });
+    if (stored.type != "U8" || stored.shape.size() != x.shape.size() + 1) return plain_form;
+    array blocks = portable_form(operation, x, false);
+    if (blocks.shape == stored.shape) return blocks;
+    fail_file(source.path(), '\'', name, "' is U8", stored.shape, ", as quantised blocks are, but the tree has ",
+              stored_name(blocks.type), blocks.shape,
+              "; pack the tree's tensor as the saved one was before you load it");
   }
 
   /// Gives the name that it is stored under.
@@ -169,6 +193,7 @@ class load_job {
   const saved_tree* tree_;
   const load_options* options_;
   std::set<std::string> used_;
+  std::deque<variable> forms_;
   std::vector<std::vector<stored_piece>> pieces_;
   std::vector<std::byte> staged_;
   std::vector<array> tensors_;
@@ -181,7 +206,9 @@ GSHARD_DETAIL_INLINE void load_tree(const std::filesystem::path& path, const sav
   if (ranks && ranks->space().is_dry()) {
     for (const leaf& part : tree.tensors) {
       variable& target = *part.value;
-      if (target.absent != absence::none) fill_in(target, uninitialized_like(load_job::operation, target, target.type));
+      if (target.absent == absence::none) continue;
+      fill_in(target,
+              packed_like(load_job::operation, target, uninitialized_like(load_job::operation, target, target.type)));
     }
     return;
   }

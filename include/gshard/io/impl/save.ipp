@@ -1,19 +1,29 @@
 #pragma once
 
+#include <deque>
 #include <filesystem>
 #include <memory>
 
+#include "gshard/core/packed.hpp"
 #include "gshard/io/impl/save_file.hpp"
 #include "gshard/io/impl/save_folder.hpp"
 
 namespace gshard::detail {
 
-GSHARD_DETAIL_INLINE std::unique_ptr<save_job> start_save(const std::filesystem::path& path, const saved_tree& tree,
+GSHARD_DETAIL_INLINE std::unique_ptr<save_job> start_save(const std::filesystem::path& path, const saved_tree& given,
                                                           bool in_background, const stored_tensors& sources) {
-  const context_ptr ranks = ranks_of(save_name, tree.tensors);
-  for (const leaf& part : tree.tensors) static_cast<void>(values_of(save_name, part));
+  const context_ptr ranks = ranks_of(save_name, given.tensors);
+  for (const leaf& part : given.tensors) static_cast<void>(values_of(save_name, part, true));
   if (ranks->space().is_dry()) return nullptr;
   const operation_span span(*ranks, save_name);
+  saved_tree tree = given;
+  std::deque<variable> portable;
+  for (leaf& part : tree.tensors) {
+    if (!part.value->packed) continue;
+    if (part.value->packed.is_quantised() && sources.contains(part.path))
+      fail_packed(save_name, text('\'', part.path, '\''));
+    part.value = &portable.emplace_back(portable_form(save_name, *part.value));
+  }
   if (path.extension() == ".safetensors") return std::make_unique<file_save>(path, tree, in_background, sources);
   if (!sources.empty()) fail(error_kind::invalid_argument, "save: with sources, the path must end in .safetensors");
   return std::make_unique<folder_save>(path, tree, in_background);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "gshard/backend/gemm.hpp"
+#include "gshard/core/impl/packed.hpp"
 #include "gshard/moe/impl/dispatch_plan.hpp"
 
 namespace gshard::detail {
@@ -32,11 +33,18 @@ class expert_products {
     return some;
   }
 
-  /// Room for these experts' rows.
-  [[nodiscard]] array new_rows(const layout& placed, index_t features) const {
+  [[nodiscard]] interval rows() const { return plan_->rows_of(experts_); }
+
+  /// These experts' rows, with no storage.
+  [[nodiscard]] array rows_form(const layout& placed, index_t features) const {
     array result = outline(operation_, ranks(), type_, placed, {plan_->offsets.back(), features});
-    result.local.set(0, plan_->rows_of(experts_));
+    result.local.set(0, rows());
     result.ragged = plan_->ragged;
+    return result;
+  }
+
+  [[nodiscard]] array new_rows(const layout& placed, index_t features) const {
+    array result = rows_form(placed, features);
     allocate(operation_, result);
     return result;
   }
@@ -64,10 +72,11 @@ class expert_products {
  private:
   [[nodiscard]] const context_ptr& ranks() const { return plan_->table->slots.ranks; }
 
-  [[nodiscard]] matrix rows_of(const array& rows, index_t expert, interval columns) const {
+  [[nodiscard]] matrix rows_of(const array& x, index_t expert, interval columns) const {
     const interval mine = plan_->rows_of({expert, 1});
-    const view part = rows.data({{mine.offset, columns.offset}, {mine.size, columns.size}});
-    return {part.data, part.type, mine.size, columns.size, part.strides[0], 1};
+    return matrix_of(x, 0)
+        .row_block(mine.offset - x.local.offset[0], mine.size)
+        .column_block(columns.offset - x.local.offset[1], columns.size);
   }
 
   [[nodiscard]] matrix inputs(const array& x, index_t expert) const { return rows_of(x, expert, depth_); }
@@ -75,9 +84,8 @@ class expert_products {
   [[nodiscard]] matrix outputs(const array& y, index_t expert) const { return rows_of(y, expert, y.local[1]); }
 
   [[nodiscard]] matrix weights(const array& w, index_t expert) const {
-    const view part = w.data(
-        {{plan_->experts.offset + expert, depth_.offset, w.local.offset[2]}, {1, depth_.size, w.local.shape[2]}});
-    return {part.data, part.type, part.shape[1], part.shape[2], part.strides[1], 1};
+    const matrix all = matrix_of(w, plan_->experts.offset + expert - w.local.offset[0]);
+    return w.packed ? all : all.row_block(depth_.offset - w.local.offset[1], depth_.size);
   }
 
   void run(const gemm_epilogue& epilogue, function_ref<matrix_product(index_t)> product_of) const {

@@ -66,7 +66,7 @@ class contraction {
       const auto is_needed = [&](char label) { return is_needed_elsewhere(label, factors, i, i, result.names); };
       if (!std::ranges::all_of(f.names, is_needed))
         f = summed_to(f, labels::from(surviving_labels(factors, i, i, result.names)));
-      if (f.data.type != type_ && !is_narrow(f.data.type)) f = dense_copy(f, type_);
+      if (f.data.type != type_ && !is_narrow(f.data.type) && !f.packed) f = dense_copy(f, type_);
     }
     for (const auto& [i, j] : factors.size() > 2 ? order_of(factors, result.names, sizes_->global) : pair_order{}) {
       if (factors.size() == 2) break;
@@ -75,14 +75,14 @@ class contraction {
       factors[i] = both;
       factors.erase(factors.begin() + static_cast<std::ptrdiff_t>(j));
     }
-    multiply({factors[0], factors[1], result});
+    multiply({factors[factors[0].packed ? 1 : 0], factors[factors[0].packed ? 0 : 1], result});
   }
 
   void add(std::vector<factor> factors, const factor& result) const {
     if (std::ranges::any_of(factors, [](const factor& f) { return f.data.size() == 0; })) return;
     if (factors.size() == 2) {
       const gemm_factors f{factors[0], factors[1], result};
-      if (const gemm_lowering direct(f, sizes_->local); is_gemm(f) && direct.efficient())
+      if (const gemm_lowering direct(f, sizes_->local, space_->tiles_for_cache()); is_gemm(f) && direct.efficient())
         return direct.run(*space_, f, type_, true);
     }
     const factor addend = temporary(result.names, accumulator_of(type_));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gshard/backend/packed_form.hpp"
 #include "gshard/backend/view.hpp"
 #include "gshard/sharding/equation.hpp"
 
@@ -9,7 +10,8 @@ namespace gshard::detail {
 struct factor {
   labels names;
   view data;
-  buffer owner;  // set if the view is of a temporary
+  buffer owner;             // set if the view is of a temporary
+  packed_form packed = {};  // NOLINT(readability-redundant-member-init): so that a caller may leave it out
 
   [[nodiscard]] index_t stride_of(char label) const {
     return names.contains(label) ? data.strides[names.find(label)] : 0;

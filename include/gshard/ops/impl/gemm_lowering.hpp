@@ -34,17 +34,19 @@ class gemm_lowering {
  public:
   using loop = strided_loops<3>::loop;
 
-  gemm_lowering(const gemm_factors& f, const by_label<index_t>& sizes)
+  /// A CPU takes any strides, and takes the loops back into the product. Only b may be packed.
+  gemm_lowering(const gemm_factors& f, const by_label<index_t>& sizes, bool any_strides = false)
       : batch_(merged(f, sizes, role::batch)),
         loops_{merged(f, sizes, role::rows), merged(f, sizes, role::columns), merged(f, sizes, role::depth)},
-        rounds_result_(is_narrow(f[2].data.type)) {
+        rounds_result_(is_narrow(f[2].data.type)),
+        any_strides_(any_strides) {
     index_t best = 0;
     for (int m = 0; m < loops_[0].size(); ++m) {
       for (int n = 0; n < loops_[1].size(); ++n) {
         for (int k = 0; k < loops_[2].size(); ++k) {
           const matrix_product shape = product_of(f, {m, n, k});
           const index_t volume = shape.c.rows * shape.c.columns * shape.a.columns;
-          if (volume <= best || !shape.a.suits_gemm() || !shape.b.suits_gemm() || !shape.c.suits_gemm()) continue;
+          if (volume <= best || !(any_strides || shape.suits_gemm())) continue;
           best = volume;
           chosen_ = {m, n, k};
         }
@@ -55,7 +57,7 @@ class gemm_lowering {
   /// False when a matrix dimension is so short, beside the loops left round it, that copying would be faster.
   [[nodiscard]] bool efficient() const {
     constexpr index_t long_enough = 32;
-    for (std::size_t i = 0; i < loops_.size(); ++i) {
+    for (std::size_t i = 0; i < loops_.size() && !any_strides_; ++i) {
       index_t whole = 1;
       for (const loop& part : loops_[i]) whole *= part.extent;
       // Summing into a narrow type in several passes would round after each.
@@ -77,7 +79,10 @@ class gemm_lowering {
         if (i == 2) depth.nest({part.extent, {part.strides[0], part.strides[1]}});
       }
     }
-    gemm(space, {std::array{product_of(f, chosen_)}, type, {.accumulate = accumulate}, batch, depth});
+    matrix_product product = product_of(f, chosen_);
+    product.b.packed = f[1].packed;
+    if (f[1].packed && f[2].names.contains(f[1].names[0])) product.b.packed.is_transposed ^= true;
+    gemm(space, {std::array{product}, type, {.accumulate = accumulate}, batch, depth});
   }
 
  private:
@@ -113,6 +118,7 @@ class gemm_lowering {
   loop_list batch_;
   std::array<loop_list, 3> loops_;  // rows, columns, depth
   bool rounds_result_;
+  bool any_strides_;
   std::array<int, 3> chosen_{};
 };
 
@@ -160,7 +166,8 @@ inline unsigned cheapest_copies(const gemm_factors& f, const by_label<index_t>& 
 
 /// c = a·b, where every label is in at least two of them and none has size 0.
 inline void multiply_by_gemm(executor& space, const gemm_factors& f, const by_label<index_t>& sizes, dtype type) {
-  if (const gemm_lowering direct(f, sizes); direct.efficient()) return direct.run(space, f, type);
+  if (const gemm_lowering direct(f, sizes, space.tiles_for_cache()); direct.efficient())
+    return direct.run(space, f, type);
   gemm_factors packed = repacked(f, sizes, cheapest_copies(f, sizes));
   for (std::size_t i = 0; i < f.size(); ++i) {
     if (packed[i].data.data != nullptr) continue;

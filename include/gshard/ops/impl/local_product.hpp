@@ -52,7 +52,7 @@ inline factor local_factor(const array& x, const labels& term, const placement& 
     part.push_back(range);
   }
   const view data = x.data(part);
-  factor result{{}, {data.data, data.type, {}, {}}, x.storage};
+  factor result{{}, {data.data, data.type, {}, {}}, x.storage, x.packed};
   for (int d = 0; d < term.size(); ++d) {
     if (!result.names.contains(term[d])) {
       result.names.push_back(term[d]);

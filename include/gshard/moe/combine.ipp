@@ -1,0 +1,100 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "gshard/moe/dispatch.hpp"
+#include "gshard/moe/impl/dispatch.hpp"
+#include "gshard/moe/impl/routing_gradient.hpp"
+
+namespace gshard::detail {
+
+/// The tokens' sums, which may be addends over the replicas of their groups, as the layer's result.
+inline array settled_sums(array sums, const dispatch_plan& plan, dtype type) {
+  const axis_list groups = plan.route->slots.placed[0];
+  const layout placed{{groups, axis_list{}, sums.placed[2]}, sums.placed.partial & ~plan.replicas};
+  return converted("moe::combine", reshard("moe::combine", std::move(sums), placed), type);
+}
+
+/// The backward pass of a block and its combine together. The routing weights are the last input.
+template <class T>
+void block_and_combine_gradient(pullback& back, const expert_block& block,
+                                const std::shared_ptr<const dispatch_plan>& plan) {
+  using A = accumulator_t<T>;
+  constexpr const char* operation = "moe::combine";
+  array dy = gathered_groups(operation, back.take(), plan->gathered);
+  if (!keeps_rows_in_waves(*plan)) dy = to_experts<T>(operation, dy, plan, false);
+  row_weighing weighing{weights_at_experts<A>(*plan), {}, weigh_rows<T>};
+  weighing.gradients = uninitialized_like(operation, weighing.weights, dtype_of<A>);
+  block.backward(back, std::move(dy), &weighing);
+  if (!back.wants(4)) return;
+  const array gradient = new_routing_gradient(*plan, dtype_of<A>, block.output_form().placed);
+  move_per_row<A>(*plan, gradient, exchange_rows(operation, std::move(weighing.gradients), *plan, false), false);
+  back.give(4, gradient);
+}
+
+/// Runs a block that has yet to run, as one step of the tape with the combine. The steps of the block, and of a
+/// dispatch that it gathers for itself, then get no gradient.
+template <class T>
+variable combine_block(const variable& outputs, deferred_block& later,
+                       const std::shared_ptr<const dispatch_plan>& plan) {
+  constexpr const char* operation = "moe::combine";
+  variable x = outputs.later.use_count() == 1 ? std::move(later.x) : later.x;
+  std::array<value_id, 5> sources{source_of(x), {}, {}, {}, source_of(plan->route->weights)};
+  if (const auto* dispatch = dynamic_cast<const deferred_dispatch*>(x.later.get());
+      dispatch != nullptr && !dispatch->is_made()) {
+    if (sources[0]) sources[0] = source_of(dispatch->x);
+    x = variable(dispatch->x);
+  }
+  realise(x);
+  for (std::size_t i = 0; i < later.weights.size(); ++i) {
+    if (later.weights[i].ranks) sources[1 + i] = source_of(later.weights[i]);
+  }
+  if (!source_of(outputs)) sources = {value_id{}, {}, {}, {}, sources[4]};
+
+  expert_block block = *later.block;
+  const bool sums = keeps_rows_in_waves(*plan);
+  array y;
+  {
+    const operation_span span(x, block.operation());
+    y = block.forward(std::exchange(x, {}), any_traced(sources), sources[1] || sources[2],
+                      sums ? weights_at_experts<accumulator_t<T>>(*plan) : array{});
+  }
+  {
+    const operation_span span(y, operation);
+    if (!sums) y = to_tokens<T>(operation, exchange_rows(operation, std::move(y), *plan, false), *plan, true);
+    y = settled_sums(std::move(y), *plan, dtype_of<T>);
+  }
+  if (!any_traced(sources)) return y;
+  const operation_span span(y, block.operation());
+  return recorded(std::move(y), sources, [block = std::move(block), plan](pullback& back) {
+    block_and_combine_gradient<T>(back, block, plan);
+  });
+}
+
+template <class T>
+variable combine_rows(variable outputs, const std::shared_ptr<const dispatch_plan>& plan,
+                      const std::shared_ptr<const slot_table>& table) {
+  static constexpr const char* operation = "moe::combine";
+  if (plan->route != table) {
+    fail(error_kind::invalid_argument, operation, ": the tokens were dispatched by a different routing");
+  }
+  const std::array sources{source_of(outputs), source_of(table->weights)};
+  // Otherwise the outputs would exist all at once, or be kept for the routing weights' gradient.
+  if (auto* const block = dynamic_cast<deferred_block*>(outputs.later.get());
+      block != nullptr && !block->is_made() && (keeps_rows_in_waves(*plan) || sources[1]))
+    return combine_block<T>(outputs, *block, plan);
+  realise(outputs);
+  const operation_span span(outputs, operation);
+  const array rows = exchange_rows(operation, std::move(outputs), *plan, false);
+  return recorded(settled_sums(to_tokens<T>(operation, rows, *plan, true), *plan, dtype_of<T>), sources,
+                  [plan, kept = sources[1] ? rows : array{}](pullback& back) mutable {
+                    const array dy = gathered_groups(operation, back.take(), plan->gathered);
+                    if (back.wants(1)) back.give(1, routing_weight_gradient<T>(dy, std::exchange(kept, {}), *plan));
+                    if (back.wants(0)) back.give(0, to_experts<T>(operation, dy, plan, true));
+                  });
+}
+
+}  // namespace gshard::detail

@@ -1,0 +1,1 @@
+#include "gshard/backend/kernels.ipp"

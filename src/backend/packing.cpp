@@ -1,0 +1,3 @@
+#include "gshard/backend/packing.ipp"
+#include "gshard/core/packed.ipp"
+#include "gshard/ops/pack.ipp"
