@@ -4,12 +4,12 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 set(suites
   base/constants base/short_float
   sharding/operator_table sharding/planner
-  backend/device backend/gemm backend/map backend/work
+  backend/device backend/gemm backend/map backend/packing backend/work
   core/assignment core/mesh core/reshard core/scale core/tensor
   ops/einsum ops/einsum_order ops/element_types ops/elementwise ops/gradient ops/input ops/layout ops/movement
-  ops/precision ops/random ops/reduction ops/ring
+  ops/pack ops/precision ops/random ops/reduction ops/ring
   nn/attention nn/decoding nn/generate nn/nn nn/palm_model nn/positions nn/window
-  moe/dispatch moe/experts moe/moe_gradient moe/moe_layer moe/routing
+  moe/dispatch moe/experts moe/fused_block moe/moe_gradient moe/moe_layer moe/routing
   train/fine_tuning train/optimizer train/tape train/transformer
   io/checkpoint io/series io/stored io/stream
   perf/dry_run perf/trace)
@@ -23,8 +23,8 @@ endif()
 list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE sources)
 # The naive references do most of the tests' arithmetic, so they are optimised though the tests are not.
 add_library(test_support OBJECT
-  support/folders.cpp support/gradients.cpp support/meshes.cpp support/moe_reference.cpp support/reference.cpp
-  support/skips.cpp)
+  support/folders.cpp support/gradients.cpp support/kernel_sets.cpp support/meshes.cpp support/moe_reference.cpp
+  support/reference.cpp support/skips.cpp)
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/examples)
 target_compile_definitions(test_support
   PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS GSHARD_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

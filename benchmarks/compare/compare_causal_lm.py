@@ -91,9 +91,7 @@ class Comparison:
         return agrees
 
     def peft_losses(self, start: dict[str, torch.Tensor], rates: list[float]) -> list[float]:
-        model = peft.get_peft_model(
-            self.peer(), peft.LoraConfig(r=16, lora_alpha=16, target_modules=ATTENTION)
-        )
+        model = peft.get_peft_model(self.peer(), peft.LoraConfig(r=16, lora_alpha=16, target_modules=ATTENTION))
         paths = dict(zip(ATTENTION, ["q.weights", "k.weights", "v.weights", "output"], strict=True))
         for name, weight in model.named_parameters():
             if "lora_A" in name:

@@ -3,6 +3,7 @@
 #include <gshard/backend/gemm.hpp>
 #include <gshard/ops/impl/math_functors.hpp>
 
+#include "support/kernel_sets.hpp"
 #include "support/strided.hpp"
 
 namespace test {
@@ -75,7 +76,12 @@ gemm_case random_gemm_case(chooser& pick) {
               pick.below(3) == 0, pick.below(2) == 0,
               pick.below(3)};
   if (c.factor_type == dtype::f64) c.types[2] = dtype::f64;
-  if (pick.below(6) > 0) return c;
+  if (c.packs) {  // a packed b counts as it is stored
+    c.passes = 1;
+    if (c.factor_type != dtype::f32 || c.types[1] == dtype::f64)
+      c.types[1] = c.factor_type == dtype::f64 ? dtype::f32 : c.factor_type;
+  }
+  if (c.packs || pick.below(6) > 0) return c;
   c.factor_type = one_of(integers);
   c.types = {one_of(integers), one_of(integers), one_of(integers)};
   c.activation = 0;
@@ -99,7 +105,7 @@ void check_random_gemm(gs::detail::executor& space, chooser& pick) {
     x.emplace_back(space, c.types[0], m, k, by_rows[0], c.repeats * c.passes, pick, 1);
     x.emplace_back(space, c.types[1], k, n, by_rows[1], c.repeats * c.passes, pick, step);
     x.emplace_back(space, c.types[2], m, n, by_rows[2], c.repeats, pick, 1);
-    if (c.packs) packed.push_back(pack_matrix(space, "test", x[1].first, c.factor_type));
+    if (c.packs) packed.push_back(packed_copy(space, x[1].first, gs::packing::exact, pick.below(4) == 0));
     products.push_back({x[0].first, c.packs ? packed.back().values : x[1].first, x[2].first});
   }
   gemm_problem problem{products, c.factor_type, c.epilogue()};
@@ -125,18 +131,35 @@ TEST_CASE("GEMM takes a type for each matrix, groups, batches, a packed operand 
   }
 }
 
-TEST_CASE("a large product of narrow types is widened in slabs, which sum to the whole") {
-  gs::detail::context alone(grid_of({1}), 0, {.workers = 1});
+TEST_CASE("each instruction set multiplies alike") {
+  with_each_kernel_set(2, [](gs::detail::executor& space) {
+    for (unsigned seed = 1000; seed < 1080; ++seed) {
+      INFO("seed ", seed);
+      chooser pick(seed);
+      check_random_gemm(space, pick);
+    }
+  });
+}
+
+TEST_CASE("a product that is long on any side is taken in blocks, which make up the whole") {
+  gs::detail::context alone(grid_of({1}), 0, {.workers = workers_or(2)});
   gs::detail::executor& space = alone.space();
-  const gemm_case c{dtype::f16, {dtype::f16, dtype::f16, dtype::f32}, 1, 1, false, false, 0};
   chooser pick(0);
-  std::vector<matrix_stack> x;
-  x.emplace_back(space, c.types[0], 2100, 520, true, 1, pick, 1);
-  x.emplace_back(space, c.types[1], 520, 2, false, 1, pick, 1);
-  x.emplace_back(space, c.types[2], 2100, 2, true, 1, pick, 1);
-  gemm(space, {std::array{gs::detail::matrix_product{x[0].first, x[1].first, x[2].first}}, c.factor_type});
-  c.multiply_naively(x);
-  CHECK(x[2].stored.read(space) == x[2].stored.values);
+  for (const position& sizes : {position{800, 5, 3}, {9, 2300, 64}, {25, 3, 1100}, {2, 1200, 1030}}) {
+    for (const bool packs : {false, true}) {
+      const gemm_case c{dtype::f16, {dtype::f16, dtype::f16, packs ? dtype::f16 : dtype::f32}, 1, 1, packs, true, 1};
+      std::vector<matrix_stack> x;
+      x.emplace_back(space, c.types[0], sizes[0], sizes[1], false, 1, pick, 1);
+      x.emplace_back(space, c.types[1], sizes[1], sizes[2], true, 1, pick, 1);
+      x.emplace_back(space, c.types[2], sizes[0], sizes[2], true, 1, pick, 1);
+      const auto right =
+          packs ? packed_copy(space, x[1].first, gs::packing::exact) : gs::detail::owned_matrix{nullptr, x[1].first};
+      gemm(space,
+           {std::array{gs::detail::matrix_product{x[0].first, right.values, x[2].first}}, c.factor_type, c.epilogue()});
+      c.multiply_naively(x);
+      CHECK(x[2].stored.read(space) == x[2].stored.values);
+    }
+  }
 }
 
 }  // namespace

@@ -193,5 +193,28 @@ TEST_CASE("a chain is multiplied in the order that keeps it small") {
   });
 }
 
+TEST_CASE("on a CPU, an einsum of interleaved labels copies neither its operands nor its result") {
+  if (gs::detail::on_gpu) return skip("a GPU's library needs matrices");
+  const auto check = [](const dense& first, const dense& second, const dense& expected, const auto& multiply) {
+    on_line(1, [&](const line& mesh) {
+      const auto left = tensor_of<float, spec<whole, whole, whole, whole>>(mesh, first);
+      const auto right = tensor_of<float, spec<whole, whole, whole>>(mesh, second);
+      const auto product = multiply(left, right);
+      const auto another = multiply(left, right);  // so that the peak is now, whatever making the operands took
+      CHECK(mesh.memory().peak_bytes == mesh.memory().bytes_in_use);
+      CHECK(values_of(product) == expected.values);
+    });
+  };
+  const dense wide = dense::random({3, 5, 4, 48}, 1);
+  const dense narrow = dense::random({9, 5, 7}, 2);
+  check(wide, narrow, naive_einsum({"akbc", "jki"}, "cibja", {wide, narrow}),
+        [](const auto& p, const auto& q) { return gs::einsum<"akbc,jki->cibja">(p, q); });
+  check(wide, narrow, naive_einsum({"akbc", "jki"}, "bcjai", {wide, narrow}),
+        [](const auto& p, const auto& q) { return gs::einsum<"akbc,jki->bcjai">(p, q); });
+  const dense deep = dense::random({48, 11, 5}, 3);
+  check(wide, deep, naive_einsum({"akbl", "ljk"}, "bja", {wide, deep}),
+        [](const auto& p, const auto& q) { return gs::einsum<"akbl,ljk->bja">(p, q); });
+}
+
 }  // namespace
 }  // namespace test

@@ -216,5 +216,22 @@ TEST_CASE("a halo's gradient goes back to its owner") {
   });
 }
 
+TEST_CASE("a transposition of several tiles moves every element, of every width") {
+  const dense values =
+      tabulated({2, 261, 35}, [](const position& at) { return (at[0] + 3 * at[1] + 7 * at[2]) % 127; });
+  on_line(1, [&](const line& mesh) {
+    const auto check = [&]<class T>(T /*type*/) {
+      const auto t = tensor_of<T, spec<x, whole, whole>>(mesh, values);
+      CHECK(values_of(gs::transpose<0, 2, 1>(t)) == naive_einsum({"abc"}, "acb", {values}).values);
+      CHECK(values_of(gs::transpose<0, 2, 1>(gs::transpose<0, 2, 1>(t))) == values.values);
+      CHECK(values_of(gs::transpose<2, 0, 1>(t)) == naive_einsum({"abc"}, "cab", {values}).values);
+    };
+    check(std::int8_t{});
+    check(gs::bfloat16{});
+    check(float{});
+    check(double{});
+  });
+}
+
 }  // namespace
 }  // namespace test

@@ -3,6 +3,8 @@
 // Tensor memory for the backend's own tests, with its values kept as doubles on the host.
 
 #include <gshard/backend/copy.hpp>
+#include <gshard/backend/gemm.hpp>
+#include <gshard/backend/packing.hpp>
 #include <gshard/base/impl/with_type.hpp>
 
 #include "support/sweeps.hpp"
@@ -21,6 +23,16 @@ inline double rounded_to(gs::detail::dtype type, double value) {
     value = convert<double>(convert<T>(static_cast<gs::accumulator_t<T>>(value)));
   });
   return value;
+}
+
+inline gs::detail::owned_matrix packed_copy(gs::detail::executor& space, const gs::detail::matrix& values,
+                                            gs::packing format, bool is_transposed = false) {
+  gs::detail::owned_matrix copy{nullptr, values};
+  copy.values.packed = {format, is_transposed, panel_columns(space)};
+  copy.owner = space.allocate("test", gs::detail::panel_layout(copy.values).bytes());
+  copy.values.data = copy.owner.get();
+  pack_matrix(space, copy.values, values);
+  return copy;
 }
 
 struct typed_memory {

@@ -37,7 +37,9 @@ class executor : public engine {
   std::byte* zeros(index_t bytes);
   [[nodiscard]] memory_stats memory() const;
   void stop_recycling();
-  buffer allocate(const char* operation, index_t bytes);
+  /// Gives cached blocks back to the system.
+  void trim();
+  buffer allocate(const char* operation, index_t bytes, bool lasts = false);
 
   /// Calls kernel(i) for each i below `items`. `cost` is roughly the elements that one call touches. Unless the
   /// kernel's `bytes` are given, it is taken to read and write a float for each.

@@ -39,8 +39,10 @@ GSHARD_DETAIL_INLINE memory_stats executor::memory() const { return pool_->stats
 
 GSHARD_DETAIL_INLINE void executor::stop_recycling() { pool_->stop_recycling(); }
 
-GSHARD_DETAIL_INLINE buffer executor::allocate(const char* operation, index_t bytes) {
-  return pool_->allocate(*this, operation, bytes);
+GSHARD_DETAIL_INLINE void executor::trim() { pool_->trim(); }
+
+GSHARD_DETAIL_INLINE buffer executor::allocate(const char* operation, index_t bytes, bool lasts) {
+  return pool_->allocate(*this, operation, bytes, lasts);
 }
 
 GSHARD_DETAIL_INLINE buffer executor::upload(const char* operation, const void* from, index_t bytes) {

@@ -25,8 +25,11 @@ class pool : public std::enable_shared_from_this<pool> {
   pool& operator=(const pool&) = delete;
   ~pool() { release_cached(); }
 
-  buffer allocate(const engine& source, const char* operation, index_t bytes) {
-    const block taken = take(source, operation, size_class(bytes));
+  /// A block that `lasts` is not rounded up to a size that others are likely to ask for.
+  buffer allocate(const engine& source, const char* operation, index_t bytes, bool lasts = false) {
+    const block taken =
+        take(source, operation,
+             lasts ? std::max<index_t>(ceil_div(bytes, cache_line), 1) * cache_line : size_class(bytes), lasts);
     return {taken.data, [owner = shared_from_this(), size = taken.size](std::byte* data) { owner->give(data, size); }};
   }
 
@@ -34,6 +37,11 @@ class pool : public std::enable_shared_from_this<pool> {
   void stop_recycling() {
     const std::scoped_lock lock(mutex_);
     recycling_ = false;
+  }
+
+  void trim() {
+    const std::scoped_lock lock(mutex_);
+    release_cached();
   }
 
   [[nodiscard]] memory_stats stats() const {
@@ -55,10 +63,11 @@ class pool : public std::enable_shared_from_this<pool> {
     return std::max<index_t>(ceil_div(bytes, step), 1) * step;
   }
 
-  block take(const engine& source, const char* operation, index_t size) {
+  block take(const engine& source, const char* operation, index_t size, bool lasts) {
     const std::scoped_lock lock(mutex_);
     block found{nullptr, size};
     for (auto bin = cached_.lower_bound(size); bin != cached_.end() && bin->first / 2 < size; ++bin) {
+      if (lasts && bin->first > size) break;
       if (bin->second.empty()) continue;
       found = {bin->second.back(), bin->first};
       bin->second.pop_back();

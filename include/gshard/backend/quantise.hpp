@@ -62,9 +62,12 @@ class block_quantiser {
     GSHARD_FUNCTION float operator()(float x) const { return 1 / (x > 0x1p-126F ? x : 0x1p-126F); }
   };
 
-  GSHARD_FUNCTION static std::int32_t nearest(float x, float highest) {
-    const float positive = x > 0 ? x : 0;
-    return static_cast<std::int32_t>((positive < highest ? positive : highest) + 0.5F);
+  /// From 0 to `highest`. Compilers vectorise no comparison of floats here, and a NaN must give some code.
+  GSHARD_FUNCTION static std::int32_t nearest(float x, std::int32_t highest) {
+    constexpr float rounds = 0x1.8p23F;  // a sum with it has a whole number in its low bits
+    const auto whole = static_cast<std::int32_t>(std::bit_cast<std::uint32_t>(x + rounds) - 0x4B400000U);
+    const std::int32_t positive = whole > 0 ? whole : 0;
+    return positive < highest ? positive : highest;
   }
 
   /// The values as about slope · code + offset, in steps of a fifteenth of their range.
@@ -128,7 +131,7 @@ class block_quantiser {
   }
 
   floats inverse_;
-  float highest_ = 0;
+  std::int32_t highest_ = 0;
 };
 
 }  // namespace gshard::detail

@@ -39,7 +39,8 @@ GSHARD_DETAIL_INLINE array packed_outline(const char* operation, const array& x,
 
 inline array with_new_panels(const char* operation, const array& form) {
   array result = form_of(form);
-  result.storage = form.space().allocate(operation, matrix_count(form) * panel_layout(matrix_of(result, 0)).bytes());
+  result.storage =
+      form.space().allocate(operation, matrix_count(form) * panel_layout(matrix_of(result, 0)).bytes(), true);
   return result;
 }
 

@@ -17,13 +17,16 @@ namespace gshard::detail {
 inline constexpr index_t most_few_rows = 8;
 inline constexpr int into_second_cache = 2;
 
+/// How many of b's rows or columns ahead to fetch: enough bytes that memory's delay is hidden.
+inline index_t lines_ahead(index_t length, index_t band) { return length <= 128 ? 32 : 2 * band; }
+
 /// c += a·b for `Band` rows of b, while later ones are fetched.
 template <std::size_t Band, class T>
 [[gnu::flatten]] void add_band(const matrix a, const matrix b, const matrix c, index_t first) {
   using A = accumulator_t<T>;
   constexpr auto band = static_cast<index_t>(Band);
   const T* rows = b.at<T>(first, 0);
-  const T* ahead = first + 3 * band <= b.rows ? b.at<T>(first + 2 * band, 0) : rows;
+  const T* ahead = b.at<T>(std::min(first + lines_ahead(b.columns, band), b.rows - band), 0);
   // Memory is half as fast again when it is fetched in the order of its addresses, which rows without gaps allow.
   const index_t per_row = b.row_stride == b.columns ? pack_length : b.row_stride;
   const index_t per_column = b.row_stride == b.columns ? band : 1;
@@ -57,7 +60,7 @@ template <std::size_t Band, class T>
   using A = accumulator_t<T>;
   constexpr auto band = static_cast<index_t>(Band);
   const T* columns = b.at<T>(0, first);
-  const T* ahead = first + 3 * band <= b.columns ? b.at<T>(0, first + 2 * band) : columns;
+  const T* ahead = b.at<T>(0, std::min(first + lines_ahead(b.rows, band), b.columns - band));
   const index_t per_column = b.column_stride == b.rows ? pack_length : b.column_stride;
   const index_t per_row = b.column_stride == b.rows ? band : 1;
   for (index_t i = 0; i < c.rows; ++i) {

@@ -54,8 +54,11 @@ class load_job {
     }
     for (std::size_t i = 0; i < pieces_.size(); ++i) {
       const array& target = *tree_->tensors[i].value;
-      const array values = read_tensor(source, forms_[i], pieces_[i]);
+      array values = read_tensor(source, forms_[i], pieces_[i]);
       tensors_.push_back((values.shape == target.shape ? packed_like : from_portable_form)(operation, target, values));
+      // The pool would else keep the largest plain copy for good.
+      constexpr index_t worth_returning = index_t{64} << 20;
+      if (target.packed && std::exchange(values, {}).data().bytes() >= worth_returning) target.space().trim();
     }
   }
 

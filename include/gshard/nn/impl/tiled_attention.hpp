@@ -86,7 +86,9 @@ class tiled_attention {
   using A = accumulator_t<T>;
 
   static constexpr index_t queries_per_tile = 128;
-  static constexpr index_t keys_per_tile = 512;
+
+  /// Decoding has so few queries that starting a tile would else take much of its time.
+  [[nodiscard]] index_t keys_per_tile() const { return q_.shape[1] <= 4 ? 2048 : 512; }
 
   /// Some of this rank's queries, whose sequences have equally many keys, and whose groups equally many heads here.
   struct block {
@@ -151,8 +153,8 @@ class tiled_attention {
   [[nodiscard]] bool each_tile(const block& at, function_ref<void(interval, bool)> visit) const {
     const index_t first = std::max<index_t>(oldest_seen(at) + at.queries.offset, 0);
     const index_t stop = std::min(end_of_seen(at) + at.queries.offset + at.queries.size - 1, at.keys);
-    for (index_t key = first; key < stop; key += keys_per_tile)
-      visit({key, std::min(keys_per_tile, stop - key)}, key == first);
+    for (index_t key = first; key < stop; key += keys_per_tile())
+      visit({key, std::min(keys_per_tile(), stop - key)}, key == first);
     return first < stop;
   }
 
