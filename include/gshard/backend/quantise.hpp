@@ -77,8 +77,10 @@ class block_quantiser {
     floats gain;  // how much of the values' variance it accounts for
   };
 
-  /// Rounds the values to a grid that is finer by `stretch`, and fits a line to those codes by least squares.
-  [[nodiscard]] GSHARD_FUNCTION line fitted(const floats& per_step, const floats& middle, float stretch) const {
+  /// Rounds the values to a grid that is finer by `stretch` and has `centre` in the middle of their range, and fits a
+  /// line to those codes by least squares.
+  [[nodiscard]] GSHARD_FUNCTION line fitted(const floats& per_step, const floats& middle, float stretch,
+                                            float centre) const {
     const auto add_product = [](float sum, float a, float b) { return sum + a * b; };
     floats x = uniform_pack(0.0F);
     floats q = x;
@@ -87,8 +89,7 @@ class block_quantiser {
     for (std::size_t k = 0; k < count; ++k) {
       const floats steps = apply_to_packs(multiply_op{}, values[k], per_step);
       const floats code = apply_to_packs(
-          [stretch](float s, float m) { return static_cast<float>(nearest((s - m) * stretch + 7.5F, 15)); }, steps,
-          middle);
+          [=](float s, float m) { return static_cast<float>(nearest((s - m) * stretch + centre, 15)); }, steps, middle);
       x = apply_to_packs(add_op{}, x, steps);
       q = apply_to_packs(add_op{}, q, code);
       qq = apply_to_packs(add_product, qq, code, code);
@@ -106,15 +107,18 @@ class block_quantiser {
     return result;
   }
 
-  /// The grid from the least value to the greatest stays, unless one that clips a little has a smaller squared error.
+  /// The grid from the least value to the greatest stays, unless one that clips a little fits. Of those, the one with
+  /// the least squared error wins.
   GSHARD_FUNCTION void fit_four_bits(const floats& least, const floats& most) {
     const floats step = apply_to_packs([](float low, float high) { return high / 15 - low / 15; }, least, most);
     const floats per_step = apply_to_packs(reciprocal{}, step);
     const floats lowest = apply_to_packs(multiply_op{}, least, per_step);
     const floats middle = apply_to_packs([](float low) { return low + 7.5F; }, lowest);
     line best{uniform_pack(1.0F), lowest, uniform_pack(0.0F)};
-    for (int trial = 0; trial < 6; ++trial) {
-      const line next = fitted(per_step, middle, 1 + 0.025F * static_cast<float>(trial));
+    for (int trial = 0; trial < 9; ++trial) {
+      const int fineness = trial / 3;
+      const line next = fitted(per_step, middle, 1.02F + 0.04F * static_cast<float>(fineness),
+                               7.25F + 0.25F * static_cast<float>(trial % 3));
       for (std::size_t i = 0; i < lanes; ++i) {
         // The zero point must be within the codes.
         const bool is_better =

@@ -46,8 +46,6 @@ void call_cblas(Multiply multiply, const matrix_product& product, bool accumulat
 inline bool suits_blas(const matrix_product& product) {
   if (is_narrow(product.c.type)) return false;
   if (product.flops() <= cheaper_than_a_call) return true;
-  static const bool own = getenv("OWN");
-  if (own) return false;  // TEMP
 #ifdef GSHARD_HAS_ONEDNN
   if (product.c.type == dtype::f32) return true;
 #endif

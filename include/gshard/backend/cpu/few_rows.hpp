@@ -8,6 +8,7 @@
 #include <cstddef>
 
 #include "gshard/backend/arithmetic.hpp"
+#include "gshard/backend/cpu/simd.hpp"
 #include "gshard/backend/matrix.hpp"
 #include "gshard/backend/packs.hpp"
 #include "gshard/base/impl/with_type.hpp"
@@ -15,7 +16,6 @@
 namespace gshard::detail {
 
 inline constexpr index_t most_few_rows = 8;
-inline constexpr int into_second_cache = 2;
 
 /// How many of b's rows or columns ahead to fetch: enough bytes that memory's delay is hidden.
 inline index_t lines_ahead(index_t length, index_t band) { return length <= 128 ? 32 : 2 * band; }

@@ -104,14 +104,15 @@ class folded_product {
   }
 
   /// The loops follow the memory of the larger of the two matrices that have them. If the other's adjacent elements are
-  /// among them too, their loop comes next after a short run, so that its cache lines are used whole.
-  static void order(loop_list& loops, std::size_t larger, std::size_t smaller) {
+  /// among them too, their loop comes next, so that its cache lines are used whole. For matrices of like sizes, that is
+  /// after a short run.
+  static void order(loop_list& loops, std::size_t larger, std::size_t smaller, bool are_alike) {
     sort(loops, larger);
     if (least_stride(loops, smaller) != 1 || std::abs(loops.back().strides[smaller]) == 1) return;
     if (least_stride(loops, larger) != 1) return move_to(loops, smaller, loops.size() - 1);
     loop run{32, loops.back().strides};
     while (loops.back().extent % run.extent != 0) --run.extent;
-    if (run.extent >= 8 && run.extent < loops.back().extent) {
+    if (are_alike && run.extent >= 8 && run.extent < loops.back().extent) {
       loops.back().extent /= run.extent;
       for (index_t& stride : loops.back().strides) stride *= run.extent;
       loops.push_back(run);
@@ -139,8 +140,8 @@ class folded_product {
   void place(loop_list& loops, const std::array<std::size_t, 2>& holders, const std::array<index_t, 3>& elements,
              std::size_t side_of_first, std::size_t side_of_second) {
     const auto [first, second] = holders;
-    if (loops.size() > 1)
-      elements[first] > elements[second] ? order(loops, first, second) : order(loops, second, first);
+    const auto [larger, smaller] = elements[first] > elements[second] ? holders : std::array{second, first};
+    if (loops.size() > 1) order(loops, larger, smaller, elements[larger] < 8 * elements[smaller]);
     for (const loop& part : loops) {
       sides_[first][side_of_first].nest(part.extent, part.strides[first]);
       sides_[second][side_of_second].nest(part.extent, part.strides[second]);

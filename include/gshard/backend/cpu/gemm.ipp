@@ -84,7 +84,7 @@ GSHARD_DETAIL_INLINE void launch_gemm(executor& space, const gemm_problem& probl
   std::vector<gemm_tile> tiles;
   for (const folded_product& folded : products) {
     const looped_product whole = folded.at(0);
-    add_tiles(tiles, folded, route_for(whole, problem.factor_type),
+    add_tiles(tiles, folded, route_for(whole, problem.factor_type, space.kernels()),
               std::min(workers, ceil_div(effort_of(whole), most_per_tile)));
   }
   const index_t count = repeats * std::ssize(tiles);

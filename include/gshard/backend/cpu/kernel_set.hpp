@@ -47,6 +47,7 @@ struct kernel_set {
   kernel_family f32, f64, i32, i64, f16, bf16;
   kernel_family both_bf16;  // for factors of that type
   kernel_family int8, int4;
+  bool beats_libraries = false;  // as measured, on products of the size of an expert's
 };
 
 /// Those that this processor runs, from the portable one to the fastest.

@@ -23,6 +23,7 @@ GSHARD_DETAIL_INLINE std::span<const kernel_set> kernel_sets() {
     // Every processor that has these two has F16C as well.
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
     found.push_back(with_kernels_of<avx2_set>(next, "avx2"));
+    found.back().beats_libraries = true;
     if (!__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512bw") ||
         !__builtin_cpu_supports("avx512dq"))
       return found;

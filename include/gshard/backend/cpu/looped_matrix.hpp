@@ -28,6 +28,8 @@ struct looped_side {
 
   [[nodiscard]] index_t size() const { return outer.size() * extent; }
   [[nodiscard]] bool is_plain() const { return outer.size() == 1; }
+  /// Whether adjacent elements are one pass of the innermost loop apart.
+  [[nodiscard]] bool is_crosswise() const { return !is_plain() && outer.loops().back().strides[0] == 1; }
 };
 
 /// Some of the rows and columns of such a matrix.
@@ -82,6 +84,23 @@ class looped_mover {
     each_piece(to, from, any_block_mover(to.type, from.type));
   }
 
+  /// Calls visit(start, bytes) for each run of adjacent elements.
+  template <class Visit>
+  void each_run(const looped_matrix& x, const Visit& visit) {
+    const index_t width = bytes_of(x.type);
+    const auto of_piece = [&](const strided_block& stored, const strided_block& /*dense*/, index_t rows,
+                              index_t columns) {
+      const bool by_rows = stored.column_stride == 1;
+      if (!by_rows && stored.row_stride != 1) return;
+      const index_t distance = (by_rows ? stored.row_stride : stored.column_stride) * width;
+      const index_t bytes = (by_rows ? columns : rows) * width;
+      const index_t count = by_rows ? rows : columns;
+      if (distance == bytes) return visit(stored.data, count * bytes);
+      for (index_t i = 0; i < count; ++i) visit(stored.data + i * distance, bytes);
+    };
+    each_piece(x, {x.data, x.type, 0}, of_piece);
+  }
+
  private:
   /// Indices that are equally far apart in both matrices. The offsets are in bytes.
   struct segment {
@@ -113,9 +132,35 @@ class looped_mover {
     }
   }
 
+  /// Neighbouring passes of a crosswise side make a matrix of their own, for each index of the other side.
+  template <class Visit>
+  void each_crosswise(const looped_matrix& x, const dense_block& dense, bool of_rows, const Visit& visit) {
+    const looped_matrix::range& own = of_rows ? x.rows : x.columns;
+    const looped_matrix::range& other = of_rows ? x.columns : x.rows;
+    const index_t own_step = of_rows ? dense.row_stride : 1;
+    const index_t other_step = of_rows ? 1 : dense.row_stride;
+    const index_t stored_width = bytes_of(x.type);
+    const index_t width = bytes_of(dense.type);
+    cut(rows_, own, stored_width, own.count, [&](index_t i) { return i * own_step * width; });
+    cut(columns_, other, stored_width, 1, [&](index_t i) { return i * other_step * width; });
+    for (std::size_t first = 0, stop = 1; first < rows_.size(); first = stop++) {
+      const segment& pass = rows_[first];
+      while (stop < rows_.size() && rows_[stop].length == pass.length &&
+             rows_[stop].stored == rows_[stop - 1].stored + stored_width)
+        ++stop;
+      for (const segment& index : columns_) {
+        visit(strided_block{x.data + pass.stored + index.stored, 1, own.side->stride},
+              strided_block{dense.data + pass.dense + index.dense, pass.length * own_step, own_step},
+              static_cast<index_t>(stop - first), pass.length);
+      }
+    }
+  }
+
   /// The stored matrix is the one that is not in a cache, so the order follows its memory.
   template <class Visit>
   void each_piece(const looped_matrix& x, const dense_block& dense, const Visit& visit) {
+    if (dense.panel_stride == 0 && (x.rows.side->is_crosswise() || x.columns.side->is_crosswise()))
+      return each_crosswise(x, dense, x.rows.side->is_crosswise(), visit);
     const index_t row_stride = x.rows.side->stride;
     const index_t column_stride = x.columns.side->stride;
     const bool by_rows = x.rows.count == 1 || std::abs(column_stride) <= std::abs(row_stride);

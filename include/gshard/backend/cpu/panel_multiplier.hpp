@@ -8,10 +8,12 @@
 #include <cstddef>
 #include <cstring>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "gshard/backend/cpu/folded_product.hpp"
 #include "gshard/backend/cpu/kernel_set.hpp"
+#include "gshard/backend/cpu/lookahead.hpp"
 #include "gshard/backend/panel_layout.hpp"
 
 namespace gshard::detail {
@@ -36,6 +38,7 @@ class panel_workspace {
 
   room a, floats, b, sums;
   looped_mover mover;
+  lookahead for_group, for_block;
 
   static panel_workspace& of_this_thread() {
     thread_local panel_workspace own;
@@ -74,7 +77,8 @@ class panel_multiplier {
     const index_t blocks = ceil_div(product.depth(), block_depth_);
     const index_t row_bytes = product.packed == nullptr ? 2048 : 4608;  // of a, a few of which fill the first cache
     blocks_per_pass_ = ceil_div(blocks, ceil_div(blocks * family_->a_block_bytes, row_bytes));
-    constexpr index_t second_cache_share = index_t{256} << 10;
+    // The next block of b arrives beside this one, unless they are packed.
+    const index_t second_cache_share = index_t{product.packed == nullptr ? 192 : 256} << 10;
     const index_t panels = second_cache_share / (blocks_per_pass_ * column_bytes_ * family_->panel_columns);
     block_columns_ = std::clamp<index_t>(panels, 1, 1024 / family_->panel_columns) * family_->panel_columns;
     const looped_matrix& c = product.c;
@@ -89,7 +93,8 @@ class panel_multiplier {
       const looped_product part = product_.column_block(first, std::min(most_columns, columns - first));
       for (index_t at = 0; at < part.depth(); at += pass_depth()) {
         const index_t count = std::min(pass_depth(), part.depth() - at);
-        run_pass(part.depth_block(at, count), at == 0, at + count == part.depth());
+        run_pass(part.depth_block(at, count), at == 0,
+                 part.depth_block(at + count, std::min(pass_depth(), part.depth() - at - count)));
       }
     }
   }
@@ -110,29 +115,62 @@ class panel_multiplier {
   /// An odd number of cache lines, so that rows do not compete for one set of a cache.
   static index_t spaced(index_t bytes) { return (ceil_div(bytes, 64) | 1) * 64; }
 
-  void run_pass(const looped_product& pass, bool is_first, bool is_last) {
+  /// After the last pass, the next has no depth.
+  void run_pass(const looped_product& pass, bool is_first, const looped_product& next) {
     const index_t rows = pass.c.rows.count;
     const index_t columns = pass.c.columns.count;
     const index_t blocks = ceil_div(pass.depth(), block_depth_);
     const index_t a_row = spaced(blocks * family_->a_block_bytes);
     const bool keeps_a = columns > block_columns_;
+    const bool is_last = next.depth() == 0;
     std::byte* const a = work_->a.at_least((keeps_a ? rows : group_rows) * a_row);
     for (index_t column = 0; column < columns; column += block_columns_) {
-      const looped_product block = pass.column_block(column, std::min(block_columns_, columns - column));
+      const looped_product block = block_at(pass, column);
       const strips b = panels_of(block);
+      const looped_matrix next_b =
+          (column + block_columns_ < columns ? block_at(pass, column + block_columns_) : block_at(next, 0)).b;
       for (index_t row = 0; row < rows; row += group_rows) {
-        const looped_product group = block.row_block(row, std::min(group_rows, rows - row));
+        const looped_product group = group_at(block, row);
         const strips left{a + (keeps_a ? row : 0) * a_row, a_row};
         if (column == 0) read_rows(left, group.a, blocks);
         const strips sums = sums_for(pass, group, row, column);
         const dense_block dense{sums.data, sum_type_, sums.distance / width_};
         if (is_first && epilogue_.accumulate && !writes_c_) work_->mover.gather(dense, group.c);
+        look_ahead(block, row, column == 0, is_last, next_b);
         multiply({left.data, a_row, b.data, b.distance, sums.data, sums.distance,
                   ceil_div(group.c.columns.count, family_->panel_columns), blocks, epilogue_.accumulate || !is_first},
                  group.c.rows.count);
         if (is_last) finish(group.c, dense);
       }
     }
+  }
+
+  [[nodiscard]] looped_product block_at(const looped_product& pass, index_t column) const {
+    return pass.column_block(column, std::min(block_columns_, pass.c.columns.count - column));
+  }
+
+  static looped_product group_at(const looped_product& block, index_t row) {
+    return block.row_block(row, std::min(group_rows, block.c.rows.count - row));
+  }
+
+  /// While a group is multiplied, its place in c is fetched, and the next group's rows. The last few groups of a block
+  /// fetch the next block of b. Packed panels are read in order, so the kernels fetch those themselves.
+  void look_ahead(const looped_product& block, index_t row, bool reads_a, bool is_last,
+                  const looped_matrix& next_b) const {
+    constexpr index_t worth_it = index_t{1} << 21;
+    work_->for_group.clear();
+    if (row == 0) work_->for_block.clear();
+    if (product_.packed != nullptr || product_.flops() < worth_it) return;
+    const index_t rows = block.c.rows.count;
+    const auto calls_for = [&](index_t count) {
+      return ceil_div(count, 6) * ceil_div(block.c.columns.count, family_->panel_columns);
+    };
+    if (is_last && !writes_c_) work_->for_group.add(work_->mover, group_at(block, row).c);
+    if (reads_a && row + group_rows < rows) work_->for_group.add(work_->mover, group_at(block, row + group_rows).a);
+    work_->for_group.spread_over(calls_for(std::min(group_rows, rows - row)));
+    if (next_b.rows.count == 0 || row != std::max<index_t>(ceil_div(rows, group_rows) - 4, 0) * group_rows) return;
+    work_->for_block.add(work_->mover, next_b);
+    work_->for_block.spread_over(calls_for(rows - row));
   }
 
   [[nodiscard]] strips sums_for(const looped_product& pass, const looped_product& group, index_t row,
@@ -186,11 +224,22 @@ class panel_multiplier {
     return {data, distance};
   }
 
+  void run_kernel(void (*kernel)(const panel_job&), panel_job job) const {
+    if (work_->for_group.is_empty() && work_->for_block.is_empty()) return kernel(job);
+    for (index_t left = std::exchange(job.panels, 1); left > 0; --left) {
+      work_->for_group.fetch_some();
+      work_->for_block.fetch_some();
+      kernel(job);
+      job.b += job.b_panel;
+      job.c += family_->panel_columns * width_;
+    }
+  }
+
   void multiply(panel_job job, index_t rows) const {
     for (std::size_t i = 0; i < kernel_family::heights.size(); ++i) {
       const index_t height = kernel_family::heights[i];
       for (; family_->by_height[i] != nullptr && rows >= height; rows -= height) {
-        family_->by_height[i](job);
+        run_kernel(family_->by_height[i], job);
         job.a += height * job.a_row;
         job.c += height * job.c_row;
       }

@@ -10,6 +10,9 @@
 
 namespace gshard::detail {
 
+/// For `__builtin_prefetch`.
+inline constexpr int into_second_cache = 2;
+
 template <class T, std::size_t Bytes>
 struct simd_type {
   typedef T type __attribute__((vector_size(Bytes)));  // NOLINT(modernize-use-using): GCC drops it from an alias

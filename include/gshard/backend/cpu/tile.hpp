@@ -16,7 +16,7 @@ namespace gshard::detail {
 enum class gemm_route : std::uint8_t { panels, few_rows, blas, native_bfloat16 };
 
 /// The libraries get what they can take as it is, and are as fast at.
-inline gemm_route route_for(const looped_product& looped, dtype factor_type) {
+inline gemm_route route_for(const looped_product& looped, dtype factor_type, const kernel_set& kernels) {
   if (!looped.is_plain() || !is_floating(factor_type)) return gemm_route::panels;
   const matrix_product product = looped.plain();
   const auto& [a, b, c] = product;
@@ -24,7 +24,9 @@ inline gemm_route route_for(const looped_product& looped, dtype factor_type) {
   if (has_few_rows(product)) return gemm_route::few_rows;
   if (factor_type == dtype::bf16 && suits_native_bfloat16(product)) return gemm_route::native_bfloat16;
   const bool is_one_type = a.type == factor_type && b.type == factor_type && c.type == factor_type;
-  return is_one_type && suits_blas(product) ? gemm_route::blas : gemm_route::panels;
+  const index_t shortest = std::min({c.rows, c.columns, a.columns});
+  const bool is_middling = kernels.beats_libraries && shortest >= 16 && shortest < 1024 && product.flops() >= 1 << 20;
+  return is_one_type && !is_middling && suits_blas(product) ? gemm_route::blas : gemm_route::panels;
 }
 
 class tile_multiplier {
