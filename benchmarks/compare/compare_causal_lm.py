@@ -144,7 +144,7 @@ class Comparison:
         for dtype in ("bfloat16", "float32"):
             peer = [sys.executable, "-B", str(PEERS / "transformers_peer.py"), self.folder, dtype, str(self.repeats)]
             for kind, theirs in json.loads(output_of(peer)).items():
-                rate = ours[f"{kind}_tokens_per_second"]
+                rate = ours[kind.split(",")[0] + "_tokens_per_second"]
                 print(
                     f"{kind}: {rate:.1f} tokens/s, Transformers in {dtype} {theirs:.1f}, a ratio of {rate / theirs:.2f}"
                 )

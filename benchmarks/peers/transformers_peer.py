@@ -4,7 +4,9 @@ Usage: transformers_peer.py FOLDER DTYPE REPEATS
 """
 
 import json
+import os
 import sys
+import threading
 import timeit
 from collections.abc import Callable
 
@@ -15,6 +17,7 @@ from transformers import AutoModelForCausalLM
 
 PROMPT, DECODED = 512, 32
 LONG_SECONDS = 120  # beside which warming up is nothing, so the work is not repeated
+MOST_SECONDS = 180  # without bfloat16 instructions, a training step in that type takes far longer
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 
 
@@ -41,7 +44,15 @@ def main(folder: str, dtype: str, repeats: int) -> None:
         tuned(ids, labels=ids).loss.backward()
         adam.step()
 
-    print(json.dumps({"prefill": prefill, "decode": decode, "lora": rate(PROMPT, step)}))
+    def report(lora: dict[str, float]) -> None:
+        print(json.dumps({"prefill": prefill, "decode": decode} | lora), flush=True)
+        os._exit(0)
+
+    deadline = threading.Timer(MOST_SECONDS, report, [{"lora, at most": PROMPT / MOST_SECONDS}])
+    deadline.start()
+    step()
+    deadline.cancel()
+    report({"lora": rate(PROMPT, step)})
 
 
 if __name__ == "__main__":

@@ -348,6 +348,18 @@ void fine_tuning(const Mesh& mesh) {
   require(gs::item(gs::global_norm(gradients)) > 0, "fine_tuning.md");
 }
 
+void packed_weights(const Mesh& mesh) {
+  const auto x = normal<spec<whole, whole>>(mesh, {2, 64});
+  auto w = normal<spec<whole, dev>>(mesh, {64, 8});
+  gs::save("plain.safetensors", w);
+  w = gs::packed(w, {gs::packing::int4});  // frees the plain copy
+  const auto y = gs::nn::linear(x, w);
+
+  w = gs::packed(gs::declare<float, gs::spec<whole, dev>>(mesh, {64, 8}), {gs::packing::int8});
+  gs::load("plain.safetensors", w);
+  require(gs::item(gs::global_norm(gs::nn::linear(x, w) - y)) < gs::item(gs::global_norm(y)) / 4, "packed_weights.md");
+}
+
 void other_layouts(const Mesh& mesh) {
   auto experts = gs::moe::swiglu_experts<float, Mesh, dev>::random(mesh, {4, 16, 32}, gs::random::key(0));
   const auto before = gs::to_vector(experts.wo);
@@ -371,7 +383,7 @@ int main(int argc, char** argv) {
          gs::launch<parallelism::Mesh>(argc, argv, {2, 2}, parallelism::check_all) +
          gs::launch<Mesh>(argc, argv, {2}, [](const Mesh& mesh) {
            for (const auto snippet : {operations, experts_layer, experts_parts, training, own_gradient, tied_weights,
-                                      input, decoding, fine_tuning, other_layouts})
+                                      input, decoding, fine_tuning, packed_weights, other_layouts})
              snippet(mesh);
          });
 }

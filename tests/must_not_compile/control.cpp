@@ -300,6 +300,8 @@ void rings_and_windows(const inputs& t, const tensor<spec<whole, whole, whole>>&
   // error: ring_einsum: its plan neither gathers an operand
   // wrong: use(gs::ring_einsum<"ab,bc->ad", spec<a, whole>>(t.rows, t.columns));
   // error: einsum: an output label is in no operand
+  // wrong: use(gs::packed(t.addends));
+  // error: packed: the weight must be
   // wrong: use(gs::pad<0>(t.addends, 1, 1, 5));
   // error: pad: the tensor is partial
   // wrong: use(gs::update_slice<1>(t.columns, t.columns, gs::sum<1>(gs::cast<std::int32_t>(t.all))));

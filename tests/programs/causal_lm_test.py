@@ -225,6 +225,33 @@ class FineTuning(CausalTest):
         self.assertFalse((self.folder / "log.csv").exists())
 
 
+class Quantising(CausalTest):
+    def test_logits_stay_near_and_are_the_same_however_the_experts_are_split(self):
+        model = self.model("mixtral")
+        exact = self.logits(model)
+        for weights, least, most in (("int8", 1e-5, 0.05), ("int4", 0.01, 0.5)):
+            with self.subTest(weights):
+                logits = self.logits(f"{model} --weights {weights}")
+                self.assertTrue(least < math.dist(logits, exact) / math.hypot(*exact) < most)
+                self.assertLess(
+                    distance(self.logits(f"{model} --weights {weights} --expert 2 --batch 2")[: len(logits)], logits),
+                    1e-4,
+                )
+        self.refused(self.start(f"{TEXT} --evaluate {model} --weights int4 --model 2"), "blocks of 64")
+
+    def test_lora_trains_over_them_and_a_run_keeps_its_format(self):
+        model = f"{self.model('granitemoe')} --weights int4"
+        self.refused(self.train(model), "--lora")
+        self.output(self.train(f"{model} {LORA} --checkpoints @/run --export @/out"))
+        self.assertAlmostEqual(self.perplexity("--checkpoints @/run")["loss"], self.log("held_out_loss")[-1], 5)
+        self.assertAlmostEqual(
+            self.perplexity(f"{TEXT} --pretrained @/out --held-out")["loss"], self.log("held_out_loss")[-1], delta=0.03
+        )
+        trained_on = f"{TEXT} --eval-tokens 168"
+        self.assertLess(*(self.perplexity(f"{trained_on} {flags}")["loss"] for flags in ("--pretrained @/out", model)))
+        self.refused(self.start("--checkpoints @/run --weights int8"), "--weights int4")
+
+
 class Refusals(CausalTest):
     def test_fields_that_would_change_the_numbers_are_named(self):
         for changes, cause in [
