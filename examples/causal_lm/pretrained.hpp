@@ -54,12 +54,13 @@ class pretrained {
   }
 
  private:
-  /// The tables of the vocabulary are a small part of a model, and lose too much in 4 bits.
+  /// The projections to values and the vocabulary's tables are a small part of a model, and lose the most in 4 bits.
   void pack(gs::packing format) {
+    const gs::packing finer = format == gs::packing::int4 ? gs::packing::int8 : format;
     each_matrix(weights, true, [&](auto& w) { w.weight = gs::packed(w.weight, {format}); });
-    const gs::pack_options as_table{format == gs::packing::exact ? format : gs::packing::int8, true};
-    weights.embeddings = gs::packed(weights.embeddings, as_table);
-    if (weights.head) weights.head = gs::packed(*weights.head, as_table);
+    for (block<T>& b : weights.blocks) b.v.weights.weight = gs::packed(b.v.weights.weight, {finer});
+    weights.embeddings = gs::packed(weights.embeddings, {finer, true});
+    if (weights.head) weights.head = gs::packed(*weights.head, {finer, true});
   }
 
   struct describer {

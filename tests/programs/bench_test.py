@@ -57,6 +57,11 @@ class Commands(ProgramTest):
         dropless = self.record(f"{LAYER} --mesh x=2 --capacity 20 --dtype double")
         self.assertEqual(dropless["flops"], 2 * 60 * 8 * 5 + 4 * 120 * 8 * 10)
 
+    def test_packed_weights_are_frozen(self):
+        flops = self.record(f"{LAYER} --mesh x=2")["flops"]
+        for weights in ("exact", "int8", "int4"):
+            self.assertEqual(self.record(f"{LAYER} --mesh x=2 --weights {weights} --train")["flops"], 2 * flops)
+
     def test_every_router_and_expert(self):
         for how, rows, matrices in (
             ("--router top1 --activation gelu --capacity-factor inf", 60, 2),
