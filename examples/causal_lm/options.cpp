@@ -150,6 +150,18 @@ void fill_in_defaults(options& o) {
     throw std::runtime_error("--lora-alpha and --lora-experts need --lora");
 }
 
+/// Refuses flags that contradict the run that is resumed.
+void keep_flags(const options& o, const recipe& saved) {
+  const recipe& r = o.recipe;
+  parser::keep_flag(o.flags, "--lora", saved.lora.rank, r.lora.rank);
+  parser::keep_flag(o.flags, "--lora-alpha", saved.lora.alpha, r.lora.alpha);
+  parser::keep_flag(o.flags, "--lora-experts", saved.lora.adapts_experts, r.lora.adapts_experts);
+  if (task_of(o) != task::train) return;
+  parser::keep_flag(o.flags, "--weights", saved.weights, r.weights);
+  parser::keep_flag(o.flags, "--dtype", saved.training.dtype,
+                    r.training.dtype == "float32" ? "float" : r.training.dtype);
+}
+
 }  // namespace
 
 std::optional<options> parse_options(int argc, char** argv) {
@@ -163,16 +175,7 @@ std::optional<options> parse_options(int argc, char** argv) {
   r.training.learning_rate = -1;
   if (!line.parse_into(o)) return std::nullopt;
   const recipe asked = r;
-  if (const auto saved = line.resume(o)) {
-    parser::keep_flag(o.flags, "--lora", saved->lora.rank, r.lora.rank);
-    parser::keep_flag(o.flags, "--lora-alpha", saved->lora.alpha, r.lora.alpha);
-    parser::keep_flag(o.flags, "--lora-experts", saved->lora.adapts_experts, r.lora.adapts_experts);
-    if (task_of(o) == task::train) {
-      parser::keep_flag(o.flags, "--weights", saved->weights, r.weights);
-      parser::keep_flag(o.flags, "--dtype", saved->training.dtype,
-                        r.training.dtype == "float32" ? "float" : r.training.dtype);
-    }
-  }
+  if (const auto saved = line.resume(o)) keep_flags(o, *saved);
   o.task = task_of(o);
   if (!o.flags.checkpoints.empty() && !o.flags.resume_from && o.task != task::train)
     parser::refuse_without_checkpoint(o.flags);

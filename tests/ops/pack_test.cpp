@@ -105,10 +105,10 @@ Tree with_each(Tree tree, const Change& change) {
 
 TEST_CASE("an MoE layer takes packed experts, and passes gradients to its input and its router") {
   on_planes([](const plane& mesh) {
-    using experts = moe::swiglu_experts<float, plane, a, b>;
-    using layer = moe::layer<float, plane, a, moe::top_k, experts>;
+    using swiglu = moe::swiglu_experts<float, plane, a, b>;
+    using layer = moe::layer<float, plane, a, moe::top_k, swiglu>;
     const auto in = drawn<spec<a, whole, whole>>(mesh, {3, 4, 20});
-    const auto results = [&](experts own) {
+    const auto results = [&](swiglu own) {
       gs::freeze(own);
       const auto loss = [](const auto& p) {
         const auto y = p.first(p.second).y;
@@ -116,17 +116,17 @@ TEST_CASE("an MoE layer takes packed experts, and passes gradients to its input 
       };
       return gs::value_and_grad(loss, std::pair(layer({.k = 2}, drawn<spec<whole, whole>>(mesh, {20, 3}, 1), own), in));
     };
-    const experts given = experts::random(mesh, {3, 20, whole_blocks}, gs::random::key(2));
+    const swiglu given = swiglu::random(mesh, {3, 20, whole_blocks}, gs::random::key(2));
     for (const packing format : every_packing) {
-      const experts frozen = with_each(given, [&](const auto& w) { return gs::packed(w, {format}); });
-      const experts values = with_each(frozen, [](const auto& w) { return gs::unpacked(w); });
+      const swiglu frozen = with_each(given, [&](const auto& w) { return gs::packed(w, {format}); });
+      const swiglu values = with_each(frozen, [](const auto& w) { return gs::unpacked(w); });
       const auto got = results(frozen);
       const auto expected = results(values);
       CHECK(relative_error(got.extra, expected.extra) < allowance(format));
       CHECK(relative_error(got.gradients.second, expected.gradients.second) < 2 * allowance(format));
       CHECK(relative_error(got.gradients.first.gate, expected.gradients.first.gate) < 2 * allowance(format));
       const auto route = moe::top_k{.k = 2}(drawn<spec<a, whole, whole>>(mesh, {3, 4, 3}, 3));
-      const auto by_products = [&](const experts& w) {
+      const auto by_products = [&](const swiglu& w) {
         const auto hidden = moe::grouped_matmul(moe::dispatch<a>(in, route), w.wi);
         return gs::all_reduce<b>(moe::combine(moe::grouped_matmul(hidden, w.wo), route));
       };

@@ -228,9 +228,9 @@ template <class F, class Tree, class... Others>
 /// The same with f(tensor, others...).
 template <class F, class Tree, class... Others>
 [[nodiscard]] Tree tree_map(F&& f, Tree tree, const Others&... others) {
-  return tree_map_with_path(
-      [&](const std::string& /*path*/, auto x, const auto&... more) { return f(std::move(x), more...); },
-      std::move(tree), others...);
+  return tree_map_with_path([&](const std::string& /*path*/, auto&& x,
+                                const auto&... more) { return f(std::forward<decltype(x)>(x), more...); },
+                            std::move(tree), others...);
 }
 
 }  // namespace gshard

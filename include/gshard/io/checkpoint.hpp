@@ -117,7 +117,7 @@ class save_job {
 };
 
 /// Null in a dry run.
-std::unique_ptr<save_job> start_save(const std::filesystem::path& path, const saved_tree& tree, bool in_background,
+std::unique_ptr<save_job> start_save(const std::filesystem::path& path, const saved_tree& given, bool in_background,
                                      const stored_tensors& sources = {});
 void remove_checkpoint(const std::filesystem::path& folder);
 void load_tree(const std::filesystem::path& path, const saved_tree& tree, const load_options& options);

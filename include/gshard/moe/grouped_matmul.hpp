@@ -12,7 +12,7 @@ namespace gshard {
 namespace detail {
 
 variable multiply_by_experts(const std::shared_ptr<const dispatch_plan>& plan, const variable& rows,
-                             const variable& weights, axis_list depth_split, const layout& placed);
+                             const variable& given, axis_list depth_split, const layout& placed);
 
 /// A single feature of 1 for each of these rows.
 template <class T>

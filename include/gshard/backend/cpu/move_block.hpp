@@ -57,7 +57,7 @@ class block_mover {
     if constexpr (std::same_as<From, Lane>) {
       std::memcpy(&values, from, sizeof(values));
     } else if constexpr (std::same_as<From, bfloat16>) {
-      simd<std::uint64_t, 16> low{scalar_at<std::uint64_t>(reinterpret_cast<const std::byte*>(from)), 0};
+      const simd<std::uint64_t, 16> low{scalar_at<std::uint64_t>(reinterpret_cast<const std::byte*>(from)), 0};
       using halves = simd<std::uint16_t, 16>;
       values = reinterpret_cast<vector>(
           __builtin_shufflevector(halves{}, reinterpret_cast<halves>(low), 0, 8, 1, 9, 2, 10, 3, 11));
@@ -130,19 +130,19 @@ class block_mover {
     }
   }
 
-  void run(index_t rows, index_t columns) const {
+  void run(index_t outer, index_t inner) const {
     if (column_.to == 1 && column_.from == 1) {
-      for (index_t i = 0; i < rows; ++i) move_run(target(i, 0), source(i, 0), columns);
+      for (index_t i = 0; i < outer; ++i) move_run(target(i, 0), source(i, 0), inner);
     } else if (column_.to == 1 && row_.from == 1) {
-      const index_t whole_rows = rows - rows % length;
-      const index_t whole_columns = columns - columns % length;
-      for (index_t i = 0; i < whole_rows; i += length) {
-        for (index_t j = 0; j < whole_columns; j += length) transpose_square(i, j);
+      const index_t whole_outer = outer - outer % length;
+      const index_t whole_inner = inner - inner % length;
+      for (index_t i = 0; i < whole_outer; i += length) {
+        for (index_t j = 0; j < whole_inner; j += length) transpose_square(i, j);
       }
-      if (whole_columns < columns) move_singly(0, whole_rows, whole_columns, columns);
-      move_singly(whole_rows, rows, 0, columns);
+      if (whole_inner < inner) move_singly(0, whole_outer, whole_inner, inner);
+      move_singly(whole_outer, outer, 0, inner);
     } else {
-      move_singly(0, rows, 0, columns);
+      move_singly(0, outer, 0, inner);
     }
   }
 

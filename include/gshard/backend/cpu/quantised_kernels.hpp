@@ -106,14 +106,15 @@ struct quantised {
       } else {
         whole = product;
       }
-      floats exact = __builtin_convertvector(reinterpret_cast<numbers>(whole), floats);
+      const floats of_codes = __builtin_convertvector(reinterpret_cast<numbers>(whole), floats);
       floats of_row;
+      floats of_zeros{};
       if constexpr (is_int4) {
         Set::template broadcast<float>(of_row, a + offsetof(left_block, sixteenth));
-        exact -= zeros * of_row;
+        of_zeros = zeros * of_row;
       }
       Set::template broadcast<float>(of_row, a + offsetof(left_block, scale));
-      sums += exact * (scales * of_row);
+      sums += (of_codes - of_zeros) * (scales * of_row);
     }
   };
 

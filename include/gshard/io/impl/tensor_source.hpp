@@ -31,12 +31,12 @@ template <class To, class From>
 void convert_stored(std::byte* to, const std::byte* from, index_t count) {
   if constexpr (std::same_as<To, From> && !std::same_as<From, bool>) {
     std::memcpy(to, from, static_cast<std::size_t>(count) * sizeof(To));
-    return;
-  }
-  for (index_t i = 0; i < count; ++i) {
-    std::conditional_t<std::same_as<From, bool>, std::uint8_t, From> value;  // a file may hold any byte as a bool
-    std::memcpy(static_cast<void*>(&value), from + i * index_t{sizeof(From)}, sizeof(From));
-    as<To>(to)[i] = convert<To>(value);
+  } else {
+    for (index_t i = 0; i < count; ++i) {
+      std::conditional_t<std::same_as<From, bool>, std::uint8_t, From> value;  // a file may hold any byte as a bool
+      std::memcpy(static_cast<void*>(&value), from + i * index_t{sizeof(From)}, sizeof(From));
+      as<To>(to)[i] = convert<To>(value);
+    }
   }
 }
 

@@ -173,8 +173,8 @@ class tiled_attention {
 
   [[nodiscard]] factor queries_of(const array& x, const block& at, char label, index_t depth) const {
     view part = view::dense(x.storage.get(), x.type, {q_.local.shape[0], q_.shape[1], heads_.size, depth})
-                    .part({at.sequences.offset, at.queries.offset, at.heads.offset, 0},
-                          {at.sequences.size, at.queries.size, at.heads.size / at.groups.size, depth});
+                    .part(dims{at.sequences.offset, at.queries.offset, at.heads.offset, 0},
+                          dims{at.sequences.size, at.queries.size, at.heads.size / at.groups.size, depth});
     part.strides.insert(2, part.shape[2] * depth);
     part.shape.insert(2, at.groups.size);
     return {{'b', 'q', 'g', 'r', label}, part, nullptr};
@@ -182,8 +182,8 @@ class tiled_attention {
 
   static factor keys_of(const array& x, const block& at, interval keys, char label) {
     return {{'b', 'k', 'g', label},
-            x.data().part({at.sequences.offset, keys.offset, at.groups.offset, 0},
-                          {at.sequences.size, keys.size, at.groups.size, x.shape[3]}),
+            x.data().part(dims{at.sequences.offset, keys.offset, at.groups.offset, 0},
+                          dims{at.sequences.size, keys.size, at.groups.size, x.shape[3]}),
             nullptr};
   }
 
@@ -238,9 +238,9 @@ class tiled_attention {
   }
 
   void add_to_bias(const block& at, interval keys, const factor& each, const array& dbias) const {
-    const view part =
-        view::dense(dbias.storage.get(), dbias.type, {heads_.size, q_.shape[1], key_count()})
-            .part({at.heads.offset, at.queries.offset, keys.offset}, {at.heads.size, at.queries.size, keys.size});
+    const view part = view::dense(dbias.storage.get(), dbias.type, {heads_.size, q_.shape[1], key_count()})
+                          .part(dims{at.heads.offset, at.queries.offset, keys.offset},
+                                dims{at.heads.size, at.queries.size, keys.size});
     const scratch total = sum_dims(space(), operation, each.data, 1);
     add_views(space(), part, part, view::dense(total.data.data, part.type, part.shape));
   }

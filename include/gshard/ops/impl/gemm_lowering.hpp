@@ -81,7 +81,7 @@ class gemm_lowering {
     }
     matrix_product product = product_of(f, chosen_);
     product.b.packed = f[1].packed;
-    if (f[1].packed && f[2].names.contains(f[1].names[0])) product.b.packed.is_transposed ^= true;
+    if (f[1].packed && f[2].names.contains(f[1].names[0])) product.b.packed.is_transposed = !f[1].packed.is_transposed;
     gemm(space, {std::array{product}, type, {.accumulate = accumulate}, batch, depth});
   }
 
