@@ -1,5 +1,7 @@
 // A block that `combine` runs, against the same made of separate operations.
 
+#include <sstream>
+
 #include "support/gradients.hpp"
 #include "support/strided.hpp"
 
@@ -66,6 +68,33 @@ TEST_CASE("a fused block has the gradients of its steps, whatever else reads its
       CHECK(distance(p.differentiated(k, fused_layer), expected) < 1e-12);
       CHECK(distance(p.differentiated(k, reading_both), expected) < 1e-12);
     }
+  });
+}
+
+TEST_CASE("one rank may read a block's input and output, and no result changes") {
+  const auto reading_on_one = [](const block_problem& p, const auto& rows, const auto& route) {
+    std::ostringstream shown;
+    if (p.in.mesh().rank() == 0) shown << rows << rows * 2;
+    const auto out = p.experts(rows);
+    if (p.in.mesh().rank() == 0) shown << out << out * 2;
+    return moe::combine(out, route);
+  };
+  on_planes([&](const plane& mesh) {
+    const block_problem p = block_problem::on(mesh, 9, {6, 4, 5});
+    for (const std::int64_t k : {1, 5}) CHECK(p.differentiated(k, reading_on_one) == p.differentiated(k, fused_layer));
+  });
+}
+
+TEST_CASE("adopted memory may be reused as soon as a dispatch or a block has returned") {
+  on_plane(1, 1, [](const plane& mesh) {
+    std::vector<float> memory(4, 1);
+    const auto adopted = [&] { return gs::from_local<spec<whole, whole, whole>>(mesh, {1, 2, 2}, gs::adopt(memory)); };
+    const auto route = moe::top_k{.k = 1}(gs::zeros<float, spec<whole, whole, whole>>(mesh, {1, 2, 1}));
+    const auto rows = moe::dispatch<whole>(adopted(), route);
+    std::ranges::fill(memory, 2);
+    const auto out = moe::relu_block(rows, adopted(), adopted());
+    std::ranges::fill(memory, 0);
+    CHECK(values_of(moe::combine(out, route)) == numbers(4, 16));
   });
 }
 

@@ -28,15 +28,14 @@ class handle {
   explicit handle(variable data) : array_(std::move(data)) { array_.is_frozen = static_cast<bool>(array_.packed); }
 
   [[nodiscard]] const variable& get(const char* operation) const {
-    if (weights(operation).packed) fail_packed(operation, "the tensor");
-    return array_;
+    if (array_.packed && array_.absent == absence::none) fail_packed(operation, "the tensor");
+    return weights(operation);
   }
 
   /// For those that take a packed tensor too.
   [[nodiscard]] const variable& weights(const char* operation) const {
     if (array_.absent != absence::none) fail_absent(operation, "the tensor", array_.absent);
-    if (array_.later) realise(array_);
-    return outline(operation);
+    return array_.later ? array_.later->value_of(array_) : outline(operation);
   }
 
   /// For those that read no values.
@@ -54,7 +53,7 @@ class handle {
   friend bool& frozen_mark(handle& x) { return x.array_.is_frozen; }
   friend bool is_missing_gradient(const handle& x) { return x.array_.absent == absence::gradient_of_frozen; }
 
-  mutable variable array_;
+  variable array_;
 };
 
 }  // namespace tag
@@ -75,10 +74,7 @@ struct access {
   static const variable& outline_of(const char* operation, const handle& x) { return x.outline(operation); }
 
   /// Empties the handle, so that the storage can be donated if no other handle has it.
-  static variable take(const char* operation, handle& x) {
-    static_cast<void>(x.get(operation));
-    return std::move(x.array_);
-  }
+  static variable take(const char* operation, handle& x) { return std::move(held_by(operation, x)); }
 
   /// The same for those that take a packed tensor, or values that are deferred.
   static variable take_as_it_is(const char* operation, handle& x) {
@@ -88,6 +84,7 @@ struct access {
 
   /// For those that rebind a handle to a value of the same type.
   static variable& held_by(const char* operation, handle& x) {
+    realise(x.array_);
     static_cast<void>(x.get(operation));
     return x.array_;
   }

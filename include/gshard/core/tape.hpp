@@ -12,6 +12,7 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <utility>
 #include <vector>
@@ -31,27 +32,7 @@ struct value_id {
 /// Why a tensor has a shape and a layout, but no values.
 enum class absence : std::uint8_t { none, declared, gradient_of_frozen };
 
-/// Values that are made when they are first read, so that the operation that reads them can do without. Making them
-/// does not communicate, and their step is on the tape already.
-class deferred {
- public:
-  deferred() = default;
-  deferred(const deferred&) = delete;
-  deferred& operator=(const deferred&) = delete;
-  virtual ~deferred() = default;
-
-  [[nodiscard]] bool is_made() const { return made_ != nullptr; }
-
-  const buffer& storage() {
-    if (!made_) made_ = make().storage;
-    return made_;
-  }
-
- private:
-  virtual array make() = 0;
-
-  buffer made_;
-};
+class deferred;
 
 /// What a typed handle holds. The untyped core takes and returns arrays, so it never passes these on by accident.
 struct variable : array {
@@ -64,7 +45,27 @@ struct variable : array {
   variable(array value, value_id place = {}) : array(std::move(value)), id(place) {}
 };
 
-/// Gives a variable the values that were deferred, if any.
+/// Values that are made when they are first read, so that the operation that takes them can do without. Making them
+/// does not communicate, and their step is on the tape already. One rank may read what the others do not, so no choice
+/// of collectives may depend on whether they have been made.
+class deferred {
+ public:
+  deferred() = default;
+  deferred(const deferred&) = delete;
+  deferred& operator=(const deferred&) = delete;
+  virtual ~deferred() = default;
+
+  /// `form` with its storage. The last use may write over the inputs.
+  const variable& value_of(const variable& form, bool is_last_use = false);
+
+ private:
+  virtual array make(bool is_last_use) = 0;
+
+  std::mutex mutex_;
+  variable made_;
+};
+
+/// Gives a variable the values that were deferred, if any, and makes it an ordinary one.
 void realise(variable& x);
 
 /// What an operation's gradient rule works with.

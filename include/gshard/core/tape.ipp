@@ -10,10 +10,21 @@
 
 namespace gshard::detail {
 
+GSHARD_DETAIL_INLINE const variable& deferred::value_of(const variable& form, bool is_last_use) {
+  const std::scoped_lock lock(mutex_);
+  if (!made_.ranks) {
+    buffer storage = make(is_last_use).storage;
+    made_ = {form, form.id};
+    made_.storage = std::move(storage);
+  }
+  return made_;
+}
+
 GSHARD_DETAIL_INLINE void realise(variable& x) {
   if (!x.later) return;
-  x.storage = x.later->storage();
-  x.later = nullptr;
+  const variable form = std::exchange(x, {});
+  x = form.later->value_of(form, form.later.use_count() == 1);
+  x.is_frozen = form.is_frozen;
 }
 
 GSHARD_DETAIL_INLINE value_id source_of(const variable& x) {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <memory>
 #include <utility>
 
 #include "gshard/moe/blocks.hpp"
+#include "gshard/moe/impl/dispatch.hpp"
 #include "gshard/moe/impl/expert_block.hpp"
 
 namespace gshard::detail {
@@ -36,14 +38,20 @@ GSHARD_DETAIL_INLINE variable run_expert_block(const char* operation, activation
   }
   const auto block = std::make_shared<expert_block>(operation, kind, routine, plan, x.type,
                                                     std::array<array, 3>{weights[0], weights[1], weights[2]});
-  const auto later = std::make_shared<deferred_block>();
+  if (const auto* dispatch = dynamic_cast<const deferred_dispatch*>(x.later.get())) {
+    if (sources[0]) sources[0] = source_of(dispatch->x);
+    x = variable(dispatch->x);
+  }
+  realise(x);
+  auto later = std::make_shared<deferred_block>();
   later->block = block;
-  later->x = std::move(x);
-  later->weights = weights;
-  later->keep = any_traced(sources);
-  later->keeps_input = sources[1] || sources[2];
+  later->x = std::exchange(x, {});
+  later->sources = sources;
   variable y = recorded(block->output_form(), sources, [block](pullback& back) { block->backward(back, back.take()); });
-  y.later = later;
+  y.later = std::move(later);
+  // The owner of adopted weights may reuse them from here on, unless a backward pass is to come.
+  const bool is_borrowed = std::ranges::any_of(weights, &array::adopted);
+  if (is_borrowed && !any_traced(sources) && !source_of(plan->route->weights)) realise(y);
   return y;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <memory>
@@ -35,24 +36,15 @@ void block_and_combine_gradient(pullback& back, const expert_block& block,
   back.give(4, gradient);
 }
 
-/// Runs a block that has yet to run, as one step of the tape with the combine. The steps of the block, and of a
-/// dispatch that it gathers for itself, then get no gradient.
+/// Runs a block as one step of the tape with the combine. The block's own step then gets no gradient from this one.
 template <class T>
 variable combine_block(const variable& outputs, deferred_block& later,
                        const std::shared_ptr<const dispatch_plan>& plan) {
   constexpr const char* operation = "moe::combine";
-  variable x = outputs.later.use_count() == 1 ? std::move(later.x) : later.x;
-  std::array<value_id, 5> sources{source_of(x), {}, {}, {}, source_of(plan->route->weights)};
-  if (const auto* dispatch = dynamic_cast<const deferred_dispatch*>(x.later.get());
-      dispatch != nullptr && !dispatch->is_made()) {
-    if (sources[0]) sources[0] = source_of(dispatch->x);
-    x = variable(dispatch->x);
-  }
-  realise(x);
-  for (std::size_t i = 0; i < later.weights.size(); ++i) {
-    if (later.weights[i].ranks) sources[1 + i] = source_of(later.weights[i]);
-  }
-  if (!source_of(outputs)) sources = {value_id{}, {}, {}, {}, sources[4]};
+  array x = outputs.later.use_count() == 1 ? std::exchange(later.x, {}) : later.x;
+  std::array<value_id, 5> sources{};
+  if (source_of(outputs)) std::ranges::copy(later.sources, sources.begin());
+  sources[4] = source_of(plan->route->weights);
 
   expert_block block = *later.block;
   const bool sums = keeps_rows_in_waves(*plan);
@@ -84,7 +76,7 @@ variable combine_rows(variable outputs, const std::shared_ptr<const dispatch_pla
   const std::array sources{source_of(outputs), source_of(table->weights)};
   // Otherwise the outputs would exist all at once, or be kept for the routing weights' gradient.
   if (auto* const block = dynamic_cast<deferred_block*>(outputs.later.get());
-      block != nullptr && !block->is_made() && (keeps_rows_in_waves(*plan) || sources[1]))
+      block != nullptr && (keeps_rows_in_waves(*plan) || sources[1]))
     return combine_block<T>(outputs, *block, plan);
   realise(outputs);
   const operation_span span(outputs, operation);

@@ -147,6 +147,7 @@ dispatched_rows dispatch_rows(const variable& x, const std::shared_ptr<const slo
   array form = outline(operation, x.ranks, x.type, {{axis_list{}, x.placed[2]}, 0}, {plan->outgoing_rows, x.shape[2]});
   form.ragged = plan->ragged;
   const auto later = std::make_shared<deferred_dispatch>();
+  if (tokens.adopted) tokens = writable(operation, std::move(tokens));  // its owner may reuse it from here on
   later->x = {std::move(tokens), x.id};
   later->plan = plan;
   later->gather = to_experts<T>;

@@ -16,16 +16,16 @@ array to_experts(const char* operation, const array& x, const std::shared_ptr<co
 template <class T>
 array to_tokens(const char* operation, const array& rows, const dispatch_plan& plan, bool weighted);
 
-/// The rows of a dispatch that stays on its rank. A block that `combine` runs gathers them itself.
+/// The rows of a dispatch that stays on its rank. A block gathers them itself.
 struct deferred_dispatch final : deferred {
   variable x;  // with the plan's groups
   std::shared_ptr<const dispatch_plan> plan;
   array (*gather)(const char*, const array&, const std::shared_ptr<const dispatch_plan>&, bool) = nullptr;
 
  private:
-  array make() override {
+  array make(bool /*is_last_use*/) override {
     const operation_span span(x, "moe::dispatch");
-    return gather("moe::dispatch", std::exchange(x, {}), plan, false);
+    return gather("moe::dispatch", x, plan, false);
   }
 };
 

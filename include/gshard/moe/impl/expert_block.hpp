@@ -212,20 +212,15 @@ class expert_block {
   std::array<array, 2> kept_;
 };
 
-/// A block's output, which `combine` can take over before it is made.
+/// A block's output. `combine` does not read it, but runs the block for itself.
 struct deferred_block final : deferred {
   std::shared_ptr<expert_block> block;
-  variable x;
-  std::array<variable, 3> weights;
-  bool keep = false;
-  bool keeps_input = false;
-
+  array x;
+  std::array<value_id, 4> sources;  // x and the weights
  private:
-  array make() override {
-    realise(x);
+  array make(bool is_last_use) override {
     const operation_span span(x, block->operation());
-    weights = {};
-    return block->forward(std::exchange(x, {}), keep, keeps_input);
+    return block->forward(is_last_use ? std::exchange(x, {}) : array(x), any_traced(sources), sources[1] || sources[2]);
   }
 };
 
