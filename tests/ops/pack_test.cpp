@@ -186,6 +186,27 @@ TEST_CASE("a checkpoint holds packed weights unchanged, for any mesh") {
   });
 }
 
+TEST_CASE("a quantised weight does not load into a tensor of another shape with as many blocks") {
+  const scratch_folder folder;
+  on_plane(1, 1, [&](const plane& mesh) {
+    gs::save(folder / "saved", gs::packed(drawn<spec<whole, whole>>(mesh, {70, 3}), {packing::int4}));
+    for (const std::int64_t depth : {65, 128}) {
+      auto w = gs::packed(gs::declare<float, spec<whole, whole>>(mesh, {depth, 3}), {packing::int4});
+      CHECK_ERROR(gs::load(folder / "saved", w), file, "is [70, 3], but the tree has");
+    }
+  });
+}
+
+struct stored_weight {
+  struct beside {
+    std::string shape;
+    GSHARD_FIELDS(shape)
+  };
+  gs::sharded_tensor<std::uint8_t, plane, spec<whole, whole, whole>> blocks;
+  beside tensor;
+  GSHARD_FIELDS(blocks, tensor)
+};
+
 TEST_CASE("stored blocks mean what the manual says") {
   const scratch_folder folder;
   on_plane(1, 1, [&](const plane& mesh) {
@@ -198,12 +219,14 @@ TEST_CASE("stored blocks mean what the manual says") {
     };
     const auto loaded = [&](std::int64_t depth, packing format) {
       auto w = gs::packed(gs::declare<float, spec<whole, whole>>(mesh, {depth, 1}), {format});
-      gs::load(folder / "blocks", w);
+      gs::load(folder / "blocks.safetensors", w);
       return values_of(gs::unpacked(w));
     };
-    gs::save(folder / "blocks", blocks(34));
+    gs::save(folder / "blocks.safetensors", stored_weight{blocks(34), {"[32, 1]"}},
+             {{"blocks", gs::stored("tensor", {1, 1, 34})}});
     CHECK(loaded(32, packing::int8) == tabulated({32}, [](const position& k) { return 2 * (k[0] - 128); }).values);
-    gs::save(folder / "blocks", blocks(35));
+    gs::save(folder / "blocks.safetensors", stored_weight{blocks(35), {"[64, 1]"}},
+             {{"blocks", gs::stored("tensor", {1, 1, 35})}});
     const auto value = [](const position& k) {
       const std::int64_t byte = k[0] / 8 * 4 + k[0] % 4;
       return 2 * (k[0] % 8 < 4 ? byte % 16 : byte / 16) - 3;

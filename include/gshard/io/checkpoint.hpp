@@ -42,6 +42,9 @@ struct plain_leaf {
   bool may_be_absent;
 };
 
+/// A quantised tensor's blocks do not show where its last one ends, so its shape is stored beside them.
+inline constexpr const char* quantised_shape_suffix = ".shape";
+
 /// All of a tree that a checkpoint holds.
 struct saved_tree {
   leaves tensors;

@@ -76,7 +76,7 @@ class load_job {
   }
 
   /// A quantised tensor is read as blocks if the file has those, and else is quantised once it has been read.
-  [[nodiscard]] array stored_form(tensor_source& source, const leaf& part) const {
+  [[nodiscard]] array stored_form(tensor_source& source, const leaf& part) {
     const array& x = *part.value;
     array plain_form = outline(operation, x.ranks, x.type, x.placed, x.shape);
     const std::string name = renamed(part.path);
@@ -85,10 +85,15 @@ class load_job {
     naming(name, [&] { stored = source.describe(name); });
     if (stored.type != "U8" || stored.shape.size() != x.shape.size() + 1) return plain_form;
     array blocks = portable_form(operation, x, false);
-    if (blocks.shape == stored.shape) return blocks;
-    fail_file(source.path(), '\'', name, "' is U8", stored.shape, ", as quantised blocks are, but the tree has ",
-              stored_name(blocks.type), blocks.shape,
-              "; pack the tree's tensor as the saved one was before you load it");
+    if (blocks.shape != stored.shape) {
+      fail_file(source.path(), '\'', name, "' is U8", stored.shape, ", as quantised blocks are, but the tree has ",
+                stored_name(blocks.type), blocks.shape,
+                "; pack the tree's tensor as the saved one was before you load it");
+    }
+    std::string shape;
+    naming(name, [&] { read_value(source, use(source, name + quantised_shape_suffix), shape); });
+    if (shape != text(x.shape)) fail_file(source.path(), '\'', name, "' is ", shape, ", but the tree has ", x.shape);
+    return blocks;
   }
 
   /// Gives the name that it is stored under.

@@ -20,8 +20,10 @@ GSHARD_DETAIL_INLINE std::unique_ptr<save_job> start_save(const std::filesystem:
   std::deque<variable> portable;
   for (leaf& part : tree.tensors) {
     if (!part.value->packed) continue;
-    if (part.value->packed.is_quantised() && sources.contains(part.path))
-      fail_packed(save_name, text('\'', part.path, '\''));
+    if (part.value->packed.is_quantised()) {
+      if (sources.contains(part.path)) fail_packed(save_name, text('\'', part.path, '\''));
+      tree.plains.push_back({part.path + quantised_shape_suffix, text(part.value->shape), nullptr, nullptr, false});
+    }
     part.value = &portable.emplace_back(portable_form(save_name, *part.value));
   }
   if (path.extension() == ".safetensors") return std::make_unique<file_save>(path, tree, in_background, sources);
