@@ -162,9 +162,11 @@ template <class T>
 void load_trained(const Mesh& mesh, const options& o, transformer<T>& w) {
   common::say(mesh, o.task == task::train ? "nothing is trained; it" : "the run", " is at step ",
               o.flags.resume_from.value_or(0), " of ", o.recipe.training.steps);
+  const gs::load_options among_the_rest{.allow_unused = true,
+                                        .rename = [](const std::string& path) { return "weights." + path; }};
+  if (o.recipe.lora.rank == 0) return o.flags.load_last(w, among_the_rest);
   gs::without_frozen<transformer<T>> trained{std::move(w)};
-  o.flags.load_last(trained,
-                    {.allow_unused = true, .rename = [](const std::string& path) { return "weights." + path; }});
+  o.flags.load_last(trained, among_the_rest);
   w = std::move(trained.value);
 }
 

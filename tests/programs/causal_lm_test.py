@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import statistics
 
 from support.programs import SOURCE, TrainingTest, needs_mpi
 from support.safetensors_files import distance, read_tensors, write_tensors
@@ -216,6 +217,8 @@ class FineTuning(CausalTest):
     def test_training_every_weight_resumes_and_its_checkpoint_is_used(self):
         self.assert_resumes(f"{self.model('granitemoe')} --steps 5 --learning-rate 0.01", "", "")
         self.assertAlmostEqual(self.perplexity("--checkpoints @/run")["loss"], self.log("held_out_loss")[-1], 5)
+        quantised = self.perplexity("--checkpoints @/run --weights int8")["loss"]
+        self.assertTrue(1e-6 < abs(quantised - self.log("held_out_loss")[-1]) < 0.03)
 
     def test_an_export_overwrites_nothing_and_is_refused_before_training(self):
         model = self.model("llama")
@@ -229,10 +232,14 @@ class Quantising(CausalTest):
     def test_logits_stay_near_and_are_the_same_however_the_experts_are_split(self):
         model = self.model("mixtral")
         exact = self.logits(model)
+        vocabulary = json.loads((FIXTURES / "mixtral/config.json").read_text())["vocab_size"]
         for weights, least, most in (("int8", 1e-5, 0.05), ("int4", 0.01, 0.5)):
             with self.subTest(weights):
                 logits = self.logits(f"{model} --weights {weights}")
-                self.assertTrue(least < math.dist(logits, exact) / math.hypot(*exact) < most)
+                # The median position, since rounding can send a token to another expert.
+                rows = [slice(at, at + vocabulary) for at in range(0, len(exact), vocabulary)]
+                error = statistics.median(math.dist(logits[row], exact[row]) / math.hypot(*exact[row]) for row in rows)
+                self.assertTrue(least < error < most, error)
                 self.assertLess(
                     distance(self.logits(f"{model} --weights {weights} --expert 2 --batch 2")[: len(logits)], logits),
                     1e-4,
