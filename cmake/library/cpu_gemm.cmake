@@ -1,13 +1,13 @@
 # Finds the GEMM libraries for the CPU.
 
-if(NOT GSHARD_GEMM MATCHES "^(auto|onednn|cblas|builtin)$")
-  message(FATAL_ERROR "GSHARD_GEMM is '${GSHARD_GEMM}', but must be auto, onednn, cblas or builtin")
+if(NOT GSHARD_GEMM MATCHES "^(auto|onednn|cblas|eigen)$")
+  message(FATAL_ERROR "GSHARD_GEMM is '${GSHARD_GEMM}', but must be auto, onednn, cblas or eigen")
 endif()
 set(float_gemm "its own kernels")
 set(double_gemm "its own kernels")
 
 # oneDNN has no double GEMM, so a CBLAS is wanted beside it.
-if(NOT GSHARD_GEMM STREQUAL "builtin")
+if(NOT GSHARD_GEMM STREQUAL "eigen")
   find_package(BLAS QUIET)
   set(cblas_header cblas.h)
   set(cblas_macros GSHARD_HAS_CBLAS)

@@ -3,7 +3,7 @@
 
 set(GSHARD_MPI auto CACHE STRING "Whether to use MPI: auto, ON or OFF")
 set(GSHARD_NCCL auto CACHE STRING "Whether to use NCCL or RCCL between GPUs: auto, ON or OFF")
-set(GSHARD_GEMM auto CACHE STRING "The GEMM library: auto, onednn, cblas or builtin")
+set(GSHARD_GEMM auto CACHE STRING "The GEMM library: auto, onednn, cblas or eigen")
 
 target_compile_features(${gshard_target} INTERFACE cxx_std_20)
 target_include_directories(${gshard_target} INTERFACE "${gshard_headers}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from support.programs import SOURCE, ProgramTest
 
-FEWEST = ["-DGSHARD_BACKEND=tbb", "-DGSHARD_MPI=OFF", "-DGSHARD_GEMM=builtin"]
+FEWEST = ["-DGSHARD_BACKEND=tbb", "-DGSHARD_MPI=OFF", "-DGSHARD_GEMM=eigen"]
 
 
 def call(*command):
