@@ -158,11 +158,12 @@ void check_experts(const Mesh& mesh) {
       {}, router_matrix, {gs::replicate(moe.experts.wi), gs::replicate(moe.experts.wo)});
   require_close(y, alone(gs::replicate(x)).y);
 
-  // The backward pass adds two all-to-alls. Only the loss and the router matrix's gradient are all-reduced.
+  // The backward pass adds two all-to-alls of rows, and two of a number for each row. Only the loss and the router
+  // matrix's gradient are all-reduced.
   const gs::traffic before_step = mesh.traffic();
   const auto found =
       gs::value_and_grad([](const auto& both) { return gs::mean(both.first(both.second).y); }, std::pair{moe, x});
-  require_calls(mesh.traffic() - before_step, {.all_reduce = 2, .all_to_all = 5});
+  require_calls(mesh.traffic() - before_step, {.all_reduce = 2, .all_to_all = 7});
 }
 
 /// Where the batch is split, one all-reduce is the loss's. FSDP gathers only `wo` again, since x needs no gradient.

@@ -19,10 +19,13 @@ void with_each_kernel_set(int /*workers*/, const std::function<void(gs::detail::
 
 namespace {
 
-/// As Intel's manual describes VPDPBUSD and VDPBF16PS.
 struct modelled_avx512 : gs::detail::portable_set<64> {
   static constexpr std::size_t rows = 6;
   static constexpr std::size_t quantised_rows = 4;
+};
+
+/// As Intel's manual describes VPDPBUSD and VDPBF16PS.
+struct modelled_dots : modelled_avx512 {
   static constexpr bool has_byte_dots = true;
 
   [[gnu::noinline]] static void add_byte_dots(words& sums, const halves& first, const halves& second) {
@@ -48,7 +51,8 @@ void with_each_kernel_set(int workers, const std::function<void(gs::detail::exec
   using namespace gs::detail;
   std::vector<kernel_set> sets(kernel_sets().begin(), kernel_sets().end());
   sets.push_back(with_kernels_of<modelled_avx512>(sets.front(), "a model of AVX-512"));
-  sets.back().both_bf16 = family_of<modelled_avx512, bfloat16_dots<modelled_avx512>>();
+  sets.push_back(with_kernels_of<modelled_dots>(sets.front(), "a model of its dot products"));
+  sets.back().both_bf16 = family_of<modelled_dots, bfloat16_dots<modelled_dots>>();
   for (const kernel_set& set : sets) {
     INFO("with the kernels for ", std::string(set.name));
     context alone(grid_of({1}), 0, {.workers = workers_or(workers), .kernels = &set});

@@ -4,7 +4,7 @@
 
 namespace gshard {
 
-/// How `pack` holds a weight.
+/// How `packed` holds a weight.
 enum class packing : std::uint8_t {
   exact,  ///< Its own values, in the order that products read them.
   int8,   ///< 8.5 bits for each: blocks of 32 inputs share a scale.

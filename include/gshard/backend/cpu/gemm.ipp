@@ -18,7 +18,7 @@ GSHARD_DETAIL_INLINE int panel_columns(const executor& space) {
 GSHARD_DETAIL_INLINE bool multiplies_packed(const gemm_problem& problem, const matrix_product& product) {
   const matrix& b = product.b;
   constexpr index_t rows_worth_unpacking = 64;
-  const bool is_for_amx = problem.factor_type == dtype::bf16 && !b.packed.is_quantised() &&
+  const bool is_for_amx = problem.factor_type == dtype::bf16 && b.type == dtype::bf16 && !b.packed.is_quantised() &&
                           product.c.rows * problem.batch.size() >= rows_worth_unpacking && has_amx();
   return !b.packed.is_transposed && accumulator_of(problem.factor_type) == dtype::f32 && !is_for_amx;
 }
