@@ -84,6 +84,11 @@ class panel_multiplier {
     const looped_matrix& c = product.c;
     writes_c_ = c.type == sum_type_ && c.is_plain() && c.columns.side->stride == 1 &&
                 c.columns.count % family_->panel_columns == 0;
+    // Rows that are a page or more apart would compete for the sets of the first cache.
+    const looped_matrix& a = product.a;
+    reads_a_in_place_ = family_->encode_row == nullptr && a.type == sum_type_ && factor_type == sum_type_ &&
+                        a.is_plain() && a.columns.side->stride == 1 && a.columns.count % block_depth_ == 0 &&
+                        a.rows.side->stride * width_ < 4096;
   }
 
   void run() {
@@ -112,6 +117,8 @@ class panel_multiplier {
     return ceil_div(columns, family_->panel_columns) * family_->panel_columns;
   }
 
+  [[nodiscard]] strips rows_of(const looped_matrix& x) const { return {x.plain().data, x.rows.side->stride * width_}; }
+
   /// An odd number of cache lines, so that rows do not compete for one set of a cache.
   static index_t spaced(index_t bytes) { return (ceil_div(bytes, 64) | 1) * 64; }
 
@@ -131,13 +138,13 @@ class panel_multiplier {
           (column + block_columns_ < columns ? block_at(pass, column + block_columns_) : block_at(next, 0)).b;
       for (index_t row = 0; row < rows; row += group_rows) {
         const looped_product group = group_at(block, row);
-        const strips left{a + (keeps_a ? row : 0) * a_row, a_row};
-        if (column == 0) read_rows(left, group.a, blocks);
+        const strips left = reads_a_in_place_ ? rows_of(group.a) : strips{a + (keeps_a ? row : 0) * a_row, a_row};
+        if (column == 0 && !reads_a_in_place_) read_rows(left, group.a, blocks);
         const strips sums = sums_for(pass, group, row, column);
         const dense_block dense{sums.data, sum_type_, sums.distance / width_};
         if (is_first && epilogue_.accumulate && !writes_c_) work_->mover.gather(dense, group.c);
         look_ahead(block, row, column == 0, is_last, next_b);
-        multiply({left.data, a_row, b.data, b.distance, sums.data, sums.distance,
+        multiply({left.data, left.distance, b.data, b.distance, sums.data, sums.distance,
                   ceil_div(group.c.columns.count, family_->panel_columns), blocks, epilogue_.accumulate || !is_first},
                  group.c.rows.count);
         if (is_last) finish(group.c, dense);
@@ -175,7 +182,7 @@ class panel_multiplier {
 
   [[nodiscard]] strips sums_for(const looped_product& pass, const looped_product& group, index_t row,
                                 index_t column) const {
-    if (writes_c_) return {group.c.plain().data, group.c.rows.side->stride * width_};
+    if (writes_c_) return rows_of(group.c);
     const index_t distance = spaced(padded(keeps_sums() ? pass.c.columns.count : group.c.columns.count) * width_);
     if (!keeps_sums()) return {work_->sums.at_least(group_rows * distance), distance};
     return {work_->sums.at_least(pass.c.rows.count * distance) + row * distance + column * width_, distance};
@@ -265,6 +272,7 @@ class panel_multiplier {
   index_t blocks_per_pass_;
   index_t block_columns_;
   bool writes_c_;  // and not a buffer
+  bool reads_a_in_place_;
   panel_workspace* work_;
 };
 
