@@ -13,9 +13,13 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import pytblis
 import torch
 from running import output_of
+
+# TBLIS runs plain C on a processor that it does not know, such as Zen 5. It reads this when it is loaded.
+if torch.backends.cpu.get_cpu_capability() == "AVX512":
+    os.environ.setdefault("BLIS_ARCH_TYPE", "skx")
+import pytblis
 
 COUPLED_CLUSTER = (
     "ij-ik-kj ij-ikl-ljk ij-kil-lkj ijk-ikl-lj ijk-ilk-jl ijk-ilmk-mjl ijkl-imjn-lnkm ijkl-imjn-nlmk ijkl-minl-njmk "

@@ -40,6 +40,7 @@ struct kernel_family {
   index_t panel_columns = 0;
   index_t a_block_bytes = 0;
   void (*encode_row)(const row_job&) = nullptr;  // null if a is accumulators
+  index_t beats_libraries_below = 0;             // as measured, for a product's shortest side
 };
 
 struct kernel_set {
@@ -47,7 +48,6 @@ struct kernel_set {
   kernel_family f32, f64, i32, i64, f16, bf16;
   kernel_family both_bf16;  // for factors of that type
   kernel_family int8, int4;
-  bool beats_libraries = false;  // as measured, on products of the size of an expert's
 };
 
 /// Those that this processor runs, from the portable one to the fastest.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,11 +24,15 @@ GSHARD_DETAIL_INLINE std::span<const kernel_set> kernel_sets() {
     // Every processor that has these two has F16C as well.
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
     found.push_back(with_kernels_of<avx2_set>(next, "avx2"));
-    found.back().beats_libraries = true;
+    found.back().f32.beats_libraries_below = found.back().f64.beats_libraries_below = 1024;
     if (!__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512bw") ||
         !__builtin_cpu_supports("avx512dq"))
       return found;
     found.push_back(with_kernels_of<avx512_set>(next, "avx512"));
+#ifndef GSHARD_HAS_MKL
+    // OpenBLAS runs at half speed on a processor that is newer than it is.
+    found.back().f64.beats_libraries_below = std::numeric_limits<index_t>::max();
+#endif
     if (!__builtin_cpu_supports("avx512vnni")) return found;
     found.push_back(with_quantised_kernels_of<vnni_set>(found.back(), "vnni"));
     // Intel's AVX-512 instruction for bfloat16 takes longer than widening does.

@@ -25,8 +25,9 @@ inline gemm_route route_for(const looped_product& looped, dtype factor_type, con
   if (factor_type == dtype::bf16 && suits_native_bfloat16(product)) return gemm_route::native_bfloat16;
   const bool is_one_type = a.type == factor_type && b.type == factor_type && c.type == factor_type;
   const index_t shortest = std::min({c.rows, c.columns, a.columns});
-  const bool is_middling = kernels.beats_libraries && shortest >= 16 && shortest < 1024 && product.flops() >= 1 << 20;
-  return is_one_type && !is_middling && suits_blas(product) ? gemm_route::blas : gemm_route::panels;
+  const bool suits_panels = shortest >= 16 && product.flops() >= 1 << 20 &&
+                            shortest < family_for(kernels, factor_type, nullptr).beats_libraries_below;
+  return is_one_type && !suits_panels && suits_blas(product) ? gemm_route::blas : gemm_route::panels;
 }
 
 class tile_multiplier {
