@@ -58,9 +58,14 @@ struct transpose_kernel {
     alignas(64) std::array<std::byte, most_rows * spacing * width> tile;
     using mover = block_mover<Word, Word, Word>;
     constexpr index_t strip = std::max<index_t>(16 / width, 4);
+    const auto source = [&](index_t j) { return from + (start[0] + row + (column + j) * columns.strides[0]) * width; };
     for (index_t j = 0; j < length; j += strip) {
-      mover::move({tile.data() + j * width, spacing, 1},
-                  {from + (start[0] + row + (column + j) * columns.strides[0]) * width, 1, columns.strides[0]}, height,
+      // The runs end before the processor has learnt to fetch them itself.
+      for (index_t next = j + strip; outgrows_cache && next < std::min(j + 2 * strip, columns.extent - column);
+           ++next) {
+        for (index_t at = 0; at < height * width; at += 64) __builtin_prefetch(source(next) + at, 0, into_second_cache);
+      }
+      mover::move({tile.data() + j * width, spacing, 1}, {source(j), 1, columns.strides[0]}, height,
                   std::min(strip, length - j));
     }
     std::byte* const target = to + (start[1] + row * rows.strides[1] + column) * width;
