@@ -151,11 +151,13 @@ class load_job {
     }
     const view to = result.data(piece.part);
     view from{nullptr, result.type, to.shape, piece.strides_in(bounds.shape)};
-    const bool is_direct = host_reads_tensors && to.is_dense() && from.is_dense();
+    const bool is_dense = to.is_dense() && from.is_dense();
+    const bool is_direct = host_reads_tensors && is_dense;
     staged_.resize(std::max(staged_.size(), static_cast<std::size_t>(is_direct ? 0 : bytes)));
     source.read(piece.name, bounds, is_direct ? to.data : staged_.data(), bytes_of(result.type),
                 checked_converter(source, piece.name, result.type, piece.file_shape));
     if (is_direct) return;
+    if (is_dense) return result.space().to_device(to.data, staged_.data(), bytes);
     const buffer uploaded = host_reads_tensors ? nullptr : result.space().upload(operation, staged_.data(), bytes);
     from.data = uploaded ? uploaded.get() : staged_.data();
     copy(result.space(), to, from);
