@@ -106,15 +106,15 @@ struct quantised {
       } else {
         whole = product;
       }
-      const floats of_codes = __builtin_convertvector(reinterpret_cast<numbers>(whole), floats);
+      // NOLINTNEXTLINE(misc-const-correctness): int4 changes it
+      floats of_codes = __builtin_convertvector(reinterpret_cast<numbers>(whole), floats);
       floats of_row;
-      floats of_zeros{};
       if constexpr (is_int4) {
         Set::template broadcast<float>(of_row, a + offsetof(left_block, sixteenth));
-        of_zeros = zeros * of_row;
+        of_codes -= zeros * of_row;
       }
       Set::template broadcast<float>(of_row, a + offsetof(left_block, scale));
-      sums += (of_codes - of_zeros) * (scales * of_row);
+      sums += of_codes * (scales * of_row);
     }
   };
 
