@@ -11,6 +11,8 @@ namespace gshard {
 
 namespace detail {
 
+struct access;
+
 /// A box of a tensor that lies within one tensor of a file.
 struct stored_piece {
   std::string name;

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "gshard/base/config.hpp"
 #include "gshard/base/error.hpp"
 #include "gshard/io/stored.hpp"
 
