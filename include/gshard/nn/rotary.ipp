@@ -7,6 +7,7 @@
 #include <span>
 
 #include "gshard/backend/map.hpp"
+#include "gshard/core/reshard.hpp"
 #include "gshard/nn/rotary.hpp"
 
 namespace gshard {
