@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from running import PEERS
+from running import PEERS, flags_of
 
 WORKLOADS = json.loads((PEERS / "workloads.json").read_text())
 
@@ -24,7 +24,7 @@ def cases() -> Iterator[tuple[str, list[str]]]:
         )
     for kind in ("moe", "convolution"):
         for name, w in WORKLOADS[kind].items():
-            flags = [kind, *(f"--{key}={value}" for key, value in w.items() if value is not None and key != "train")]
+            flags = [kind, *flags_of(w)]
             yield f"{kind}/{name}/forward", flags
             if w.get("train", True):
                 yield f"{kind}/{name}/train", [*flags, "--train"]

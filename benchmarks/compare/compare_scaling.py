@@ -8,11 +8,11 @@ from typing import Any
 import torch
 import torch_peer
 from common import RANKS, workloads
-from running import output_of
+from running import flags_of, output_of
 
 
 def run_gshard(bench: str, w: dict[str, Any]) -> dict[str, Any]:
-    flags = [f"--{name}={value}" for name, value in w.items() if value is not None]
+    flags = flags_of(w)
     return dict(json.loads(output_of([bench, "moe", f"--mesh=x={RANKS}", "--train", "--repeat=5", "--json", *flags])))
 
 

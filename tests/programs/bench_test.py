@@ -1,10 +1,13 @@
 """gshard-bench and the examples, as users run them."""
 
 import csv
+import importlib
 import json
 import shlex
+import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 from support.programs import SOURCE, ProgramTest, needs_mpi, run
 
@@ -154,6 +157,14 @@ class Workloads(ProgramTest):
         for name, cases in (("workloads", 18), ("h100", 2)):
             listed = self.output(bench(f"--workloads '{SOURCE}/benchmarks/peers/{name}.json' --benchmark_list_tests"))
             self.assertEqual(len(listed.split()), cases)
+
+    def test_the_comparisons_flags_are_accepted(self):
+        with patch("sys.path", [*sys.path, str(SOURCE / "benchmarks/compare")]):
+            cases = dict(importlib.import_module("compare_dry_run").cases())
+        for name, flags in cases.items():
+            with self.subTest(name):
+                self.output(run("gshard-bench", *flags, "--mesh=x=2", "--dry-run"))
+        self.assertIn("--activation=swiglu", cases["moe/dropless/train"])
 
     def test_a_file_saved_on_windows(self):
         content = b"\xef\xbb\xbf" + json.dumps(SMALL, indent="\t").replace("\n", "\r\n").encode()
