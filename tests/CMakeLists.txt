@@ -102,12 +102,13 @@ endif()
 # Launchers that run at once would bind their ranks to the same cores.
 list(APPEND environment OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none)
 
-# `seconds` is a rough time on two cores, by which CTest starts the longest first.
+# `seconds` is a rough time on two cores, by which CTest starts the longest first. The folder is the test's label.
 function(add_python_test path seconds)
   cmake_path(GET path FILENAME name)
+  cmake_path(GET path PARENT_PATH folder)
   add_test(NAME ${name}
     COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/run.py ${CMAKE_CURRENT_SOURCE_DIR}/${path}_test.py)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" COST ${seconds})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" COST ${seconds} LABELS ${folder})
 endfunction()
 
 if(NOT GSHARD_SANITIZE)
