@@ -2,7 +2,10 @@
 add_executable(moe_layer moe_layer.cpp)
 target_link_libraries(moe_layer PRIVATE gshard::gshard)
 
-foreach(example algorithm2 custom_moe tutorial)
+add_executable(custom_moe custom_moe/main.cpp)
+target_link_libraries(custom_moe PRIVATE gshard::compiled)
+
+foreach(example add_operation algorithm2 tutorial)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE gshard::compiled)
 endforeach()

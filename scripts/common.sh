@@ -6,7 +6,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(
   g++ cmake make ninja-build libeigen3-dev libtbb-dev librandom123-dev libopenmpi-dev openmpi-bin libdnnl-dev
   libopenblas-openmp-dev doctest-dev libbenchmark-dev libcli11-dev nlohmann-json3-dev libxxhash-dev libutfcpp-dev
-  libsentencepiece-dev libstb-dev libpcre2-dev libutf8proc-dev python3 git
+  libsentencepiece-dev libstb-dev libpcre2-dev libutf8proc-dev libdlpack-dev python3 git
 )
 
 die() {

@@ -6,17 +6,17 @@ set(suites
   sharding/operator_table sharding/planner
   backend/device backend/gemm backend/map backend/packing backend/work
   core/assignment core/mesh core/reshard core/scale core/tensor
-  ops/einsum ops/einsum_order ops/element_types ops/elementwise ops/gradient ops/input ops/layout ops/movement
-  ops/pack ops/precision ops/random ops/reduction ops/ring
+  ops/custom_operation ops/einsum ops/einsum_order ops/element_types ops/elementwise ops/gradient ops/input ops/layout
+  ops/movement ops/numpy ops/pack ops/precision ops/random ops/reduction ops/ring
   nn/attention nn/decoding nn/generate nn/nn nn/palm_model nn/positions nn/window
-  moe/dispatch moe/experts moe/fused_block moe/moe_gradient moe/moe_layer moe/routing
-  train/fine_tuning train/optimizer train/tape train/transformer
-  io/checkpoint io/series io/stored io/stream
-  perf/dry_run perf/trace)
+  moe/dispatch moe/experts moe/fused_block moe/moe_gradient moe/routing moe/tokens
+  train/fine_tuning train/optimizer train/tape train/transformer train/vjp
+  io/checkpoint io/npy io/series io/stored io/stream
+  perf/dry_run perf/trace testing/checks)
 # The unity build joins files in this order. Mixing the folders spreads the slow ones over its batches.
 list(SORT suites COMPARE FILE_BASENAME)
 # These include other libraries' headers, which then only one batch parses.
-list(APPEND suites interop/interop)
+list(APPEND suites interop/dlpack interop/interop moe/moe_layer ops/function)
 if(NOT gshard_uses_gpu)
   list(APPEND suites comm/nccl)
 endif()
@@ -153,6 +153,10 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
   foreach(program control every_kernel snippets ${released})
     target_compile_options(${program} PRIVATE -O0)  # they have little to compute
   endforeach()
+  # NumPy calls it, in interop/numpy_test.py.
+  add_library(numpy_bridge MODULE interop/numpy_bridge.cpp)
+  target_link_libraries(numpy_bridge PRIVATE gshard::compiled)
+  target_compile_options(numpy_bridge PRIVATE -O0)
   add_python_test(project/gpu_check 5)
   add_python_test(project/skips 2)
   add_python_test(faults/training_fault 15)

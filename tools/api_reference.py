@@ -11,8 +11,23 @@ from pathlib import Path
 from clang.cindex import AccessSpecifier, Cursor, CursorKind, Index, PrintingPolicy, PrintingPolicyProperty
 
 HEADERS = Path(__file__).parents[1] / "include/gshard"
-FOLDERS = ["base", "sharding", "backend", "comm", "core", "ops", "nn", "moe", "train", "io", "perf", "interop"]
-SOURCE = "".join(f"#include <gshard/{name}.hpp>\n" for name in ("gshard", "interop/eigen", "interop/span"))
+FOLDERS = [
+    "base",
+    "sharding",
+    "backend",
+    "comm",
+    "core",
+    "ops",
+    "nn",
+    "moe",
+    "train",
+    "io",
+    "perf",
+    "testing",
+    "interop",
+]
+INCLUDED = ["elementwise", "testing", "interop/dlpack", "interop/eigen", "interop/span"]
+SOURCE = "".join(f"#include <gshard/{name}.hpp>\n" for name in INCLUDED)
 FLAGS = [
     "-std=c++20",
     f"-I{HEADERS.parent}",
@@ -36,7 +51,7 @@ PLAINER = [
     (r'\[\[nodiscard\(""\)\]\] ?|\binline |\bgshard::| : (public )?detail::(handle|tag::\w+(<.*>)?)', ""),
     (r"^((?:template <.*> )?(?:static )?(?:concept|using|constexpr \S+) \w+ = ).*(detail::|2147483647).*", r"\1..."),
     (
-        r"detail::(operand|scalar|shape_for|fixed_string|inferred|optional_input|slot_count|routing_for|inputs_for|adopted)",
+        r"detail::(operand|scalar|shape_for|fixed_string|dual_operands|dlpack_tensor|inferred|optional_input|slot_count|routing_for|inputs_for|adopted)",
         r"\1",
     ),
     (r"detail::(spec|output)_ndim<(\w+)>", r"dimensions of \2"),
@@ -55,8 +70,9 @@ PLAINER = [
 WIDTH = 120
 PREFACE = """# API reference
 
-`scripts/api-reference` writes this page from the headers. Include `<gshard/gshard.hpp>`, and those of `interop/` by
-name; the other headers may move. [Backends](backends.md#inside-a-kokkos-program) has the names that need Kokkos,
+`scripts/api-reference` writes this page from the headers. Include `<gshard/gshard.hpp>`; `<gshard/elementwise.hpp>` for
+`dual`, `elementwise` and `moe::block`; `<gshard/testing.hpp>` for `testing/`; and the headers of `interop/` by name. The
+other headers may move. [Backends](backends.md#inside-a-kokkos-program) has the names that need Kokkos,
 and the macros `GSHARD_FUNCTION` and `GSHARD_LAMBDA`. The other macro is [`GSHARD_FIELDS`](training.md#trees).
 
 These stand for types that you pass or receive, but never name:
@@ -65,6 +81,8 @@ These stand for types that you pass or receive, but never name:
 |---|---|
 | `operand`, `scalar`, `operand_or_scalar` | A tensor or `moe::tokens`; a number; either |
 | `adopted<T>` | What `adopt` gives |
+| `dual_operands` | Duals and numbers, with at least one dual |
+| `dlpack_tensor` | `DLManagedTensor` or `DLManagedTensorVersioned` |
 | `fixed_string` | A string literal |
 | `shape_for<Spec>` | A `shape` with a size for each dimension |
 | `inferred` | No spec, so that the operands decide it |
@@ -92,7 +110,7 @@ def is_public(cursor: Cursor) -> bool:
     if cursor.kind.name not in SCOPES | MEMBERS | OTHERS or (cursor.kind.name in SCOPES and not cursor.is_definition()):
         return False
     hidden = cursor.access_specifier in (AccessSpecifier.PRIVATE, AccessSpecifier.PROTECTED)
-    return not hidden and not re.search(r"\bgshard_|= delete|detail::(executor|step)\b", signature(cursor))
+    return not hidden and not re.search(r"\bgshard_|= delete|detail::(executor|step|pack)\b", signature(cursor))
 
 
 def comment_of(cursor: Cursor) -> list[str]:
@@ -146,7 +164,7 @@ def main() -> None:
     for folder in FOLDERS:
         print(f"\n## {folder}/")
         for (header, namespace), lines in sorted(sections.items()):
-            if header.parent.name == folder:
+            if header.parent.name == folder and header.name != "token_refusals.hpp":
                 print(f"\n`{header}`, in `{namespace}`:\n\n```cpp", *lines, "```", sep="\n")
 
 

@@ -164,6 +164,8 @@ equation_terms parse_terms(const einsum_request& request) {
   if (const auto fault = parse_equation(request.equation, terms, output); fault != equation_fault::none) {
     refuse("the equation '", request.equation, "' is malformed: ", explain(fault));
   }
+  if (request.equation.find('.') != std::string::npos)
+    refuse("the equation '", request.equation, "' has an ellipsis, but each dimension needs a label for its size");
   if (!request.inputs.empty() && request.inputs.size() != terms.size()) {
     refuse("the equation has ", terms.size(), " operands, but there are shardings for ", request.inputs.size(),
            "; give --in once for each, with 'whole' for a replicated one, or 'any' for one that --search chooses");

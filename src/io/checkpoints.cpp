@@ -4,4 +4,5 @@
 #include "gshard/io/impl/folder_lock.ipp"
 #include "gshard/io/impl/load.ipp"
 #include "gshard/io/impl/save.ipp"
+#include "gshard/io/npy.ipp"
 #include "gshard/io/stored.ipp"

@@ -7,8 +7,7 @@
 
 namespace gshard::detail {
 
-GSHARD_FOR_FLOATS(activate)
+GSHARD_FOR_FLOATS(built_in_activation)
 GSHARD_FOR_FLOATS(combine_rows)
-GSHARD_FOR_FLOATS(column_of_ones)
 
 }  // namespace gshard::detail

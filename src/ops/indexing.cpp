@@ -1,5 +1,7 @@
 #include "gshard/ops/impl/index_check.ipp"
+#include "gshard/ops/sort.ipp"
 #include "gshard/ops/take.ipp"
+#include "gshard/ops/take_along.ipp"
 #include "gshard/ops/update_slice.ipp"
 
 #include "../instantiate.hpp"

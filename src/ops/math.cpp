@@ -1,3 +1,4 @@
+#include "gshard/ops/impl/elementwise_of.hpp"
 #include "gshard/ops/impl/math_functors.hpp"
 
 #include "../instantiate.hpp"

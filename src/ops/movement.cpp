@@ -4,4 +4,6 @@
 #include "gshard/ops/reshape.ipp"
 #include "gshard/ops/reverse.ipp"
 #include "gshard/ops/slice.ipp"
+#include "gshard/ops/squeeze.ipp"
 #include "gshard/ops/transpose.ipp"
+#include "gshard/ops/triangle.ipp"

@@ -1,7 +1,9 @@
 #include "gshard/ops/broadcast.ipp"
+#include "gshard/ops/custom_operation.ipp"
 #include "gshard/ops/impl/elementwise.ipp"
 #include "gshard/ops/impl/operator_functors.hpp"
 #include "gshard/ops/local_map.ipp"
+#include "gshard/ops/operation.ipp"
 
 #include "../instantiate.hpp"
 
@@ -26,6 +28,9 @@ GSHARD_EACH_NUMBER_ACCUMULATOR(GSHARD_COMPARISON, std::greater_equal<>)
 GSHARD_COMPARISON(std::logical_and<>, boolean, bool, )
 GSHARD_COMPARISON(std::logical_or<>, boolean, bool, )
 GSHARD_TEST(std::logical_not<>, boolean, bool, )
+
+#define GSHARD_CLAMP(x, id, A, ...) GSHARD_INSTANTIATE(elementwise_of<clamp_op, A, A, A, A>)
+GSHARD_EACH_NUMBER_ACCUMULATOR(GSHARD_CLAMP, )
 
 #define GSHARD_SELECT(x, id, A, ...) GSHARD_INSTANTIATE(elementwise_of<select_op, A, bool, A, A>)
 GSHARD_EACH_ACCUMULATOR(GSHARD_SELECT, )

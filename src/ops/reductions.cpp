@@ -13,5 +13,6 @@ GSHARD_FOR_NUMBERS(largest_variable)
 GSHARD_FOR_FLOAT_ACCUMULATORS(largest_per_shard)
 GSHARD_FOR_FLOAT_ACCUMULATORS(normalize_exponentials)
 GSHARD_FOR_FLOAT_ACCUMULATORS(normalize_variable)
+GSHARD_FOR_FLOAT_ACCUMULATORS(variance_variable)
 
 }  // namespace gshard::detail

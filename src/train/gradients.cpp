@@ -2,3 +2,4 @@
 #include "gshard/train/global_norm.ipp"
 #include "gshard/train/remat.ipp"
 #include "gshard/train/value_and_grad.ipp"
+#include "gshard/train/vjp.ipp"

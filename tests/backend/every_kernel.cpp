@@ -50,7 +50,7 @@ void for_element(const Mesh& mesh) {
     use(t && !t, t || !t);
   } else {
     use(t + 1, t - 1, t * 1, t / 1, -t, (t < 1), t <= 1, (t > 1), t >= 1);
-    use(gs::minimum(t, t), gs::maximum(t, t), gs::abs(t), gs::square(t), gs::relu(t));
+    use(gs::minimum(t, t), gs::maximum(t, t), gs::abs(t), gs::square(t), gs::relu(t), gs::clamp(t, 0, 1));
     use(gs::cumsum<0>(t), gs::argmax<0>(t),
         gs::scatter_add<0>(gs::replicate(t), gs::replicate(gs::cast<std::uint8_t>(t)), gs::replicate(t)));
   }
@@ -58,6 +58,7 @@ void for_element(const Mesh& mesh) {
     use(gs::sqrt(t), gs::rsqrt(t), gs::exp(t), gs::expm1(t), gs::log(t), gs::log1p(t), gs::sin(t), gs::cos(t));
     use(gs::tanh(t), gs::erf(t), gs::floor(t), gs::ceil(t), gs::round(t), gs::pow(t, t), gs::softplus(t));
     use(gs::isnan(t), gs::isinf(t), gs::isfinite(t), gs::sigmoid(t), gs::silu(t), gs::gelu(t), gs::gelu_tanh(t));
+    use(gs::variance(t));
     use(gs::nn::dropout(t, 0.5, gs::random::key(0)), gs::global_norm(t), gs::nn::sample(t, 1, gs::random::key(0)));
     for_layers<T>(mesh);
   }

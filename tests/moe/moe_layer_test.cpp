@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "custom_moe/experts.hpp"
 #include "support/folders.hpp"
 #include "support/gradients.hpp"
 
@@ -57,6 +58,27 @@ TEST_CASE("outputs and gradients match Hugging Face's Switch, Mixtral and DeepSe
                    moe::layer<double, plane, a, moe::grouped_sigmoid, swiglu, shared>(
                        {.k = 3, .groups = 4, .kept_groups = 2, .scale = 2.5}, gate(8),
                        swiglu::random(mesh, {8, 8, 6}, key), shared::random(mesh, {2, 8, 6}, key)));
+  });
+}
+
+struct biased_top3 {
+  on_ab<whole> bias;
+  GSHARD_FIELDS(bias)
+
+  auto operator()(const auto& logits, const auto& inputs) const { return moe::top_k{.k = 3}(logits + bias, inputs); }
+};
+
+TEST_CASE("the experts of examples/custom_moe have the outputs and gradients of Hugging Face's gpt-oss block") {
+  on_planes([](const plane& mesh) {
+    const auto in =
+        moe::biased{gs::zeros<double, spec<a, whole, b>>(mesh, {5, 8, 6}), gs::zeros<double, spec<a, b>>(mesh, {5, 6})};
+    const auto out = moe::biased{gs::zeros<double, spec<a, b, whole>>(mesh, {5, 6, 8}),
+                                 gs::zeros<double, spec<a, whole>>(mesh, {5, 8})};
+    dirty_pool(mesh);
+    check_block_of("gpt_oss", mesh,
+                   moe::layer<double, plane, a, biased_top3, gpt_oss::experts<double, plane, a, b>>(
+                       {gs::zeros<double, spec<whole>>(mesh, {5})}, gs::zeros<double, spec<whole, whole>>(mesh, {8, 5}),
+                       {in, in, out}));
   });
 }
 

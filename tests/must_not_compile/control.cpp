@@ -1,7 +1,7 @@
 // This file compiles. Each "wrong" line below it is a program that must not: compile_error_test.py puts it in place of
 // its comment, and requires exactly one error, with the "error" line's words.
 
-#include <gshard/gshard.hpp>
+#include <gshard/elementwise.hpp>
 
 namespace gs = gshard;
 using gs::axes;
@@ -317,6 +317,79 @@ void rings_and_windows(const inputs& t, const tensor<spec<whole, whole, whole>>&
   // wrong: use(gs::nn::avg_pool(t.ints, 2));
   // error: convolution or pooling: the input must be floating-point
   use(gs::ring_einsum<"ab,bc->ac", spec<a, whole>>(t.rows, t.columns), gs::nn::convolution(t.features, filters));
+}
+
+void as_in_numpy(const inputs& t) {
+  // wrong: use(gs::einsum<"...i...->i">(t.rows));
+  // error: at most one ellipsis
+  // wrong: use(gs::squeeze<0>(t.rows));
+  // error: squeeze: a dimension that the operation needs whole is split
+  // wrong: use(gs::stack<3>(t.rows, t.all));
+  // error: dimension: the tensor has no such dimension
+  // wrong: use(gs::take_along<1>(t.rows_b, t.ints));
+  // error: take_along: the operands' splits conflict
+  // wrong: use(gs::all(t.rows));
+  // error: all: the elements are not bool
+  // wrong: use(gs::min(t.addends));
+  // error: min: an operand is partial
+  use(gs::stack<2>(t.rows, t.all), gs::take_along<1>(t.rows, t.ints), gs::all(t.flags), gs::tril(t.addends));
+}
+
+template <gs::detail::fixed_string Terms>
+struct own {
+  using signature = gs::signature<"own", Terms>;
+  void operator()(const gs::execution_space& /*space*/, const auto&... /*views*/) const {}
+};
+
+void custom_operations(const inputs& t) {
+  // wrong: use(gs::apply(own<"...[n]->...[n]">{}, t.columns) + t.all);
+  // error: apply: a dimension that the operation needs whole is split
+  // wrong: use(gs::apply(own<"mn,mn->m">{}, t.rows, t.rows_b));
+  // error: apply: the operands' splits conflict
+  // wrong: use(gs::apply(own<"mn->m">{}, t.addends));
+  // error: apply: an operand is partial, and the operation is not linear
+  // wrong: use(gs::apply(own<"n->n">{}, t.rows));
+  // error: apply: an operand has the wrong number of dimensions
+  // wrong: use(gs::apply(own<"mn->mk">{}, t.rows));
+  // error: apply: an output label is in no input
+  // wrong: use(gs::apply(own<"m[n->m">{}, t.rows));
+  // error: apply: the signature is malformed
+  use(gs::apply(own<"...[n]->...[n]">{}, t.rows));
+}
+
+void functions(const inputs& t) {
+  // wrong: use(gs::elementwise([](auto v) { return v > 0 ? v : -v; }, t.rows));
+  // error: elementwise: a comparison has an outcome for each of several elements
+  // wrong: use(gs::elementwise([](auto v) { return std::exp(v); }, t.rows));
+  // error: elementwise: an operand is a vector of elements
+  // wrong: const float k = t.rows.local()[0]; use(gs::elementwise([&](auto v) { return k * v; }, t.rows));
+  // error: a struct of plain values or a lambda with no captures
+  // wrong: use(gs::elementwise([](float v) { return v; }, t.doubles));
+  // error: elementwise: the function works in float
+  use(gs::elementwise([](float v) { return v; }, t.rows));
+}
+
+void tokens(const inputs& t) {
+  const auto rows = gs::moe::dispatch<a>(t.groups, gs::moe::top2{}(t.groups));
+  // wrong: use(gs::softmax<0>(rows) + rows);
+  // error: moe::tokens: the operation would mix rows
+  // wrong: use(rows - gs::mean(rows));
+  // error: moe::tokens: the operation would mix rows
+  // wrong: use(gs::slice<0>(rows, 0, 1));
+  // error: moe::tokens: the operation would mix rows
+  // wrong: use(gs::einsum<"rk,rn->kn">(rows, rows));
+  // error: moe::tokens: the operation would mix rows
+  // wrong: use(gs::apply(own<"rn->n">{}, rows));
+  // error: moe::tokens: the operation would mix rows
+  // wrong: use(gs::shard<spec<b, whole>>(rows));
+  // error: moe::tokens: the operation would mix rows
+  // wrong: use(gs::transpose<1, 0>(rows));
+  // error: moe::tokens: the operation would mix rows
+  // wrong: use(gs::unsqueeze<1>(rows));
+  // error: moe::tokens: they always have two dimensions
+  // wrong: use(gs::nn::rms_norm(rows, t.rows));
+  // error: leave them out and multiply by moe::per_expert
+  use(gs::softmax<1>(rows), gs::apply(own<"rn->r">{}, rows));
 }
 
 // NOLINTEND(misc-use-internal-linkage)

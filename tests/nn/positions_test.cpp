@@ -54,7 +54,7 @@ TEST_CASE("rotary takes positions for each sequence, and any frequencies") {
     const auto t = tensor_of<float, split_heads>(mesh, in);
     const auto at = gs::from_global<spec<whole, whole>>(mesh, {3, 2}, places);
     CHECK(distance(values_of(gs::nn::rotary(t, at, turns)), expected) < 1e-6);
-    CHECK_ERROR(gs::nn::rotary(t, gs::slice<0>(at, 0, 2), turns), shape, "the positions are [2, 2]");
+    CHECK_ERROR(gs::nn::rotary(t, gs::slice<0>(at, 0, 2), turns), shape, "dimension 0 of operand 1, which is [2, 2]");
     CHECK_ERROR(gs::nn::rotary(t, at, gs::nn::rope::plain(6)), shape, "a D of 6");
   });
   CHECK(distance(gs::nn::rope::ntk(6, 1000, 4).frequencies, {1, 0.1 / 2, 0.01 / 4}) < 1e-15);

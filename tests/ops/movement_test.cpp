@@ -62,7 +62,7 @@ TEST_CASE("slice, pad and reverse give the naive values, and a rank receives onl
     check_moved(t, value, sources_along(value, d, n, [&](auto i) { return n - 1 - i; }),
                 [&] { return gs::detail::reverse_variable(t, dim); });
     check_moved(t, value, sources_along(value, d, 2 * n, [&](auto i) { return i % n; }),
-                [&] { return gs::detail::concat_variables(std::vector<gs::detail::variable>{t, t}, dim, t.placed); });
+                [&] { return gs::detail::concat_variables("concat", std::vector<gs::detail::variable>{t, t}, dim, t.placed); });
   });
 }
 

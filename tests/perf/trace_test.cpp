@@ -5,6 +5,7 @@
 
 #include "support/folders.hpp"
 #include "support/mixed_model.hpp"
+#include "support/own_operations.hpp"
 
 namespace test {
 namespace {
@@ -30,6 +31,8 @@ TEST_CASE("a trace has every rank's operations and collectives, with all their b
   counted.fill({-1, 0});
   run_traced(folder / "traces", 2, [&](const plane& mesh) {
     train_mixed_model(mesh);
+    const auto own = [](const auto& w) { return gs::sum(gs::apply(own_product{}, gs::apply(own_product{}, w, w), w)); };
+    static_cast<void>(gs::value_and_grad(own, gs::zeros<double, spec<whole, whole>>(mesh, {3, 3})));
     counted.at(static_cast<std::size_t>(mesh.rank())) = {mesh.flops(), mesh.traffic().total().bytes};
   });
   if (!gs::detail::speaks_for_the_job()) return;
@@ -44,8 +47,8 @@ TEST_CASE("a trace has every rank's operations and collectives, with all their b
   }
   for (std::size_t rank = 0; rank < 4; ++rank)
     CHECK((counted.at(rank).first < 0 || traced.at(rank) == counted.at(rank)));
-  for (const char* name :
-       {"step", "nn::convolution", "nn::convolution gradient", "moe::dispatch", "nn::attention gradient", "reshape"}) {
+  for (const char* name : {"step", "nn::convolution", "nn::convolution gradient", "moe::dispatch",
+                           "nn::attention gradient", "reshape", "own_product", "own_product gradient"}) {
     INFO(name);
     CHECK(calls[name] >= 4 * 2);
   }

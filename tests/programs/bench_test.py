@@ -226,8 +226,8 @@ class Examples(ProgramTest):
             saved = json.loads((Path(folder) / "gshard.index.json").read_text())["tensors"]
         losses = [float(line.split("loss ")[1].split(";")[0]) for line in lines if "loss" in line]
         self.assertLess(losses[-1], losses[0] / 4)
-        self.assertLessEqual({"router.sharpness", "experts.bias"}, set(saved))
-        self.assertLess(len((SOURCE / "examples/custom_moe.cpp").read_text().splitlines()), 60)
+        self.assertLessEqual({"router.sharpness", "experts.down.bias"}, set(saved))
+        self.assertLess(len((SOURCE / "examples/custom_moe/experts.hpp").read_text().splitlines()), 40)
 
     @needs_mpi
     def test_mpi_routes_as_threads_do(self):

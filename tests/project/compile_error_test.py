@@ -31,7 +31,7 @@ class CompileErrors(unittest.TestCase):
         programs = [source] + [with_mistake(source, mistake) for mistake in mistakes]
 
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-            start = compiler.precompile("gshard.hpp", Path(folder))
+            start = compiler.precompile("elementwise.hpp", Path(folder))
             control, *results = pool.map(lambda text: compiler.check(text, *start), programs)
 
         self.assertEqual(control.returncode, 0, control.stderr)

@@ -8,6 +8,7 @@ from support.programs import SOURCE, ProgramTest, run
 PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").glob("*.md"))]
 BUILT = [
     *(SOURCE / "examples").glob("*.cpp"),
+    *(SOURCE / "examples/custom_moe").iterdir(),
     *(SOURCE / "tests/manual").glob("*.cpp"),
     *(SOURCE / "tests/released").glob("*.cpp"),
 ]
@@ -40,6 +41,9 @@ class Manual(ProgramTest):
         self.assertLess(first, 0.036)  # a tenth of the variance of |x|
         for loss in others:
             self.assertAlmostEqual(loss, first, delta=0.02 * first)
+
+    def test_the_added_operations_pass_their_checks(self):
+        self.assertIn("agree on every mesh", self.output(run("add_operation")))
 
     def test_the_listed_messages_are_tested(self):
         listed = re.findall(r"^\| `(.*?)` \|", (SOURCE / "docs/compiler_errors.md").read_text(), re.MULTILINE)

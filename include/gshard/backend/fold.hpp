@@ -77,7 +77,8 @@ void fold_source(executor& space, around_dim sizes, bool along_rows, const Sourc
 template <class T>
 void sum_squares(executor& space, index_t count, const T* in, double* out);
 
-/// Sums the dimensions whose bits are set in `summed` out of a dense view. The result holds accumulators.
-scratch sum_dims(executor& space, const char* operation, const view& in, std::uint32_t summed);
+/// Folds the dimensions whose bits are set in `folded` out of a dense view of numbers. The result holds accumulators.
+template <class Op>
+scratch fold_dims(executor& space, const char* operation, const view& in, std::uint32_t folded);
 
 }  // namespace gshard::detail

@@ -178,10 +178,13 @@ GSHARD_FUNCTION inline void store(const pack<A>& values, T* to, index_t count, i
   }
 }
 
+/// Of an element-wise pass, with its output.
+inline constexpr std::size_t most_map_operands = 6;
+
 /// A functor whose type was erased. An empty one needs no address.
 template <class Op>
 Op functor_at([[maybe_unused]] const void* address) {
-  if constexpr (std::is_empty_v<Op>) {
+  if constexpr (std::is_empty_v<Op> && std::is_default_constructible_v<Op>) {
     return {};
   } else {
     return *static_cast<const Op*>(address);

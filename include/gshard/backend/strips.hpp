@@ -14,6 +14,8 @@ namespace gshard::detail {
 
 inline constexpr index_t strip_length = on_gpu ? 8 : pack_length;
 
+inline constexpr auto packs_in_strip = static_cast<std::size_t>(strip_length / pack_length);
+
 /// Runs of whole strips.
 inline row_runs strip_runs(index_t rows, index_t width) { return {rows, width, on_gpu ? strip_length : run_length}; }
 
@@ -69,6 +71,16 @@ GSHARD_FUNCTION inline strip<A> apply_to_strips(const Op& op, const strip<A>& fi
   }
   return out;
 }
+
+template <class A>
+GSHARD_FUNCTION inline pack<A> pack_in(const strip<A>& values, std::size_t i) {
+  return {values[i]};
+}
+
+template <class A>
+GSHARD_FUNCTION inline void put_pack(strip<A>& values, std::size_t i, const pack<A>& part) {
+  values[i] = part[0];
+}
 #else
 template <class A>
 using strip = pack<A>;
@@ -86,6 +98,16 @@ inline void store_strip(const strip<A>& values, T* to, index_t count) {
 template <class Op, class... A>
 inline auto apply_to_strips(const Op& op, const strip<A>&... in) {
   return apply_to_packs(op, in...);
+}
+
+template <class A>
+inline const pack<A>& pack_in(const strip<A>& values, std::size_t /*i*/) {
+  return values;
+}
+
+template <class A>
+inline void put_pack(strip<A>& values, std::size_t /*i*/, const pack<A>& part) {
+  values = part;
 }
 #endif
 

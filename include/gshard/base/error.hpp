@@ -18,6 +18,7 @@ enum class error_kind : std::uint8_t {
   timeout,              ///< A rank stalled for longer than GSHARD_TIMEOUT.
   backend,              ///< MPI or the GEMM library reported a failure.
   file,                 ///< A file cannot be read or written, is corrupt, or does not fit. Every rank sees it.
+  check_failed,         ///< A check of gshard::testing found a difference.
 };
 
 /// Everything that gshard throws.

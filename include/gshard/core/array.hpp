@@ -89,6 +89,10 @@ array uninitialized(const char* operation, const context_ptr& ranks, dtype type,
 
 array uninitialized_like(const char* operation, const array& model, dtype type);
 
+/// With the model's rows, if those are ragged.
+array uninitialized_like(const char* operation, const array& model, dtype type, const layout& placed,
+                         const dims& shape);
+
 array zero_filled(const char* operation, const context_ptr& ranks, dtype type, const layout& placed, const dims& shape);
 
 array zeros_like(const char* operation, const array& model);
@@ -110,5 +114,8 @@ array converted(const char* operation, array x, dtype type);
 array added(const char* operation, array a, array b);
 
 void check_same_mesh(const char* operation, const array& a, const array& b);
+
+/// Checks an operand against those before it, of which `rows` has the ragged ones' mark, and updates that.
+void match_rows(const char* operation, ragged_rows& rows, const array& x);
 
 }  // namespace gshard::detail

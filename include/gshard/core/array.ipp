@@ -31,7 +31,12 @@ GSHARD_DETAIL_INLINE array uninitialized(const char* operation, const context_pt
 }
 
 GSHARD_DETAIL_INLINE array uninitialized_like(const char* operation, const array& model, dtype type) {
-  array result = uninitialized(operation, model.ranks, type, model.placed, model.shape);
+  return uninitialized_like(operation, model, type, model.placed, model.shape);
+}
+
+GSHARD_DETAIL_INLINE array uninitialized_like(const char* operation, const array& model, dtype type,
+                                              const layout& placed, const dims& shape) {
+  array result = uninitialized(operation, model.ranks, type, placed, shape);
   result.ragged = model.ragged;
   return result;
 }
@@ -90,6 +95,13 @@ GSHARD_DETAIL_INLINE void check_same_mesh(const char* operation, const array& a,
   if (a.ranks == b.ranks) return;
   fail(error_kind::invalid_argument, operation,
        ": the operands belong to different meshes or ranks; make them all from the mesh that the body was given");
+}
+
+GSHARD_DETAIL_INLINE void match_rows(const char* operation, ragged_rows& rows, const array& x) {
+  if (!x.ragged) return;
+  if (rows && rows.id != x.ragged.id)
+    fail(error_kind::invalid_argument, operation, ": the tokens come from different dispatches");
+  rows = x.ragged;
 }
 
 GSHARD_DETAIL_INLINE box array::box_of(int rank) const { return ranks->mesh().box_of(rank, placed, shape); }

@@ -14,6 +14,9 @@ void run_ranks(const mesh_request& asked, const run_settings& settings, function
 /// The same with the environment's settings.
 void run_as_set(const mesh_request& asked, function_ref<void(const context_ptr&)> body);
 
+/// The same on threads, whatever started the process.
+void run_on_threads(const grid& mesh, function_ref<void(const context_ptr&)> body);
+
 /// Under a launcher every process holds the same results and errors, so only the first prints them.
 bool speaks_for_the_job();
 /// Turns a program's exceptions into a message and an exit code.

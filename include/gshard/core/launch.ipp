@@ -38,6 +38,8 @@ GSHARD_DETAIL_INLINE void run_as_set(const mesh_request& asked, rank_body body) 
   run_ranks(asked, {}, body);
 }
 
+GSHARD_DETAIL_INLINE void run_on_threads(const grid& mesh, rank_body body) { thread_launcher(mesh, {}).run(body); }
+
 GSHARD_DETAIL_INLINE bool speaks_for_the_job() {
   int rank = 0;
 #ifdef GSHARD_HAS_MPI

@@ -165,7 +165,7 @@ class mesh {
   [[nodiscard]] gshard::traffic traffic() const { return context_->traffic(); }
   [[nodiscard]] memory_stats memory() const { return context_->space().memory(); }
 
-  /// In this rank's matrix products and convolutions so far, with a multiplication and an addition as two.
+  /// In this rank's matrix products, convolutions and `apply` so far, with a multiplication and an addition as two.
   [[nodiscard]] double flops() const { return context_->space().flops(); }
 
   /// If so, tensors read as zeros, and a program should leave its own files alone.

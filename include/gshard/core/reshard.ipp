@@ -68,8 +68,7 @@ inline array moved_between_ranks(const char* operation, const array& x, collecti
                                  const layout& to) {
   const call c = call_for(kind, operation, axes, x, to);
   const group& members = x.ranks->group_along(axes);
-  array result = uninitialized(operation, x.ranks, x.type, to, x.shape);
-  result.ragged = x.ragged;
+  array result = uninitialized_like(operation, x, x.type, to, x.shape);
   if (kind == collective::reduce_scatter) {
     reduce_scatter_views(*x.ranks, c, overlaps(x, members, result), result.data());
   } else if (kind == collective::all_gather) {

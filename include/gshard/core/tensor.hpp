@@ -100,13 +100,29 @@ inline constexpr bool same_element = (std::same_as<element_of<X>, element_of<Oth
 template <class X>
 using floating_or_float = std::conditional_t<floating_element<element_of<X>>, element_of<X>, float>;
 
-/// A dimension of a tensor, counted from the end if negative. One out of range reads as 0, once it has been reported.
+/// For an operation that may be given moe::tokens.
+template <bool KeepsRowsApart>
+constexpr auto check_rows() {
+  static_assert(KeepsRowsApart,
+                "moe::tokens: the operation would mix rows, whose number and order depend on the routing and the mesh; "
+                "work along the features, which are dimension 1, or combine first");
+  return KeepsRowsApart;
+}
+
+/// One of so many dimensions, counted from the end if negative. One out of range reads as 0, once it has been reported.
+template <int Count, int Dim>
+struct checked_dim_of {
+  static constexpr bool in_range = Dim >= -Count && Dim < Count;
+  static_assert(in_range, "dimension: the tensor has no such dimension; count from 0, or from -1 for the last");
+  static constexpr int value = in_range ? (Dim + Count) % std::max(Count, 1) : 0;
+};
+
+/// A dimension for an operation to work along. Of tokens, only the features will do.
 template <class X, int Dim>
 struct checked_dim {
-  static constexpr int ndim = layout_of<X>.ndim();
-  static constexpr bool in_range = Dim >= -ndim && Dim < ndim;
-  static_assert(in_range, "dimension: the tensor has no such dimension; count from 0, or from -1 for the last");
-  static constexpr int value = in_range ? (Dim + ndim) % std::max(ndim, 1) : 0;
+  using given = checked_dim_of<layout_of<X>.ndim(), Dim>;
+  static constexpr bool in_range = check_rows<tensor<X> || !given::in_range || given::value == 1>() && given::in_range;
+  static constexpr int value = in_range || tensor<X> ? given::value : 1;
 };
 
 template <class X, int Dim>

@@ -32,7 +32,7 @@ GSHARD_DETAIL_INLINE void check_choices(const router_choices& router) {
   bad.space().for_each(bad.local.size(), choices.shape[2],
                        bad_choice_kernel{choices.shape[2], router.experts, choices.values<index_t>(),
                                          router.padding.values<bool>(), bad.values<index_t>()});
-  const index_t count = host_copy<index_t>(operation, reduce_dims(operation, bad, 0b11, false, {})).front();
+  const index_t count = host_copy<index_t>(operation, reduce_variable(operation, bad, 0b11, false, {})).front();
   if (count == 0) return;
   fail(error_kind::invalid_argument, operation, ": ", count,
        " tokens choose one expert twice, or one past the last of ", router.experts);

@@ -20,24 +20,37 @@ GSHARD_DETAIL_INLINE variable block_weights(const char* operation, const variabl
   return {reshard(operation, converted(operation, weights, narrows ? type : weights.type), to), weights.id};
 }
 
-GSHARD_DETAIL_INLINE variable run_expert_block(const char* operation, activation kind, activation_routine routine,
-                                               const std::shared_ptr<const dispatch_plan>& plan, variable x,
-                                               const std::array<variable, 3>& weights) {
-  const operation_span span(x, operation);
-  const index_t experts = plan->table->router.experts;
+inline void check_block_shapes(const char* operation, const array& x, index_t experts,
+                               const block_parts<variable>& weights) {
   const dims in{experts, x.shape[1], weights[2].shape[1]};
-  std::array<value_id, 4> sources{source_of(x)};
   for (std::size_t i = 0; i < weights.size(); ++i) {
     if (!weights[i].ranks) continue;
     check_same_mesh(operation, x, weights[i]);
-    sources[1 + i] = source_of(weights[i]);
-    if (i == 2 ? weights[i].shape[0] == experts : weights[i].shape == in) continue;
-    fail(error_kind::shape, operation, ": the weights are ", weights[i == 2 ? 0 : i].shape, " in and ",
-         weights[2].shape, " out, but must be [E, M, H] and [E, H, N] for ", experts, " experts and ", x.shape[1],
-         " features");
+    if (i < 3 && (i == 2 ? weights[i].shape[0] != experts : weights[i].shape != in)) {
+      fail(error_kind::shape, operation, ": the weights are ", weights[i == 2 ? 0 : i].shape, " in and ",
+           weights[2].shape, " out, but must be [E, M, H] and [E, H, N] for ", experts, " experts and ", x.shape[1],
+           " features");
+    }
+    if (i >= 3 && weights[i].shape != dims{experts, weights[i - 3].shape[2]}) {
+      fail(error_kind::shape, operation, ": a bias is ", weights[i].shape, ", but must be [E, N] for its weights ",
+           weights[i - 3].shape);
+    }
   }
-  const auto block = std::make_shared<expert_block>(operation, kind, routine, plan, x.type,
-                                                    std::array<array, 3>{weights[0], weights[1], weights[2]});
+}
+
+GSHARD_DETAIL_INLINE variable run_expert_block(const char* operation, const activation& function,
+                                               const std::shared_ptr<const dispatch_plan>& plan, variable x,
+                                               const block_parts<variable>& weights) {
+  const operation_span span(x, operation);
+  check_block_shapes(operation, x, plan->table->router.experts, weights);
+  block_sources sources{source_of(x)};
+  block_parts<array> parts;
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    if (!weights[i].ranks) continue;
+    sources[1 + i] = source_of(weights[i]);
+    parts[i] = i < 3 ? array(weights[i]) : with_unit_dim(weights[i], 1);
+  }
+  const auto block = std::make_shared<expert_block>(operation, function, plan, x.type, std::move(parts));
   if (const auto* dispatch = dynamic_cast<const deferred_dispatch*>(x.later.get())) {
     if (sources[0]) sources[0] = source_of(dispatch->x);
     x = variable(dispatch->x);

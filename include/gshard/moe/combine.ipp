@@ -19,7 +19,10 @@ inline array settled_sums(array sums, const dispatch_plan& plan, dtype type) {
   return converted("moe::combine", reshard("moe::combine", std::move(sums), placed), type);
 }
 
-/// The backward pass of a block and its combine together. The routing weights are the last input.
+/// The routing weights come after the block's own inputs.
+inline constexpr std::size_t routing_input = std::tuple_size_v<block_sources>;
+
+/// The backward pass of a block and its combine together.
 template <class T>
 void block_and_combine_gradient(pullback& back, const expert_block& block,
                                 const std::shared_ptr<const dispatch_plan>& plan) {
@@ -30,10 +33,10 @@ void block_and_combine_gradient(pullback& back, const expert_block& block,
   row_weighing weighing{weights_at_experts<A>(*plan), {}, weigh_rows<T>};
   weighing.gradients = uninitialized_like(operation, weighing.weights, dtype_of<A>);
   block.backward(back, std::move(dy), &weighing);
-  if (!back.wants(4)) return;
+  if (!back.wants(routing_input)) return;
   const array gradient = new_routing_gradient(*plan, dtype_of<A>, block.output_form().placed);
   move_per_row<A>(*plan, gradient, exchange_rows(operation, std::move(weighing.gradients), *plan, false), false);
-  back.give(4, gradient);
+  back.give(routing_input, gradient);
 }
 
 /// Runs a block as one step of the tape with the combine. The block's own step then gets no gradient from this one.
@@ -42,9 +45,9 @@ variable combine_block(const variable& outputs, deferred_block& later,
                        const std::shared_ptr<const dispatch_plan>& plan) {
   constexpr const char* operation = "moe::combine";
   array x = outputs.later.use_count() == 1 ? std::exchange(later.x, {}) : later.x;
-  std::array<value_id, 5> sources{};
+  std::array<value_id, routing_input + 1> sources{};
   if (source_of(outputs)) std::ranges::copy(later.sources, sources.begin());
-  sources[4] = source_of(plan->route->weights);
+  sources[routing_input] = source_of(plan->route->weights);
 
   expert_block block = *later.block;
   const bool sums = keeps_rows_in_waves(*plan);

@@ -35,4 +35,10 @@ template <dispatched X>
 
 }  // namespace moe
 
+namespace nn {
+
+using moe::dropout;
+
+}  // namespace nn
+
 }  // namespace gshard

@@ -15,15 +15,14 @@ variable multiply_by_experts(const std::shared_ptr<const dispatch_plan>& plan, c
                              const variable& given, axis_list depth_split, const layout& placed);
 
 /// A single feature of 1 for each of these rows.
-template <class T>
-array column_of_ones(const std::shared_ptr<const dispatch_plan>& plan, const array& rows);
+array column_of_ones(const std::shared_ptr<const dispatch_plan>& plan, const array& rows, dtype type);
 
 /// The product is the einsum "rk,ekn->rn", in which the rows are split by the groups' and the experts' axes.
 constexpr placement place_grouped_matmul(const layout& rows, const layout& weights, axis_list groups,
                                          axis_list experts) {
-  const axis_set row_axes = groups.set() | experts.set();
+  const axis_set of_rows = groups.set() | experts.set();
   if (weights.ndim() != 3 || !experts.starts_with(weights[0])) return conflicting(conflict::splits_differ);
-  if ((weights.without_dim(0).used_axes() & row_axes) != 0) return conflicting(conflict::axis_on_two_labels);
+  if ((weights.without_dim(0).used_axes() & of_rows) != 0) return conflicting(conflict::axis_on_two_labels);
   return propagate(std::array{labels{'r', 'k'}, labels{'k', 'n'}}, std::array{rows, weights.without_dim(0)});
 }
 
@@ -67,7 +66,8 @@ template <class T, class Mesh, class Groups, class Experts, class Spec, tensor V
   if constexpr (fits) {
     constexpr layout placed{{layout_of<V>[0], axis_list{}, layout_of<V>[1]}, layout_of<V>.partial};
     const auto ones = access::make<tokens<element_of<V>, Mesh, Groups, Experts, spec<whole, whole>>>(
-        column_of_ones<element_of<V>>(access::plan_of(x), access::get("moe::per_expert", x)), access::plan_of(x));
+        column_of_ones(access::plan_of(x), access::get("moe::per_expert", x), dtype_of<element_of<V>>),
+        access::plan_of(x));
     return grouped_matmul(ones, reshape<spec_for<Mesh, placed>>(vectors, {vectors.shape()[0], 1, vectors.shape()[1]}));
   } else {
     return x;

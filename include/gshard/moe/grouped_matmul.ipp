@@ -43,12 +43,10 @@ GSHARD_DETAIL_INLINE variable multiply_by_experts(const std::shared_ptr<const di
   return recorded(y, {source_of(rows), source_of(weights)}, rule);
 }
 
-template <class T>
-array column_of_ones(const std::shared_ptr<const dispatch_plan>& plan, const array& rows) {
+GSHARD_DETAIL_INLINE array column_of_ones(const std::shared_ptr<const dispatch_plan>& plan, const array& rows,
+                                          dtype type) {
   const operation_span span(rows, "moe::per_expert");
-  const array ones = expert_products("moe::per_expert", plan, dtype_of<T>, 1, {}).new_rows(layout::replicated(2), 1);
-  fill(ones.space(), ones.data(), convert<T>(1));
-  return ones;
+  return expert_products("moe::per_expert", plan, type, 1, {}).ones();
 }
 
 }  // namespace gshard::detail

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gshard/nn/dropout.hpp"
+#include "gshard/ops/impl/elementwise_of.hpp"
 #include "gshard/ops/impl/operator_functors.hpp"
 
 namespace gshard::detail {

@@ -76,8 +76,11 @@ class normalization {
  public:
   using A = accumulator_t<T>;
 
-  normalization(const char* operation, array x, const array& scale, bool centred, double epsilon)
-      : operation_(operation), x_(std::move(x)), last_(x_.shape.size() - 1), scale_(per_feature(scale)) {
+  normalization(const char* operation, array x, const array* scale, bool centred, double epsilon)
+      : operation_(operation),
+        x_(std::move(x)),
+        last_(x_.shape.size() - 1),
+        scale_(scale == nullptr ? ones() : per_feature(*scale)) {
     const double share = 1 / static_cast<double>(x_.shape[last_]);
     if (centred) means_ = statistic<double>(scale_op{share}, double_rows<stored_rows<T>>{rows_of<T>(x_)});
     factors_ =
@@ -111,6 +114,12 @@ class normalization {
     return {rows_of<T>(x_), means_.values<double>(), 1 / static_cast<A>(x_.shape[last_]), factors_.values<A>()};
   }
 
+  [[nodiscard]] array ones() const {
+    array all = uninitialized(operation_, x_.ranks, dtype_of<A>, {{x_.placed[last_]}, 0}, {x_.shape[last_]});
+    fill(all.space(), all.data(), A{1});
+    return all;
+  }
+
   [[nodiscard]] array per_feature(const array& weights) const {
     check_same_mesh(operation_, x_, weights);
     if (weights.shape[0] != x_.shape[last_]) {
@@ -135,8 +144,8 @@ class normalization {
 
   template <class Source>
   [[nodiscard]] array column_sums(const Source& source) const {
-    array sums = uninitialized(operation_, x_.ranks, dtype_of<A>,
-                               {{x_.placed[last_]}, x_.placed.without_dim(last_).split_axes()}, {x_.shape[last_]});
+    const layout placed{{x_.placed[last_]}, x_.placed.without_dim(last_).split_axes() | x_.ragged.axes};
+    array sums = uninitialized(operation_, x_.ranks, dtype_of<A>, placed, {x_.shape[last_]});
     fold_source<add_op>(x_.space(), around_dim::of(x_.local.shape, 0, last_), false, source, sums.values<A>());
     return sums;
   }
@@ -150,14 +159,14 @@ class normalization {
 };
 
 template <class T>
-variable norm_variable(const char* operation, const variable& x, const variable& scale, const variable* bias,
+variable norm_variable(const char* operation, const variable& x, const variable* scale, const variable* bias,
                        bool centred, double epsilon) {
   const operation_span span(x, operation);
   if (epsilon < 0 || std::isnan(epsilon))
     fail(error_kind::invalid_argument, operation, ": epsilon is ", epsilon, ", but must be at least 0");
   const normalization<T> norm(operation, x, scale, centred, epsilon);
-  return recorded(norm.output(bias), {source_of(x), source_of(scale), bias == nullptr ? value_id{} : source_of(*bias)},
-                  norm);
+  const auto source_if = [](const variable* given) { return given == nullptr ? value_id{} : source_of(*given); };
+  return recorded(norm.output(bias), {source_of(x), source_if(scale), source_if(bias)}, norm);
 }
 
 }  // namespace gshard::detail

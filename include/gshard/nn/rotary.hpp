@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "gshard/base/tree.hpp"
-#include "gshard/ops/update_slice.hpp"
+#include "gshard/ops/operation.hpp"
+#include "gshard/ops/operators.hpp"
 
 namespace gshard {
 
@@ -56,6 +57,12 @@ struct rope {
 
 namespace detail {
 
+/// "bth[d],bt->bth[d]", in which the positions may lack b, and may stretch.
+constexpr operation_signature rotary_signature(int position_dims) {
+  const labels heads{'b', 't', 'h', 'd'};
+  return {{heads, position_dims == 1 ? labels{'t'} : labels{'b', 't'}}, {heads}, only_label('d'), only(0), only(1)};
+}
+
 template <class A>
 variable rotary_variable(const variable& x, const array& positions, const nn::rope& turns);
 
@@ -64,21 +71,15 @@ variable rotary_variable(const variable& x, const array& positions, const nn::ro
 namespace nn {
 
 /// RoPE on queries or keys [B, T, H, D], with no communication: coordinates i and i + D/2 turn by the position times
-/// their frequency. `positions` is replicated [T], or [B, T] with B split as in x or less. T may be 1, for tokens that
-/// share a position.
+/// their frequency. D must be whole. `positions` is [T] or [B, T], and T may be 1, for tokens that share a position.
 template <tensor X, tensor Positions>
-[[nodiscard]] X rotary(const X& x, const Positions& positions, const rope& turns) {
+[[nodiscard]] auto rotary(const X& x, const Positions& positions, const rope& turns) {
   using namespace detail;
-  constexpr layout placed = layout_of<X>;
-  constexpr layout given = layout_of<Positions>;
-  constexpr bool fits = floating_element<element_of<X>> && placed.ndim() == 4 && placed.partial == 0 &&
-                        placed[1].empty() && placed[3].empty() && same_mesh<X, Positions> &&
-                        (given == layout::replicated(1) || (given.ndim() == 2 && leads(given, placed)));
-  static_assert(fits,
-                "nn::rotary: it takes floating-point [B, T, H, D] with only B and H split, and replicated positions "
-                "[T], or [B, T] split as x is or less; cast or shard them");
-  if constexpr (fits) {
-    return access::make<X>(rotary_variable<accumulator_t<element_of<X>>>(
+  constexpr auto rule = rule_for<X, Positions>(rotary_signature(Positions::ndim));
+  static_assert(floating_element<element_of<X>>, "nn::rotary: the elements are not floating-point; cast the tensor");
+  GSHARD_DETAIL_CHECK_OPERATION("nn::rotary", rule);
+  if constexpr (rule.valid() && floating_element<element_of<X>>) {
+    return access::make<rebound<X, element_of<X>, rule.output(0)>>(rotary_variable<accumulator_t<element_of<X>>>(
         access::get("nn::rotary", x), access::get("nn::rotary", cast<double>(positions)), turns));
   } else {
     return x;
@@ -87,7 +88,7 @@ template <tensor X, tensor Positions>
 
 /// The same with `rope::plain(D, base)`.
 template <tensor X, tensor Positions>
-[[nodiscard]] X rotary(const X& x, const Positions& positions, double base = 10000) {
+[[nodiscard]] auto rotary(const X& x, const Positions& positions, double base = 10000) {
   return rotary(x, positions, rope::plain(x.shape()[X::ndim - 1], base));
 }
 

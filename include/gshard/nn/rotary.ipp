@@ -1,13 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
+#include <memory>
 #include <numbers>
 #include <span>
 
 #include "gshard/backend/map.hpp"
-#include "gshard/core/reshard.hpp"
 #include "gshard/nn/rotary.hpp"
 
 namespace gshard {
@@ -59,49 +60,55 @@ struct turn_op {
   }
 };
 
-/// The tables are [B or 1, T or 1, 1, D / 2]. A direction of -1 turns back.
+/// Each is [B or 1, T or 1, 1, D / 2].
 template <class A>
-array turned(const array& x, const scratch& cosines, const scratch& sines, A direction) {
-  array result = uninitialized_like("nn::rotary", x, x.type);
-  const index_t half = x.shape[3] / 2;
-  const auto half_of = [&](const array& from, index_t which) { return from.data().slice(3, which * half, half); };
-  const dims shape = half_of(x, 0).shape;
-  for (const index_t which : {0, 1}) {
-    map<A, A, A, A, A>(x.space(), turn_op<A>{which == 0 ? -direction : direction}, half_of(result, which),
-                       half_of(x, which), half_of(x, 1 - which), cosines.data.stretched(shape),
-                       sines.data.stretched(shape));
+struct turn_tables {
+  scratch cosines;
+  scratch sines;
+
+  void fill(const char* operation, const array& positions, const nn::rope& turns) {
+    executor& space = positions.space();
+    const index_t pairs = std::ssize(turns.frequencies);
+    const dims& held = positions.local.shape;
+    cosines = scratch(space, operation, dtype_of<A>, {held.size() == 1 ? 1 : held[0], held.back(), 1, pairs});
+    sines = scratch(space, operation, dtype_of<A>, cosines.data.shape);
+    const buffer frequencies = space.upload(operation, std::span(turns.frequencies));
+    constexpr index_t cost_of_a_sine = 16;
+    space.for_each(cosines.data.size(), cost_of_a_sine,
+                   turn_table_kernel<A>{positions.values<double>(), as<double>(frequencies.get()), pairs,
+                                        turns.amplitude, as<A>(cosines.data.data), as<A>(sines.data.data)},
+                   2 * cosines.data.bytes());
   }
-  return result;
-}
+
+  /// A direction of -1 turns back.
+  void turn(const array& result, const array& x, A direction) const {
+    const index_t half = x.shape[3] / 2;
+    const auto half_of = [&](const array& from, index_t which) { return from.data().slice(3, which * half, half); };
+    const dims shape = half_of(x, 0).shape;
+    for (const index_t which : {0, 1}) {
+      map<A, A, A, A, A>(x.space(), turn_op<A>{which == 0 ? -direction : direction}, half_of(result, which),
+                         half_of(x, which), half_of(x, 1 - which), cosines.data.stretched(shape),
+                         sines.data.stretched(shape));
+    }
+  }
+};
 
 template <class A>
 variable rotary_variable(const variable& x, const array& positions, const nn::rope& turns) {
   constexpr const char* operation = "nn::rotary";
-  const operation_span span(x, operation);
-  check_same_mesh(operation, x, positions);
-  const bool is_shared = positions.shape.size() == 1;
-  const index_t count = positions.shape.back();
-  if (x.shape[3] % 2 != 0 || (count != x.shape[1] && count != 1)) {
-    fail(error_kind::shape, operation, ": x is ", x.shape, " and there are ", count,
-         " positions, but it must be [B, T, H, D] with an even D, for T positions or one");
-  }
-  if (!is_shared && positions.shape[0] != x.shape[0])
-    fail(error_kind::shape, operation, ": x is ", x.shape, ", but the positions are ", positions.shape);
   const index_t pairs = std::ssize(turns.frequencies);
+  if (x.shape[3] % 2 != 0) fail(error_kind::shape, operation, ": x is ", x.shape, ", but must have an even D");
   if (2 * pairs != x.shape[3])
     fail(error_kind::shape, operation, ": x is ", x.shape, ", but there are frequencies for a D of ", 2 * pairs);
-  const array own = is_shared ? positions : reshard(operation, positions, {{x.placed[0], axis_list{}}, 0});
-  const dims shape{is_shared ? 1 : own.local.shape[0], count, 1, pairs};
-  const scratch cosines(x.space(), operation, dtype_of<A>, shape);
-  const scratch sines(x.space(), operation, dtype_of<A>, shape);
-  const buffer frequencies = x.space().upload(operation, std::span(turns.frequencies));
-  constexpr index_t cost_of_a_sine = 16;
-  x.space().for_each(cosines.data.size(), cost_of_a_sine,
-                     turn_table_kernel<A>{own.values<double>(), as<double>(frequencies.get()), pairs, turns.amplitude,
-                                          as<A>(cosines.data.data), as<A>(sines.data.data)},
-                     2 * cosines.data.bytes());
-  return recorded(turned<A>(x, cosines, sines, 1), {source_of(x)},
-                  [cosines, sines](pullback& back) { back.give(0, turned<A>(back.take(), cosines, sines, -1)); });
+  const auto tables = std::make_shared<turn_tables<A>>();
+  const auto turn = [&](const kernel_call& call) {
+    tables->fill(call.operation, call.inputs[1], turns);
+    tables->turn(call.allocated(), call.inputs[0], 1);
+  };
+  const auto turn_back = [tables](const kernel_call& call) { tables->turn(call.allocated(), call.incoming[0], -1); };
+  return run_operation(operation, rotary_signature(positions.shape.size()), std::array<variable, 2>{x, positions},
+                       {turn, turn_back})
+      .front();
 }
 
 }  // namespace detail

@@ -32,10 +32,7 @@ inline array broadcast(const char* operation, std::span<array> operands, dtype t
   ragged_rows ragged;
   for (const array& x : operands) {
     check_same_mesh(operation, operands.front(), x);
-    if (ragged && x.ragged && ragged.id != x.ragged.id) {
-      fail(error_kind::invalid_argument, operation, ": the tokens come from different dispatches");
-    }
-    if (x.ragged) ragged = x.ragged;
+    match_rows(operation, ragged, x);
   }
   array result =
       outline(operation, operands.front().ranks, type, placed, broadcast_shape(operation, operands, placed.ndim()));
@@ -54,12 +51,11 @@ inline array broadcast(const char* operation, std::span<array> operands, dtype t
 }
 
 GSHARD_DETAIL_INLINE array run_elementwise(const char* operation, map_routine routine, dtype type, const layout& placed,
-                                           std::span<array> operands) {
-  constexpr std::size_t most_operands = 3;
-  std::array<view, most_operands + 1> views;
+                                           std::span<array> operands, const void* functor) {
+  std::array<view, most_map_operands> views;
   array result = broadcast(operation, operands, type, placed, views);
   views.at(operands.size()) = result.data();
-  run_map(result.space(), routine, nullptr, std::span(views).first(operands.size() + 1));
+  run_map(result.space(), routine, functor, std::span(views).first(operands.size() + 1));
   return result;
 }
 

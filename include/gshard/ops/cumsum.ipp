@@ -49,7 +49,7 @@ array cumulative_sum(const array& x, int dim, bool reversed) {
   const grid& mesh = x.ranks->mesh();
   array totals;
   if (x.ranks->spans_ranks(x.placed[dim].set())) {
-    totals = uninitialized("cumsum", x.ranks, dtype_of<A>, x.placed, per_shard_shape(x, dim, 1));
+    totals = uninitialized_like("cumsum", x, dtype_of<A>, x.placed, per_shard_shape(x, dim, 1));
     fold<add_op>(x.space(), sizes, x.values<const T>(), totals.values<A>());
     totals = gathered_along("cumsum", std::move(totals), dim);
   }

@@ -82,7 +82,8 @@ constexpr auto check_einsum() {
   static_assert(one_element, "einsum: the element types differ, and tensors never promote; cast an operand");
   static_assert(Einsum::numbers || !one_element, "einsum: bool is not a number; cast the operands");
   static_assert(syntax != equation_fault::bad_character,
-                "einsum: the equation is malformed; use only letters, commas and one arrow, as in ab,bc->ac");
+                "einsum: the equation is malformed; use only letters, commas, one arrow and at most one ellipsis in a "
+                "term, as in ...b,bc->...c");
   static_assert(syntax != equation_fault::too_many_dims, "einsum: a term has more than 8 labels; merge some");
   static_assert(syntax != equation_fault::repeated_output, "einsum: the output repeats a label; name each once");
   static_assert(syntax != equation_fault::unknown_output,
@@ -166,7 +167,8 @@ inline constexpr auto ring_einsum_plan = detail::make_einsum_plan<Equation, Out,
 
 /// With no `Out` it never communicates: the result's spec is inferred, and contracting a split label gives a partial.
 /// With `Out` it takes any layouts, and runs the collectives that `einsum_plan` lists. Throws if a label's sizes
-/// differ, except that a whole dimension of size 1 stretches.
+/// differ, except that a whole dimension of size 1 stretches. "..." stands for an operand's other dimensions, which
+/// broadcast, and are summed if the output leaves it out.
 template <detail::fixed_string Equation, class Out = detail::inferred, tensor First, tensor... More>
 [[nodiscard]] auto einsum(const First& first, const More&... more) {
   return detail::apply_einsum<detail::typed_einsum<Equation, Out, First, More...>>("einsum", first, more...);

@@ -137,11 +137,15 @@ GSHARD_DETAIL_INLINE variable record_einsum(array result, const einsum_call& pro
   const step* loop = program.ring();
   const layout placed =
       loop != nullptr && loop->operand == the_result ? loop->to : program.where->result(*program.output);
-  const array product = outline("einsum", result.ranks, result.type, placed, result.shape);
+  array product = outline("einsum", result.ranks, result.type, placed, result.shape);
+  product.ragged = result.ragged;
   const variable entry = recorded(product, sources, [program, kept = std::move(kept)](pullback& back) {
     const array dy = back.take();
     for (std::size_t i = 0; i < kept.size(); ++i) {
-      if (back.wants(i)) back.give(i, einsum_gradient(program, kept, i, dy));
+      if (!back.wants(i)) continue;
+      array gradient = einsum_gradient(program, kept, i, dy);
+      if (!kept[i].ragged) gradient.placed.partial |= dy.ragged.axes;
+      back.give(i, std::move(gradient));
     }
   });
   return {std::move(result), entry.id};
@@ -166,7 +170,9 @@ inline void check_packed_operand(const einsum_call& program, std::span<const var
 }
 
 GSHARD_DETAIL_INLINE variable einsum_variable(const einsum_call& program, std::span<const variable> operands) {
+  ragged_rows rows;
   for (std::size_t i = 0; i < operands.size(); ++i) {
+    match_rows("einsum", rows, operands[i]);
     if (operands[i].packed) check_packed_operand(program, operands, i);
   }
   for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -177,6 +183,7 @@ GSHARD_DETAIL_INLINE variable einsum_variable(const einsum_call& program, std::s
   }
   const std::vector<array> values(operands.begin(), operands.end());
   array result = run_einsum(program, values);
+  result.ragged = rows;
   if (result.ranks->recording == nullptr) return result;
   std::vector<value_id> sources(operands.size());
   std::ranges::transform(operands, sources.begin(), source_of);

@@ -7,13 +7,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <span>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 
-#include "gshard/core/tensor.hpp"
 #include "gshard/ops/broadcast.hpp"
+#include "gshard/ops/operand.hpp"
 #include "gshard/sharding/propagate.hpp"
 
 namespace gshard::detail {
@@ -24,9 +24,10 @@ struct elementwise_op;
 template <class Op, class Out, class... In>
 const elementwise_op& elementwise_of();
 
-/// Applies an operation, and records its gradient. It empties the operands, and may reuse their memory.
+/// Applies an operation, and records its gradient. It empties the operands, and may reuse their memory. An empty
+/// functor need not be given.
 variable map_variables(const char* operation, const elementwise_op& op, dtype type, const layout& placed,
-                       std::span<variable> operands);
+                       std::span<variable> operands, const std::shared_ptr<const void>& functor = nullptr);
 
 template <class Test>
 struct test_op;
@@ -36,43 +37,6 @@ inline constexpr bool gives_bool = false;
 
 template <class Test>
 inline constexpr bool gives_bool<test_op<Test>> = true;
-
-/// A tensor, or moe::tokens.
-template <class X>
-concept operand = std::derived_from<X, handle>;
-
-template <class X>
-concept operand_or_scalar = operand<X> || scalar<X>;
-
-/// The operand that decides a result's mesh and kind: the first that is not a plain tensor, else the first tensor.
-template <class... Xs>
-constexpr std::size_t leader_position() {
-  const std::array<int, sizeof...(Xs)> weights{(operand<Xs> ? 1 : 0) + (operand<Xs> && !tensor<Xs> ? 1 : 0)...};
-  std::size_t best = 0;
-  for (std::size_t i = 1; i < weights.size(); ++i) best = weights[i] > weights[best] ? i : best;
-  return best;
-}
-
-template <class... Xs>
-using leader = nth_type<leader_position<Xs...>(), Xs...>;
-
-/// A kind of operand with another element type and spec, and what it can be combined with.
-template <class X>
-struct operand_kind {
-  template <class T, class Spec>
-  using rebind = sharded_tensor<T, mesh_of<X>, Spec>;
-
-  template <class Other>
-  static constexpr bool accepts = true;
-
-  template <class Result>
-  static Result like(const X& /*model*/, variable value) {
-    return access::make<Result>(std::move(value));
-  }
-};
-
-template <class X, class T, auto Placed>
-using rebound = typename operand_kind<X>::template rebind<T, spec_for<mesh_of<X>, Placed>>;
 
 /// How an operation treats partials.
 enum class linearity : std::uint8_t { none, sum, product, quotient };
@@ -166,14 +130,13 @@ template <elementwise_rule Rule, class Op, class Out, class... In, class... Xs>
 auto apply_elementwise(const char* operation, type_list<In...> /*types*/, Xs&... operands) {
   using result = rebound<leader<Xs...>, Out, Rule.result>;
   if constexpr (Rule.fault == elementwise_fault::none) {
-    const auto& first = std::get<leader_position<Xs...>()>(std::tie(operands...));
+    const auto& first = leader_of(operands...);
     const context_ptr ranks = access::get(operation, first).ranks;
     const operation_span span(*ranks, operation);
     std::array values{operand_variable<In, std::same_as<Out, bool>>(operation, ranks, operands)...};
     const elementwise_op& op = elementwise_of<Op, accumulator_t<Out>, accumulator_t<In>...>();
     // Not Rule.result, because Clang 19 miscompiles a reference to a template argument's member.
-    return operand_kind<leader<Xs...>>::template like<result>(
-        first, map_variables(operation, op, dtype_of<Out>, layout_of<result>, values));
+    return made_like<result>(first, map_variables(operation, op, dtype_of<Out>, layout_of<result>, values));
   } else {
     return result{};
   }

@@ -42,11 +42,16 @@ namespace detail {
 
 void upload_shard(const array& to, const void* whole, index_t count);
 
+/// Gives a form the elements of a view, which `owner` keeps alive. They are copied only if they are not dense and
+/// aligned, in the memory where this rank's tensors live. A collective, which checks the sizes and the replicas.
+array with_borrowed(const char* operation, array form, const view& given, bool is_in_memory_space,
+                    const std::shared_ptr<const void>& owner);
+
 /// A collective: every rank's numbers, in rank order.
 std::vector<index_t> gather_from_all(const char* operation, const context_ptr& ranks, const dims& numbers);
 
 /// A collective, so that ranks whose own piece is right throw too.
-void check_pieces(const array& x, index_t count);
+void check_pieces(const char* operation, const array& x, index_t count);
 
 }  // namespace detail
 
@@ -92,14 +97,10 @@ template <class Spec, class Mesh, class T, class Space>
   using namespace detail;
   array result = outline("from_local", access::context_of(mesh), dtype_of<element_for<T>>, spec_layout<Mesh, Spec>,
                          dims::from(shape));
-  check_pieces(result, std::ssize(memory.values));
-  result.adopted =
-      std::same_as<Space, memory_space> && !result.space().is_dry() && result.space().owns(memory.values.data());
-  result.storage =
-      result.adopted ? detail::buffer(memory.owner, reinterpret_cast<std::byte*>(const_cast<T*>(memory.values.data())))
-                     : result.space().upload("from_local", memory.values);
-  check_replicas("from_local", result);
-  return access::make<sharded_tensor<element_for<T>, Mesh, Spec>>(std::move(result));
+  const view given = view::dense(reinterpret_cast<std::byte*>(const_cast<T*>(memory.values.data())), result.type,
+                                 dims{static_cast<index_t>(memory.values.size())});
+  return access::make<sharded_tensor<element_for<T>, Mesh, Spec>>(
+      with_borrowed("from_local", std::move(result), given, std::same_as<Space, memory_space>, memory.owner));
 }
 
 /// The same, from a copy of `values`.
@@ -109,7 +110,7 @@ template <class Spec, class Mesh, std::ranges::contiguous_range Range>
   using T = element_for<std::ranges::range_value_t<Range>>;
   array result =
       outline("from_local", access::context_of(mesh), dtype_of<T>, spec_layout<Mesh, Spec>, dims::from(shape));
-  check_pieces(result, std::ranges::ssize(values));
+  check_pieces("from_local", result, std::ranges::ssize(values));
   result.storage = result.space().upload<std::ranges::range_value_t<Range>>("from_local", values);
   check_replicas("from_local", result);
   return access::make<sharded_tensor<T, Mesh, Spec>>(std::move(result));

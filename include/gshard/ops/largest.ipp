@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <utility>
 
 #include "gshard/core/impl/reshard.hpp"
@@ -13,12 +14,21 @@ template <class T>
 struct largest_kernel {
   using A = accumulator_t<T>;
 
+  /// Turns the order round if the smallest are wanted, with no overflow. It is its own inverse.
+  [[nodiscard]] GSHARD_FUNCTION static A oriented(A value, extreme wanted) {
+    if constexpr (std::floating_point<A>) {
+      return wanted == extreme::largest ? value : -value;
+    } else {
+      return wanted == extreme::largest ? value : ~value;
+    }
+  }
+
   struct entry {
-    A value;
+    A value;  // oriented
     index_t index;
 
-    /// NaN is the largest value, as in NumPy. A tie goes to the larger of `ties`, if there are any, by index, and
-    /// then to the lower index.
+    /// NaN beats any number, as in NumPy. A tie goes to the larger of `ties`, if there are any, by index, and then to
+    /// the lower index.
     [[nodiscard]] GSHARD_FUNCTION bool beats(const entry& other, const A* ties) const {
       if (index < 0 || other.index < 0) return index > other.index;
       if (is_nan(value) != is_nan(other.value)) return is_nan(value);
@@ -34,12 +44,13 @@ struct largest_kernel {
     index_t* indices;
     index_t stride;
     const A* tie_breaks;
+    extreme wanted;
 
     [[nodiscard]] GSHARD_FUNCTION entry at(index_t i) const {
-      return {widened(values[i * stride]), indices[i * stride]};
+      return {oriented(widened(values[i * stride]), wanted), indices[i * stride]};
     }
     GSHARD_FUNCTION void put(index_t i, const entry& e) const {
-      values[i * stride] = convert<T>(e.value);
+      values[i * stride] = convert<T>(oriented(e.value, wanted));
       indices[i * stride] = e.index;
     }
     GSHARD_FUNCTION void replace_top(const entry& e, index_t size) const {
@@ -55,6 +66,7 @@ struct largest_kernel {
 
   around_dim sizes;
   index_t k;
+  extreme wanted;
   const T* in;
   const index_t* in_indices;  // null when they count up from `first_index`
   index_t first_index;
@@ -66,12 +78,12 @@ struct largest_kernel {
     const index_t row = item / sizes.inner;
     const index_t column = item % sizes.inner;
     const heap best{values + row * k * sizes.inner + column, indices + row * k * sizes.inner + column, sizes.inner,
-                    tie_breaks.data + item * tie_breaks.width};
+                    tie_breaks.data + item * tie_breaks.width, wanted};
     for (index_t i = 0; i < k; ++i) best.put(i, {0, -1});
     entry worst = best.at(0);
     for (index_t i = 0; i < sizes.length; ++i) {
       const index_t at = (row * sizes.length + i) * sizes.inner + column;
-      const entry next{widened(in[at]), in_indices != nullptr ? in_indices[at] : first_index + i};
+      const entry next{oriented(widened(in[at]), wanted), in_indices != nullptr ? in_indices[at] : first_index + i};
       if (!next.beats(worst, best.tie_breaks)) continue;
       best.replace_top(next, k);
       worst = best.at(0);
@@ -86,26 +98,26 @@ struct largest_kernel {
 
 template <class T>
 ranked<array, array> largest_per_shard(const char* operation, const array& x, const index_t* indices, int dim,
-                                       index_t k, stored_rows<accumulator_t<T>> tie_breaks) {
-  ranked<array, array> best{uninitialized(operation, x.ranks, x.type, x.placed, per_shard_shape(x, dim, k)), {}};
+                                       index_t k, stored_rows<accumulator_t<T>> tie_breaks, extreme wanted) {
+  ranked<array, array> best{uninitialized_like(operation, x, x.type, x.placed, per_shard_shape(x, dim, k)), {}};
   best.indices = uninitialized_like(operation, best.values, dtype::i64);
   const around_dim sizes = around_dim::of(x.local.shape, dim);
   x.space().for_each(k == 0 ? 0 : sizes.outer * sizes.inner, sizes.length,
-                     largest_kernel<T>{sizes, k, x.values<T>(), indices, x.local.offset[dim], tie_breaks,
+                     largest_kernel<T>{sizes, k, wanted, x.values<T>(), indices, x.local.offset[dim], tie_breaks,
                                        best.values.template values<T>(), best.indices.template values<index_t>()});
   return best;
 }
 
 template <class T>
-ranked<array, array> find_largest(const char* operation, const array& x, int dim, index_t k) {
+ranked<array, array> find_largest(const char* operation, const array& x, int dim, index_t k, extreme wanted) {
   if (k < 0 || k > x.shape[dim]) {
     fail(error_kind::shape, operation, ": cannot take ", k, " from dimension ", dim, " of ", x.shape);
   }
-  auto [values, indices] = largest_per_shard<T>(operation, x, nullptr, dim, k);
+  auto [values, indices] = largest_per_shard<T>(operation, x, nullptr, dim, k, {}, wanted);
   values = gathered_along(operation, std::move(values), dim);
   indices = gathered_along(operation, std::move(indices), dim);
   if (values.shape[dim] == k) return {values, indices};
-  return largest_per_shard<T>(operation, values, indices.template values<index_t>(), dim, k);
+  return largest_per_shard<T>(operation, values, indices.template values<index_t>(), dim, k, {}, wanted);
 }
 
 /// Puts each of the k values back where it was found, if that is on this rank.
@@ -126,9 +138,10 @@ struct put_back_kernel {
 };
 
 template <class T>
-ranked<variable, array> largest_variable(const char* operation, const variable& x, int dim, index_t k, bool drops_dim) {
+ranked<variable, array> largest_variable(const char* operation, const variable& x, int dim, index_t k, bool drops_dim,
+                                         extreme wanted) {
   const operation_span span(x, operation);
-  ranked<array, array> best = find_largest<T>(operation, x, dim, k);
+  ranked<array, array> best = find_largest<T>(operation, x, dim, k, wanted);
   if (drops_dim) best = {squeezed(std::move(best.values), dim), squeezed(std::move(best.indices), dim)};
   const auto rule = [=, operand = form_of(x), indices = best.indices](pullback& back) {
     const array dy = back.take();

@@ -23,6 +23,7 @@ struct divide_op;
 struct negate_op;
 struct minimum_op;
 struct maximum_op;
+struct clamp_op;
 struct select_op;
 template <class To>
 struct saturate_op;
@@ -58,6 +59,15 @@ GSHARD_DETAIL_UNARY(operator!, "operator!", test_op<std::logical_not<>>, boolean
 /// A NaN in either operand gives NaN.
 GSHARD_DETAIL_BINARY(minimum, "minimum", minimum_op, number, none)
 GSHARD_DETAIL_BINARY(maximum, "maximum", maximum_op, number, none)
+
+/// minimum(maximum(x, low), high) in one pass. The gradient goes to x where it is within the bounds or on one, and else
+/// to the bound that was taken.
+template <detail::operand X, detail::operand_or_scalar Low, detail::operand_or_scalar High>
+[[nodiscard]] auto clamp(X x, Low low, High high) {
+  constexpr auto rule = detail::uniform_rule<detail::domain::number, detail::linearity::none, X, Low, High>;
+  GSHARD_DETAIL_CHECK_ELEMENTWISE("clamp", rule);
+  return detail::apply_uniform<rule, detail::clamp_op>("clamp", x, low, high);
+}
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is an operator
 #define GSHARD_COMPOUND(symbol, linear)                                                                  \

@@ -13,7 +13,7 @@ GSHARD_DETAIL_INLINE variable pad_variable(const variable& x, int dim, index_t b
   const operation_span span(x, operation);
   check_margins(operation, before, after);
   const index_t length = x.shape[dim];
-  array result = uninitialized(operation, x.ranks, x.type, x.placed, with_size(x.shape, dim, before + length + after));
+  array result = uninitialized_like(operation, x, x.type, x.placed, with_size(x.shape, dim, before + length + after));
   for (const interval margin : {interval{0, before}, interval{before + length, after}}) {
     box part = result.local;
     part.set(dim, overlap(part[dim], margin));

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "gshard/core/reshard.hpp"
-#include "gshard/core/tensor.hpp"
+#include "gshard/ops/operand.hpp"
 #include "gshard/sharding/reshard_planner.hpp"
 
 namespace gshard {
@@ -22,12 +22,12 @@ inline constexpr auto steps_between =
 template <layout To, class X>
 auto relaid(const char* operation, X& x) {
   using T = element_of<X>;
+  if constexpr (!tensor<X>) realise(access::contents(x));
   const operation_span span(access::weights(operation, x), operation);
   const value_id id = access::weights(operation, x).id;
-  return access::make<tensor_for<T, mesh_of<X>, To>>(
-      variable(run_steps(operation, access::take_as_it_is(operation, x), steps_between<mesh_of<X>, layout_of<X>, To>,
-                         dtype_of<T>),
-               id));
+  return made_like<rebound<X, T, To>>(x, variable(run_steps(operation, access::take_as_it_is(operation, x),
+                                                            steps_between<mesh_of<X>, layout_of<X>, To>, dtype_of<T>),
+                                                  id));
 }
 
 /// The mesh axes that `Axis` names, which may be `axes<...>`.
@@ -67,31 +67,31 @@ template <class Spec, tensor X>
 inline constexpr auto shard_plan = detail::make_shard_plan<Spec, X>();
 
 /// Any layout from any other, by the collectives that `shard_plan` lists.
-template <class Spec, tensor X>
+template <class Spec, detail::operand X>
 [[nodiscard]] auto shard(X x) {
   return detail::relaid<detail::shard_target<Spec, X>::value>("shard", x);
 }
 
-template <tensor X, tensor Other>
+template <detail::operand X, detail::operand Other>
 [[nodiscard]] auto shard_like(X x, const Other& /*other*/) {
   return shard<spec_of<Other>>(std::move(x));
 }
 
 /// Takes `Axis` from wherever it is, and makes it the minor split of `Dim`.
-template <int Dim, class Axis, tensor X>
+template <int Dim, class Axis, detail::operand X>
 [[nodiscard]] auto split(X x) {
   using namespace detail;
   return relaid<with_minor_splits(layout_of<X>, dim_index<X, Dim>, axes_named<X, Axis>)>("split", x);
 }
 
 /// Every dimension whole, and nothing partial.
-template <tensor X>
+template <detail::operand X>
 [[nodiscard]] auto replicate(X x) {
   return detail::relaid<detail::layout::replicated(X::ndim)>("replicate", x);
 }
 
 /// Sums the addends along `Axis`.
-template <class Axis, tensor X>
+template <class Axis, detail::operand X>
 [[nodiscard]] auto all_reduce(X x) {
   using namespace detail;
   constexpr axis_set axes = axes_named<X, Axis>.set();
@@ -101,7 +101,7 @@ template <class Axis, tensor X>
 }
 
 /// Sums the addends along `Axis`, and leaves it as the minor split of `Dim`.
-template <int Dim, class Axis, tensor X>
+template <int Dim, class Axis, detail::operand X>
 [[nodiscard]] auto reduce_scatter(X x) {
   using namespace detail;
   static_assert((axes_named<X, Axis>.set() & ~layout_of<X>.partial) == 0,
@@ -110,7 +110,7 @@ template <int Dim, class Axis, tensor X>
 }
 
 /// Joins the shards along `Axis`, which must be the minor split of a dimension.
-template <class Axis, tensor X>
+template <class Axis, detail::operand X>
 [[nodiscard]] auto all_gather(X x) {
   using namespace detail;
   constexpr axis_list axes = axes_named<X, Axis>;
@@ -121,7 +121,7 @@ template <class Axis, tensor X>
 }
 
 /// Moves `Axis` from the minor split of another dimension to the minor split of `Dim`.
-template <int Dim, class Axis, tensor X>
+template <int Dim, class Axis, detail::operand X>
 [[nodiscard]] auto all_to_all(X x) {
   using namespace detail;
   constexpr axis_list axes = axes_named<X, Axis>;

@@ -30,7 +30,7 @@ GSHARD_DETAIL_INLINE void copy_shifted(const char* operation, const array& to, a
 }
 
 GSHARD_DETAIL_INLINE array sliced(const char* operation, const array& x, int dim, interval range) {
-  array result = uninitialized(operation, x.ranks, x.type, x.placed, with_size(x.shape, dim, range.size));
+  array result = uninitialized_like(operation, x, x.type, x.placed, with_size(x.shape, dim, range.size));
   copy_shifted(operation, result, x, dim, -range.offset);
   return result;
 }
@@ -66,26 +66,28 @@ GSHARD_DETAIL_INLINE variable slice_variable(const variable& x, int dim, index_t
   });
 }
 
-GSHARD_DETAIL_INLINE variable concat_variables(std::span<const variable> parts, int dim, const layout& placed) {
-  if (parts.empty()) fail(error_kind::shape, "concat: there are no tensors");
-  const operation_span span(parts.front(), "concat");
+GSHARD_DETAIL_INLINE variable concat_variables(const char* operation, std::span<const variable> parts, int dim,
+                                               const layout& placed) {
+  const operation_span span(parts.front(), operation);
   std::vector<interval> ranges;
   std::vector<value_id> sources;
   index_t length = 0;
+  ragged_rows rows;
   for (const variable& part : parts) {
-    check_alike_but_along("concat", parts.front(), part, dim);
+    match_rows(operation, rows, part);
+    check_alike_but_along(operation, parts.front(), part, dim);
     ranges.push_back({std::exchange(length, length + part.shape[dim]), part.shape[dim]});
     sources.push_back(source_of(part));
   }
-  array result = uninitialized("concat", parts.front().ranks, parts.front().type, placed,
-                               with_size(parts.front().shape, dim, length));
+  array result = uninitialized_like(operation, parts.front(), parts.front().type, placed,
+                                    with_size(parts.front().shape, dim, length));
   for (std::size_t i = 0; i < parts.size(); ++i) {
-    copy_shifted("concat", result, reshard("concat", parts[i], placed), dim, ranges[i].offset);
+    copy_shifted(operation, result, reshard(operation, parts[i], placed), dim, ranges[i].offset);
   }
-  return recorded(std::move(result), sources, [dim, ranges](pullback& back) {
+  return recorded(std::move(result), sources, [operation, dim, ranges](pullback& back) {
     const array dy = back.take();
     for (std::size_t i = 0; i < ranges.size(); ++i) {
-      if (back.wants(i)) back.give(i, sliced("concat", dy, dim, ranges[i]));
+      if (back.wants(i)) back.give(i, sliced(operation, dy, dim, ranges[i]));
     }
   });
 }

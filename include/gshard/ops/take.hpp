@@ -51,8 +51,9 @@ auto take_entries(const char* operation, const X& x, const Indices& indices, neg
   if constexpr (check_indices<X, Indices>()) {
     constexpr int dim = dim_index<X, Dim>;
     constexpr layout placed = taken_layout(layout_of<X>, dim, layout_of<Indices>);
-    return access::make<tensor_for<element_of<X>, mesh_of<X>, placed>>(take_variable(
-        operation, access::weights(operation, x), dim, access::get(operation, cast<index_t>(indices)), meaning));
+    return made_like<rebound<X, element_of<X>, placed>>(
+        x, take_variable(operation, access::weights(operation, x), dim, access::get(operation, cast<index_t>(indices)),
+                         meaning));
   } else {
     return x;
   }
@@ -62,7 +63,7 @@ auto take_entries(const char* operation, const X& x, const Indices& indices, neg
 
 /// Picks entries along `Dim`, which the indices' dimensions replace. A negative index counts from the end, and one out
 /// of range throws on the ranks that hold it. It does not communicate: a split `Dim` gives a partial.
-template <int Dim, tensor X, tensor Indices>
+template <int Dim, detail::operand X, tensor Indices>
 [[nodiscard]] auto take(const X& x, const Indices& indices) {
   return detail::take_entries<Dim>("take", x, indices, detail::negative_index::from_the_end);
 }

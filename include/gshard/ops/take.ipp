@@ -112,8 +112,8 @@ struct scatter_kernel {
 };
 
 inline array taken(const char* operation, const array& x, int dim, const array& indices) {
-  array result = uninitialized(operation, x.ranks, x.type, taken_layout(x.placed, dim, indices.placed),
-                               spliced(x.shape, dim, indices.shape));
+  array result = uninitialized_like(operation, x, x.type, taken_layout(x.placed, dim, indices.placed),
+                                    spliced(x.shape, dim, indices.shape));
   const indexed_rows rows(x, dim, indices);
   if (x.packed) {
     if (dim != 0 || !x.packed.is_transposed) fail_packed(operation, "the tensor, which is no transposed table,");

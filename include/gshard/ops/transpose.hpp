@@ -1,16 +1,15 @@
 #pragma once
 
-#include "gshard/core/tensor.hpp"
+#include "gshard/ops/operation.hpp"
 
 namespace gshard {
 
 namespace detail {
 
-template <class T>
-constexpr fixed_vector<T, max_dims> reordered(const fixed_vector<T, max_dims>& items, const dims& order) {
-  fixed_vector<T, max_dims> result;
-  for (const index_t d : order) result.push_back(items[static_cast<int>(d)]);
-  return result;
+constexpr operation_signature transpose_signature(const dims& order) {
+  labels output;
+  for (const index_t d : order) output.push_back(dim_labels(order.size())[static_cast<int>(d)]);
+  return linear_signature(order.size(), output);
 }
 
 variable transpose_variable(const variable& x, const dims& order);
@@ -27,9 +26,8 @@ template <int... Dims, tensor X>
                 "transpose: the dimensions are not an order of the tensor's; name each once");
   if constexpr (is_order) {
     constexpr dims order{dim_index<X, Dims>...};
-    constexpr layout placed{reordered(layout_of<X>.splits, order), layout_of<X>.partial};
-    return access::make<tensor_for<element_of<X>, mesh_of<X>, placed>>(
-        transpose_variable(access::get("transpose", x), order));
+    constexpr layout placed = rule_for<X>(transpose_signature(order)).output(0);
+    return access::make<rebound<X, element_of<X>, placed>>(transpose_variable(access::get("transpose", x), order));
   } else {
     return x;
   }

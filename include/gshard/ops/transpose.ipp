@@ -5,19 +5,20 @@
 
 namespace gshard::detail {
 
-inline array transposed(const array& x, const dims& order) {
-  array result = uninitialized("transpose", x.ranks, x.type, {reordered(x.placed.splits, order), x.placed.partial},
-                               reordered(x.shape, order));
-  copy(x.space(), result.data(), {x.storage.get(), x.type, result.local.shape, reordered(x.data().strides, order)});
-  return result;
+inline void copy_reordered(const array& to, const array& from, const dims& order) {
+  const view source = from.data();
+  dims strides;
+  for (const index_t d : order) strides.push_back(source.strides[static_cast<int>(d)]);
+  copy(to.space(), to.data(), {source.data, source.type, to.local.shape, strides});
 }
 
 GSHARD_DETAIL_INLINE variable transpose_variable(const variable& x, const dims& order) {
-  const operation_span span(x, "transpose");
   dims inverse = order;
   for (int d = 0; d < order.size(); ++d) inverse[d] = order.find(d);
-  return recorded(transposed(x, order), {source_of(x)},
-                  [inverse](pullback& back) { back.give(0, transposed(back.take(), inverse)); });
+  return run_operation(
+      "transpose", transpose_signature(order), x,
+      {[&](const kernel_call& call) { copy_reordered(call.allocated(), call.inputs[0], order); },
+       [inverse](const kernel_call& call) { copy_reordered(call.allocated(), call.incoming[0], inverse); }});
 }
 
 }  // namespace gshard::detail

@@ -122,6 +122,17 @@ struct einsum_program {
   }
 };
 
+/// The result's ellipsis is as long as the longest of the operands'.
+constexpr equation_fault expand_ellipses(std::span<labels> terms, std::span<const layout> operands, labels& output) {
+  int longest = 0;
+  for (std::size_t i = 0; i < terms.size() && i < operands.size(); ++i) {
+    const int length = ellipsis_length(terms[i], operands[i].ndim());
+    longest = std::max(longest, length);
+    expand_ellipsis(terms[i], length);
+  }
+  return expand_ellipsis(output, longest) ? equation_fault::none : equation_fault::too_many_dims;
+}
+
 constexpr operand_fault check_operands(std::span<const labels> terms, std::span<const layout> operands,
                                        const labels& output, const std::optional<layout>& wanted) {
   if (terms.size() != operands.size()) return operand_fault::count;
@@ -137,6 +148,7 @@ constexpr einsum_program<Terms, Steps> plan_einsum(std::string_view equation, st
                                                    const std::optional<layout>& wanted) {
   einsum_program<Terms, Steps> program;
   program.syntax = parse_equation(equation, program.terms, program.output);
+  if (program.valid()) program.syntax = expand_ellipses(program.terms, operands, program.output);
   const std::span<const labels> terms = program.terms;
   if (program.valid()) program.mismatch = check_operands(terms, operands, program.output, wanted);
   if (program.valid()) {

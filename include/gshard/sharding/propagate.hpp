@@ -1,6 +1,6 @@
 #pragma once
 
-// The one rule by which einsums, element-wise operations and reductions find their result's layout.
+// The one rule by which einsums, element-wise operations and those with a signature find their result's layout.
 
 #include <array>
 #include <cstdint>
@@ -65,6 +65,9 @@ constexpr labels trailing_labels(int count, int ndim) {
   return names;
 }
 
+/// A label for each of so many dimensions.
+constexpr labels dim_labels(int ndim) { return trailing_labels(ndim, ndim); }
+
 struct inferred_layout {
   layout result;
   conflict clash = conflict::none;
@@ -78,19 +81,10 @@ constexpr inferred_layout propagate_elementwise(const std::array<layout, N>& ope
   std::array<labels, N> terms{};
   for (std::size_t i = 0; i < N; ++i) terms[i] = trailing_labels(operands[i].ndim(), ndim);
   const placement where = propagate(terms, operands);
-  return {where.result(trailing_labels(ndim, ndim)), where.clash};
+  return {where.result(dim_labels(ndim)), where.clash};
 }
 
 /// Dimensions with no order: bit d stands for dimension d.
 using dim_set = std::uint32_t;
-
-constexpr layout propagate_sum(const layout& operand, dim_set summed) {
-  const labels all = trailing_labels(operand.ndim(), operand.ndim());
-  labels kept;
-  for (int d = 0; d < all.size(); ++d) {
-    if (!has(summed, d)) kept.push_back(all[d]);
-  }
-  return propagate(std::array{all}, std::array{operand}).result(kept);
-}
 
 }  // namespace gshard::detail

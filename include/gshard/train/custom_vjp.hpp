@@ -25,18 +25,27 @@ auto as_tuple(X x) {
   }
 }
 
-/// The gradient of an output, in its layout with nothing partial.
-template <class Output>
-auto incoming_gradient(pullback& back, std::size_t position) {
-  return access::make<tensor_for<element_of<Output>, mesh_of<Output>, layout_of<Output>.summed()>>(back.take(position));
+/// A handle with no values, from which others of its kind can be made.
+template <class X>
+X shell_of(const X& x) {
+  return made_like<X>(x, form_of(access::get("custom_vjp", x)));
 }
 
+/// The gradient of an output, in its layout with nothing partial.
+template <class Output>
+auto incoming_gradient(pullback& back, std::size_t position, const Output& shell) {
+  return made_like<rebound<Output, element_of<Output>, layout_of<Output>.summed()>>(shell, back.take(position));
+}
+
+/// Tokens are summed over their rows, if the input has none.
 void give_checked(pullback& back, std::size_t input, const array& form, const array& gradient);
 
 template <class Input, class Gradient>
 void give_gradient(pullback& back, std::size_t input, const array& form, const Gradient& gradient) {
-  if constexpr (tensor<Gradient>) {
-    static_assert(same_mesh<Input, Gradient> && same_element<Input, Gradient> && Input::ndim == Gradient::ndim,
+  if constexpr (operand<Gradient>) {
+    constexpr bool fits = tensor<Gradient> ? tensor<Input> && Input::ndim == Gradient::ndim
+                                           : operand_kind<Gradient>::template accepts<Input>;
+    static_assert(same_mesh<Input, Gradient> && same_element<Input, Gradient> && fits,
                   "custom_vjp: a gradient differs from its input in mesh, element type or dimensions; return one per "
                   "input, in order");
     give_checked(back, input, form, access::get("custom_vjp", gradient));
@@ -46,11 +55,11 @@ void give_gradient(pullback& back, std::size_t input, const array& form, const G
   }
 }
 
-template <class Outputs, class... Inputs, class Backward, class Residuals, std::size_t... O, std::size_t... I>
-void call_backward(pullback& back, const Backward& backward, const Residuals& residuals,
+template <class... Inputs, class Backward, class Residuals, class Outputs, std::size_t... O, std::size_t... I>
+void call_backward(pullback& back, const Backward& backward, const Residuals& residuals, const Outputs& shells,
                    const std::array<array, sizeof...(Inputs)>& forms, std::index_sequence<O...> /*outputs*/,
                    std::index_sequence<I...> /*inputs*/) {
-  const auto gradients = as_tuple(backward(residuals, incoming_gradient<std::tuple_element_t<O, Outputs>>(back, O)...));
+  const auto gradients = as_tuple(backward(residuals, incoming_gradient(back, O, std::get<O>(shells))...));
   constexpr bool one_each = std::tuple_size_v<decltype(gradients)> == sizeof...(Inputs);
   static_assert(one_each,
                 "custom_vjp: the rule must return one gradient per input; return a tuple, with std::nullopt for none");
@@ -64,8 +73,9 @@ void record_custom_step(const leaves& results, std::span<const value_id> sources
 /// An operation with a gradient rule of your own. forward(inputs...) returns a pair: the result, which is a tensor or a
 /// tuple of them, and whatever the rule needs. backward(that, dy...) gets each result's gradient in its layout, with
 /// partial axes replicated. It returns a tuple of the inputs' gradients, or the only one: each in the input's layout,
-/// or partial over axes that replicate the input, or std::nullopt. `backward` captures nothing.
-template <class Forward, class Backward, tensor... Inputs>
+/// or partial over axes that replicate the input, or std::nullopt. `backward` captures nothing. Tokens may stand for
+/// tensors, and the gradient of a scalar or a vector of features may be tokens, which are then summed.
+template <class Forward, class Backward, detail::operand... Inputs>
 [[nodiscard]] auto custom_vjp(Forward&& forward, Backward backward, const Inputs&... inputs) {
   using namespace detail;
   static_assert(
@@ -76,12 +86,13 @@ template <class Forward, class Backward, tensor... Inputs>
                 "custom_vjp: what is kept for the rule has references, pointers or const fields, and what it refers "
                 "to may be gone when the rule runs; keep values");
   using outputs = decltype(as_tuple(result));
+  const auto shells = std::apply([](const auto&... each) { return std::tuple(shell_of(each)...); }, as_tuple(result));
   const std::array<array, sizeof...(Inputs)> forms{form_of(access::get("custom_vjp", inputs))...};
   record_custom_step(leaves_of("custom_vjp", result), std::array{source_of(access::get("custom_vjp", inputs))...},
-                     [backward, forms, kept = std::move(residuals)](pullback& back) {
-                       call_backward<outputs, Inputs...>(back, backward, kept, forms,
-                                                         std::make_index_sequence<std::tuple_size_v<outputs>>{},
-                                                         std::index_sequence_for<Inputs...>{});
+                     [backward, shells, forms, kept = std::move(residuals)](pullback& back) {
+                       call_backward<Inputs...>(back, backward, kept, shells, forms,
+                                                std::make_index_sequence<std::tuple_size_v<outputs>>{},
+                                                std::index_sequence_for<Inputs...>{});
                      });
   return result;
 }

@@ -11,11 +11,14 @@ namespace gshard::detail {
 
 GSHARD_DETAIL_INLINE void give_checked(pullback& back, std::size_t input, const array& form, const array& gradient) {
   check_same_mesh("custom_vjp", form, gradient);
-  if (gradient.shape != form.shape) {
+  ragged_rows rows = form.ragged;
+  match_rows("custom_vjp", rows, gradient);
+  const bool is_summed = gradient.ragged && !form.ragged;
+  if (is_summed ? product(form.shape) != 1 && form.shape[0] != gradient.shape[1] : gradient.shape != form.shape) {
     fail(error_kind::shape, "custom_vjp: the gradient of input ", input, " is ", gradient.shape, ", but the input is ",
          form.shape);
   }
-  back.give(input, gradient);
+  back.give(input, is_summed ? unstretched("custom_vjp", gradient, form) : gradient);
 }
 
 GSHARD_DETAIL_INLINE void record_custom_step(const leaves& results, std::span<const value_id> sources,

@@ -4,6 +4,7 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "gshard/core/leaves.hpp"
 
@@ -24,6 +25,15 @@ struct differentiated<Loss, Params, void> {
 };
 
 namespace detail {
+
+void check_not_recording(const char* operation, const context& ranks);
+
+/// Gives the parameters places on a new tape, and records `forward` on it.
+tape record_pass(const char* operation, const leaves& params, function_ref<void()> forward);
+
+/// Takes the outputs' gradients back through the tape, and replaces each parameter by its own.
+void pull_back(const char* operation, tape& record, const leaves& params,
+               std::vector<std::pair<value_id, array>> seeds);
 
 /// Runs `forward`, which gives the loss, and replaces each parameter by its gradient.
 void differentiate(const leaves& params, function_ref<variable()> forward);
@@ -64,7 +74,7 @@ template <class F, class Params>
   static_assert(
       is_scalar,
       "value_and_grad: the loss is not a floating-point scalar; return sum(t) or mean(t), alone or first in a "
-      "tuple");
+      "tuple, or use vjp");
   static_assert(!borrows<Params>(),
                 "value_and_grad: the parameters have references, pointers or const fields, so they cannot be copied "
                 "to hold the gradients; use std::tuple for std::tie");

@@ -13,8 +13,6 @@
 
 namespace gshard::detail {
 
-inline constexpr std::size_t most_map_operands = 6;
-
 /// `count` is a multiple of the length of a pack, and the operands are dense accumulators.
 using map_routine = void (*)(const void* op, std::byte* const* operands, index_t count);
 

@@ -24,6 +24,7 @@ class backward_pass {
     constexpr index_t most_in_float = 256;
     tape::value& value = reached(to);
     ++value.additions;
+    gradient.ragged = value.form.ragged;
     const dtype enough = value.additions > most_in_float     ? dtype::f64
                          : value.additions > most_in_16_bits ? dtype::f32
                                                              : value.form.type;
@@ -90,6 +91,7 @@ class backward_pass {
         addends, [&](const array& x) { return x.placed == patch.form.placed && x.type == patch.form.type; });
     if (total == addends.end()) total = addends.insert(total, zeros_like(operation, patch.form));
     *total = writable(operation, std::move(*total));
+    total->ragged = reached(patch.input).form.ragged;
     patch.add_to(*total);
   }
 
@@ -120,10 +122,8 @@ class backward_pass {
         fail(error_kind::invalid_argument, "remat: the function gave different results when it ran again");
       }
       for (index_t i = 0; const variable& output : outputs) {
-        for (array& addend : std::exchange((*tape_)[step.first_output + i++].addends, {})) {
-          addend.ragged = output.ragged;
+        for (array& addend : std::exchange((*tape_)[step.first_output + i++].addends, {}))
           add(output.id, std::move(addend));
-        }
       }
     }
     run(kept);

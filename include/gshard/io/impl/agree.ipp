@@ -8,7 +8,8 @@
 
 namespace gshard::detail {
 
-GSHARD_DETAIL_INLINE void succeed_together(const char* operation, const context_ptr& ranks, function_ref<void()> work) {
+GSHARD_DETAIL_INLINE void succeed_together(const char* operation, const context_ptr& ranks, function_ref<void()> work,
+                                           error_kind kind) {
   std::string message;
   try {
     work();
@@ -22,7 +23,7 @@ GSHARD_DETAIL_INLINE void succeed_together(const char* operation, const context_
     if (first == nobody) return;
     message = text_of_rank(operation, ranks, static_cast<int>(first), message);
   }
-  if (!message.empty()) throw error(error_kind::file, message);
+  if (!message.empty()) throw error(kind, message);
 }
 
 }  // namespace gshard::detail

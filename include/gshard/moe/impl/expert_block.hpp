@@ -3,14 +3,16 @@
 // Takes rows through their experts' feed-forward blocks, a wave at a time, so that inference never holds all the hidden
 // rows. Training keeps the activation's inputs, and works its output out again.
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
-#include "gshard/moe/activation.hpp"
+#include "gshard/moe/blocks.hpp"
 #include "gshard/moe/impl/expert_products.hpp"
 #include "gshard/moe/impl/token_rows.hpp"
 #include "gshard/moe/impl/waves.hpp"
@@ -27,23 +29,25 @@ struct row_weighing {
   void (*weigh)(const row_weighing&, interval rows, const array& dy, const array& hidden, const array& by_hidden);
 };
 
+/// Of x, and then of the block's parts.
+using block_sources = std::array<value_id, 7>;
+
 /// The input and the output are each rows [R, features], or tokens [G, S, features] for a plan that keeps its rows in
 /// waves.
 class expert_block {
  public:
-  /// `weights` are the activation's input projection [E, M, H], the linear one if there is one, and the output's [E, H,
-  /// N].
-  expert_block(const char* operation, activation kind, activation_routine routine,
-               const std::shared_ptr<const dispatch_plan>& plan, dtype type, std::array<array, 3> weights)
+  /// A bias is [E, 1, N], so that it is the weight of a feature that is always 1.
+  expert_block(const char* operation, activation function, const std::shared_ptr<const dispatch_plan>& plan, dtype type,
+               block_parts<array> weights)
       : operation_(operation),
-        kind_(kind),
-        activate_(routine),
+        activation_(std::move(function)),
         type_(type),
         plan_(plan),
         weights_(std::move(weights)),
         hidden_layout_{{axis_list{}, weights_[first].placed[2]}, 0},
         in_(operation, plan, type, weights_[first].shape[1], {}),
-        out_(operation, plan, type, weights_[output].shape[1], hidden_layout_[1]) {}
+        out_(operation, plan, type, weights_[output].shape[1], hidden_layout_[1]),
+        constants_(operation, plan, type, 1, {}) {}
 
   [[nodiscard]] const char* operation() const { return operation_; }
 
@@ -54,6 +58,8 @@ class expert_block {
   array forward(const array& x, bool keep, bool keeps_input, const array& row_weights = {}) {
     if (is_tokens(x) || row_weights.ranks) tokens_ = tokens_of_rows(operation_, *plan_);
     waves_ = waves_of(*plan_, x.space(), weights_[first].local.shape[2] * bytes_of(type_));
+    if (std::ranges::any_of(std::span(weights_).subspan(biases), [](const array& b) { return b.ranks != nullptr; }))
+      ones_ = constants_.ones();
     if (keep) {
       x_ = keeps_input ? x : form_of(x);
       kept_ = new_inputs(in_);
@@ -62,41 +68,42 @@ class expert_block {
     run_waves(x.space(), waves_, [&](std::size_t i) {
       const expert_products in = in_.only(waves_[i].experts);
       const array hidden = hidden_of(in, rows_of(x, in), keep);
-      y.write(i, [&](const array& rows) { out_.only(waves_[i].experts).multiply(hidden, weights_[output], rows); });
+      y.write(i, [&](const array& rows) { project(out_.only(waves_[i].experts), hidden, output, rows); });
     });
     return y.take();
   }
 
-  /// The inputs are x and then the three weights.
+  /// The inputs are those of `block_sources`.
   void backward(pullback& back, array dy, const row_weighing* weighing = nullptr) const {
     if (weighing != nullptr && !is_tokens(dy)) dy = writable(operation_, std::move(dy));
     std::optional<result> dx;
     if (back.wants(0)) dx.emplace(*this, is_tokens(x_), dy, weights_[first].shape[1], array{});
-    std::array<array, 3> dw;
+    block_parts<array> dw;
     for (std::size_t i = 0; i < dw.size(); ++i) {
       if (!back.wants(1 + i)) continue;
-      dw[i] = i == output ? out_.new_weights(weights_[i], {}, 0) : in_.new_weights(weights_[i], hidden_layout_[1], 0);
+      const expert_products& products = i >= biases ? constants_ : i == output ? out_ : in_;
+      dw[i] = products.new_weights(weights_[i], i % biases == output ? axis_list{} : hidden_layout_[1], 0);
     }
     run_waves(dy.space(), waves_, [&](std::size_t wave) {
       const expert_products in = in_.only(waves_[wave].experts);
-      const std::array<array, 2> gradients =
-          through_output(waves_[wave].experts, rows_of(dy, in), dw[output], weighing);
+      const std::array<array, 2> gradients = through_output(waves_[wave].experts, rows_of(dy, in), dw, weighing);
       const array x = dw[0].ranks || dw[1].ranks ? rows_of(x_, in) : array{};
-      for (std::size_t i = 0; i < input_count(); ++i) {
-        if (dw[i].ranks) in.weight_gradient(x, gradients[i], dw[i]);
-      }
+      for (std::size_t i = 0; i < input_count(); ++i) projection_gradient(in, x, i, gradients[i], dw);
       if (!dx) return;
       dx->write(wave, [&](const array& rows) {
         for (std::size_t i = 0; i < input_count(); ++i) in.input_gradient(gradients[i], weights_[i], rows, i > 0);
       });
     });
     if (dx) back.give(0, dx->take());
-    for (std::size_t i = 0; i < dw.size(); ++i) back.give(1 + i, std::move(dw[i]));
+    for (std::size_t i = 0; i < dw.size(); ++i) {
+      if (dw[i].ranks) back.give(1 + i, i < biases ? std::move(dw[i]) : squeezed(std::move(dw[i]), 1));
+    }
   }
 
  private:
   static constexpr std::size_t first = 0;
   static constexpr std::size_t output = 2;
+  static constexpr std::size_t biases = 3;
 
   /// Where the waves' last products go.
   class result {
@@ -141,7 +148,7 @@ class expert_block {
   static bool is_tokens(const array& x) { return x.shape.size() == 3; }
 
   [[nodiscard]] layout addend_layout() const { return {layout::replicated(2).splits, hidden_layout_[1].set()}; }
-  [[nodiscard]] std::size_t input_count() const { return kind_ == activation::swiglu ? 2 : 1; }
+  [[nodiscard]] std::size_t input_count() const { return weights_[1].ranks ? 2 : 1; }
 
   [[nodiscard]] array new_hidden(const expert_products& experts) const {
     return experts.new_rows(hidden_layout_, weights_[first].shape[2]);
@@ -158,15 +165,31 @@ class expert_block {
     return rows;
   }
 
+  /// y = x·w + bias, for the weights at this position.
+  void project(const expert_products& products, const array& x, std::size_t position, const array& y,
+               gemm_epilogue epilogue = {}) const {
+    const array& bias = weights_[biases + position];
+    epilogue.accumulate = bias.ranks != nullptr;
+    if (bias.ranks) constants_.only(products.experts()).multiply(ones_, bias, y);
+    products.multiply(x, weights_[position], y, epilogue);
+  }
+
+  void projection_gradient(const expert_products& products, const array& x, std::size_t position, const array& dy,
+                           const block_parts<array>& dw) const {
+    const array& by_bias = dw[biases + position];
+    if (dw[position].ranks) products.weight_gradient(x, dy, dw[position]);
+    if (by_bias.ranks) constants_.only(products.experts()).weight_gradient(ones_, dy, by_bias);
+  }
+
   [[nodiscard]] array hidden_of(const expert_products& in, const array& x, bool keep) const {
     const std::array<array, 2> inputs = keep ? kept_ : new_inputs(in);
     // ReLU's gradient can be read from its output.
-    if (kind_ == activation::relu) {
-      in.multiply(x, weights_[first], inputs[first], gemm_epilogue::applying<relu_op>(type_));
+    if (activation_.is_relu) {
+      project(in, x, first, inputs[first], gemm_epilogue::applying<relu_op>(type_));
       return inputs[first];
     }
     array hidden = keep ? new_hidden(in) : inputs[first];
-    for (std::size_t i = 0; i < input_count(); ++i) in.multiply(x, weights_[i], inputs[i]);
+    for (std::size_t i = 0; i < input_count(); ++i) project(in, x, i, inputs[i]);
     run_activation(in.rows(), inputs, hidden, {});
     return hidden;
   }
@@ -176,36 +199,55 @@ class expert_block {
     box part = inputs[first].local;
     part.set(0, rows);
     const auto start = [&](const array& x) { return x.ranks ? x.data(part).data : nullptr; };
-    activate_(inputs[first].space(), kind_, part.size(),
-              {start(inputs[0]), start(inputs[1]), start(hidden), start(gradients[0]), start(gradients[1])});
+    activation_.run(inputs[first].space(), activation_.functor.get(), part.size(),
+                    {{start(inputs[0]), start(inputs[1])}, start(hidden), {start(gradients[0]), start(gradients[1])}});
+  }
+
+  /// Gives the routing weights their gradient, and multiplies the others by them. The output's bias adds dy·bias to it.
+  void weigh(const row_weighing& weighing, interval experts, const array& dy, bool scales_dy, const array& hidden,
+             const array& by_hidden) const {
+    const expert_products constants = constants_.only(experts);
+    const array& bias = weights_[biases + output];
+    array by_bias;
+    if (bias.ranks) {
+      by_bias = constants.rows_form(layout::replicated(2), 1);
+      by_bias.type = weighing.gradients.type;
+      allocate(operation_, by_bias);
+      constants.input_gradient(dy, bias, by_bias);
+    }
+    weighing.weigh(weighing, constants.rows(), scales_dy ? dy : array{}, hidden, by_hidden);
+    if (!bias.ranks) return;
+    const view totals = weighing.gradients.data(by_bias.local);
+    add_views(dy.space(), totals, totals, by_bias.data());
   }
 
   /// Gives the gradients of the activation's inputs.
-  [[nodiscard]] std::array<array, 2> through_output(interval experts, const array& dy, const array& dw,
+  [[nodiscard]] std::array<array, 2> through_output(interval experts, const array& dy, const block_parts<array>& dw,
                                                     const row_weighing* weighing) const {
     const expert_products out = out_.only(experts);
     std::array<array, 2> gradients = new_inputs(out);
-    const array redone = kind_ == activation::relu ? array{} : new_hidden(out);
+    const array redone = activation_.is_relu ? array{} : new_hidden(out);
     const array& hidden = redone.ranks ? redone : kept_[first];
     out.input_gradient(dy, weights_[output], gradients[first]);
     if (weighing != nullptr) {
       if (redone.ranks) run_activation(out.rows(), kept_, redone, {});
-      weighing->weigh(*weighing, out.rows(), dw.ranks ? dy : array{}, hidden, gradients[first]);
+      weigh(*weighing, experts, dy, dw[output].ranks || dw[biases + output].ranks, hidden, gradients[first]);
     }
     run_activation(out.rows(), kept_, weighing != nullptr ? array{} : redone, gradients);
-    if (dw.ranks) out.weight_gradient(hidden, dy, dw);
+    projection_gradient(out, hidden, output, dy, dw);
     return gradients;
   }
 
   const char* operation_;
-  activation kind_;
-  activation_routine activate_;
+  activation activation_;
   dtype type_;
   std::shared_ptr<const dispatch_plan> plan_;
-  std::array<array, 3> weights_;
+  block_parts<array> weights_;
   layout hidden_layout_;
   expert_products in_;
   expert_products out_;
+  expert_products constants_;  // of `ones_` and the biases
+  array ones_;
   std::vector<wave> waves_;
   array tokens_;  // of the rows, if the waves gather or sum them
   array x_;
@@ -216,7 +258,8 @@ class expert_block {
 struct deferred_block final : deferred {
   std::shared_ptr<expert_block> block;
   array x;
-  std::array<value_id, 4> sources;  // x and the weights
+  block_sources sources;
+
  private:
   array make(bool is_last_use) override {
     const operation_span span(x, block->operation());

@@ -33,6 +33,7 @@ class expert_products {
     return some;
   }
 
+  [[nodiscard]] interval experts() const { return experts_; }
   [[nodiscard]] interval rows() const { return plan_->rows_of(experts_); }
 
   /// These experts' rows, with no storage.
@@ -46,6 +47,13 @@ class expert_products {
   [[nodiscard]] array new_rows(const layout& placed, index_t features) const {
     array result = rows_form(placed, features);
     allocate(operation_, result);
+    return result;
+  }
+
+  /// A single feature of 1 for each row.
+  [[nodiscard]] array ones() const {
+    array result = new_rows(layout::replicated(2), 1);
+    with_floating_accumulator(type_, [&]<class A>(A /*type*/) { fill(result.space(), result.data(), A{1}); });
     return result;
   }
 

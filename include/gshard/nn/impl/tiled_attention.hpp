@@ -241,7 +241,7 @@ class tiled_attention {
     const view part = view::dense(dbias.storage.get(), dbias.type, {heads_.size, q_.shape[1], key_count()})
                           .part(dims{at.heads.offset, at.queries.offset, keys.offset},
                                 dims{at.heads.size, at.queries.size, keys.size});
-    const scratch total = sum_dims(space(), operation, each.data, 1);
+    const scratch total = fold_dims<add_op>(space(), operation, each.data, 1);
     add_views(space(), part, part, view::dense(total.data.data, part.type, part.shape));
   }
 

@@ -8,9 +8,9 @@
 
 namespace gshard::detail {
 
-/// Applies an empty functor's routine, and gives a result of this type.
+/// Applies a functor's routine, and gives a result of this type. An empty functor needs no address.
 array run_elementwise(const char* operation, map_routine routine, dtype type, const layout& placed,
-                      std::span<array> operands);
+                      std::span<array> operands, const void* functor = nullptr);
 
 /// The same for accumulator types that are known.
 template <class Op, class Out, class... In>

@@ -132,7 +132,7 @@ class contraction {
     }
     if (summed == 0) return f;
     const factor dense = f.data.is_dense() ? f : dense_copy(f, f.data.type);
-    const scratch totals = sum_dims(*space_, "einsum", dense.data, summed);
+    const scratch totals = fold_dims<add_op>(*space_, "einsum", dense.data, summed);
     return {kept, totals.data, totals.owner};
   }
 

@@ -45,7 +45,6 @@ class order_search {
   }
 
  private:
-  using label_set = std::uint64_t;
   /// FLOPs, and then the elements of the products, which settle a tie.
   using price = std::pair<double, double>;
 
@@ -60,7 +59,7 @@ class order_search {
 
   static label_set set_of(const labels& names) {
     label_set set = 0;
-    for (const char label : names) set |= label_set{1} << (label - 'A');
+    for (const char label : names) set |= only_label(label);
     return set;
   }
 
@@ -69,7 +68,7 @@ class order_search {
   [[nodiscard]] double elements(label_set set) const {
     double count = 1;
     for (; set != 0; set &= set - 1)
-      count *= static_cast<double>((*sizes_)[static_cast<char>('A' + std::countr_zero(set))]);
+      count *= static_cast<double>((*sizes_)[static_cast<char>(least_label + std::countr_zero(set))]);
     return count;
   }
 

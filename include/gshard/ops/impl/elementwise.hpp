@@ -21,13 +21,13 @@ struct via {};
 template <class Op>
 inline constexpr auto gradient_of = type_list<>{};
 
-inline constexpr int most_elementwise_operands = 3;
+inline constexpr int most_elementwise_operands = 4;
 
 /// A `via` for some types.
 struct operand_gradient {
   bool exists = false;
   map_routine routine = nullptr;  // null if the result's gradient passes unchanged
-  fixed_vector<int, 2> reads;
+  fixed_vector<int, most_elementwise_operands> reads;
 };
 
 /// An element-wise operation on some accumulator types.
@@ -54,12 +54,6 @@ constexpr fixed_vector<operand_gradient, most_elementwise_operands> gradients_fo
   } else {
     return {};
   }
-}
-
-template <class Op, class Out, class... In>
-const elementwise_op& elementwise_of() {
-  static constexpr elementwise_op op{routine_of<Op, Out, In...>, gradients_for<Out, In...>(gradient_of<Op>)};
-  return op;
 }
 
 }  // namespace gshard::detail

@@ -7,6 +7,7 @@ namespace gshard::detail {
 
 template <class T>
 ranked<array, array> largest_per_shard(const char* operation, const array& x, const index_t* indices, int dim,
-                                       index_t k, stored_rows<accumulator_t<T>> tie_breaks = {});
+                                       index_t k, stored_rows<accumulator_t<T>> tie_breaks = {},
+                                       extreme wanted = extreme::largest);
 
 }  // namespace gshard::detail

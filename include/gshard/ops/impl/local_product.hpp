@@ -24,8 +24,8 @@ inline by_label<index_t> global_sizes(std::span<const labels> terms, std::span<c
         sizes[label] = operands[i].shape[d];
       }
       if (sizes[label] == operands[i].shape[d]) continue;
-      fail(error_kind::shape, "einsum: '", label, "' is ", sizes[label], " in operand ", sources[label] - 1, " but ",
-           operands[i].shape[d], " in operand ", i,
+      fail(error_kind::shape, "einsum: ", quoted_label(label), " is ", sizes[label], " in operand ", sources[label] - 1,
+           " but ", operands[i].shape[d], " in operand ", i,
            sizes[label] == 1 || operands[i].shape[d] == 1
                ? "; a size of 1 stretches only if it is whole, and the label's only size in its operand"
                : "");

@@ -43,6 +43,13 @@ struct test_op {
   }
 };
 
+struct clamp_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A x, A low, A high) const {
+    return minimum_op{}(maximum_op{}(x, low), high);
+  }
+};
+
 struct select_op {
   template <class A>
   GSHARD_FUNCTION A operator()(bool condition, A a, A b) const {
@@ -74,8 +81,17 @@ template <class Wins>
 struct winner_gradient {
   template <class A>
   GSHARD_FUNCTION A operator()(A dy, A own, A other) const {
-    if (own == other) return dy / 2;
-    return Wins{}(other, own) ? 0 : dy;
+    return choose(own == other, dy / 2, choose(Wins{}(other, own), A{0}, dy));
+  }
+};
+
+/// For the operand at this position.
+template <int Taken>
+struct clamp_gradient {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A dy, A x, A low, A high) const {
+    const A below_high = choose(maximum_op{}(x, low) > high, Taken == 2 ? dy : 0, Taken == 2 ? 0 : dy);
+    return Taken == 2 ? below_high : choose((x < low) == (Taken == 1), below_high, A{0});
   }
 };
 
@@ -103,6 +119,9 @@ inline constexpr auto gradient_of<minimum_op> =
 template <>
 inline constexpr auto gradient_of<maximum_op> =
     type_list<via<winner_gradient<std::greater<>>, 0, 1>, via<winner_gradient<std::greater<>>, 1, 0>>{};
+template <>
+inline constexpr auto gradient_of<clamp_op> =
+    type_list<via<clamp_gradient<0>, 0, 1, 2>, via<clamp_gradient<1>, 0, 1, 2>, via<clamp_gradient<2>, 0, 1, 2>>{};
 template <>
 inline constexpr auto gradient_of<select_op> =
     type_list<via<void>, via<selected_gradient<true>, 0>, via<selected_gradient<false>, 0>>{};

@@ -1,7 +1,8 @@
-// Trains a layer with a router and an expert of its own to fit sin(x). Given a folder, it saves the layer there.
+// Trains a layer with a router and experts of its own to fit sin(x). Given a folder, it saves the layer there.
 
-#include <gshard/gshard.hpp>
 #include <iostream>
+
+#include "experts.hpp"
 
 namespace gs = gshard;
 namespace moe = gs::moe;
@@ -20,24 +21,15 @@ struct sharpened_router {
   }
 };
 
-/// relu(x·wi + bias)²·wo.
-struct squared_experts {
-  gs::sharded_tensor<float, Mesh, spec<dev, whole, whole>> wi, wo;
-  gs::sharded_tensor<float, Mesh, spec<dev, whole>> bias;
-  GSHARD_FIELDS(wi, wo, bias)
-
-  auto operator()(const moe::dispatched auto& x) const {
-    return moe::grouped_matmul(gs::square(gs::relu(moe::grouped_matmul(x, wi) + moe::per_expert(x, bias))), wo);
-  }
-};
-
 int main(int argc, char** argv) {
   return gs::launch<Mesh>(argc, argv, {2}, [&](const Mesh& mesh) {
     const auto [kx, kg, ke] = gs::random::split<3>(gs::random::key(1));
-    const auto drawn = moe::relu_experts<float, Mesh, dev>::random(mesh, {.experts = 5, .model = 8, .hidden = 32}, ke);
-    moe::layer<float, Mesh, dev, sharpened_router, squared_experts> layer(
+    const auto drawn =
+        moe::swiglu_experts<float, Mesh, dev>::random(mesh, {.experts = 5, .model = 8, .hidden = 32}, ke);
+    const auto bias = [&](std::int64_t width) { return gs::zeros<float, spec<dev, whole>>(mesh, {5, width}); };
+    moe::layer<float, Mesh, dev, sharpened_router, gpt_oss::experts<float, Mesh, dev>> layer(
         {gs::full<float, spec<>>(mesh, {}, 1)}, normal<float, spec<whole, whole>>(mesh, {8, 5}, kg),
-        {drawn.wi, drawn.wo, gs::zeros<float, spec<dev, whole>>(mesh, {5, 32})});
+        {{drawn.gate, bias(32)}, {drawn.wi, bias(32)}, {drawn.wo, bias(8)}});
     gs::optimizer optimizer(gs::adamw{.learning_rate = 0.01}, layer);
     for (unsigned step = 0; step <= 300; ++step) {
       const auto x = normal<float, spec<dev, whole, whole>>(mesh, {4, 64, 8}, gs::random::fold_in(kx, step));

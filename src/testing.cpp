@@ -1,0 +1,1 @@
+#include "gshard/testing/checks.ipp"
