@@ -59,6 +59,7 @@ PLAINER = [
     (r"^(sharded_tensor<)weight_type", r"\1accumulator_t<T>"),
     (r"^flags<(.*)> ", r"optional_input<bool tensor> "),
     (r"^optional_input<sharded_tensor<.*(groups|heads|score_type).*>>> ", "optional_input<tensor> "),
+    (r"detail::tag::dual_flags<A, N>", "comparison of duals"),
     (r"detail::logits_for<X>", "logits of X"),
     (r"^template <detail::mpi_handle Communicator> (.*)Communicator", r"\1MPI_Comm"),
     (r"detail::optimizer_rule", "std::variant<sgd, adamw, adafactor>"),

@@ -57,10 +57,14 @@ TEST_CASE("a .npy file may be column-major and big-endian, and a faulty one is r
     CHECK_ERROR(load(with("'>u2'", "(2, 3)", "").substr(0, 30)), file, "its header is cut short");
     CHECK_ERROR(load("PK\3\4"), file, ".npz");
     CHECK_ERROR(load(""), file, "not a .npy file");
-    const auto t = gs::zeros<float, spec<x>>(mesh, {2});
+    const auto t = gs::full<std::int32_t, spec<x>>(mesh, {2}, 257);
+    on_first_rank(mesh, [&] { std::filesystem::create_symlink("t.npy", folder / "link.npy"); });
+    gs::save_npy(folder / "link.npy", t);
+    CHECK(values_of(gs::load_npy<gs::float16, spec<x>>(mesh, folder / "t.npy")) == numbers{257, 257});
+    CHECK_ERROR((gs::load_npy<gs::bfloat16, spec<x>>(mesh, folder / "t.npy")), file, "257, which bfloat16 cannot hold");
     CHECK_ERROR(gs::save_npy(folder / "", t), file, "it is a folder");
     CHECK_ERROR(gs::save_npy(folder / "t.npy/u.npy", t), file, "save_npy: ");
-    CHECK(std::distance(std::filesystem::directory_iterator(folder / ""), {}) == 1);
+    CHECK(std::distance(std::filesystem::directory_iterator(folder / ""), {}) == 2);
   });
 }
 

@@ -66,6 +66,36 @@ TEST_CASE("tokens take products with a shared matrix, and custom operations") {
   });
 }
 
+struct scaled_rows {
+  using signature = gs::signature<"scaled_rows", "...n,...->...n">;
+
+  void operator()(const gs::execution_space& space, view_of<double, 2> y, view_of<const double, 2> in,
+                  view_of<const double, 1> scale) const {
+    space.parallel_for(y.size(), GSHARD_LAMBDA(std::int64_t i) { y[i] = in[i] * scale[i / y.shape()[1]]; });
+  }
+};
+
+TEST_CASE("a single feature stands for one value in each row") {
+  check_on_tokens("values", [](const auto& t, const auto& w) {
+    const auto peak = gs::max<-1>(t * w);
+    const auto fixed =
+        gs::apply(scaled_rows{}, gs::one_hot<double, b>(gs::argmax<-1>(t), 5), gs::cast<double>(peak > 0.3));
+    return gs::einsum<"...k,...->...k">(t, peak) + fixed;
+  });
+}
+
+TEST_CASE("unused slots reach no gradient, even through a function that is not finite at zero") {
+  const auto layer = [](const auto& in, const auto& w) {
+    gs::detail::access::context_of(in.mesh())->pads_slots = true;
+    const auto route =
+        moe::top_k{.k = 1, .capacity = 2}(gs::zeros<double, spec<a, whole, whole>>(in.mesh(), {2, 3, 3}));
+    const auto hidden = moe::grouped_matmul(moe::dispatch<a>(in, route), w);
+    return moe::combine(moe::grouped_matmul(hidden * gs::rsqrt(gs::variance<1>(hidden)), w), route);
+  };
+  check_gradients<spec<a, whole, whole>, spec<a, whole, whole>>("padded", {smooth({2, 3, 3}, 1), smooth({3, 3, 3}, 2)},
+                                                                layer);
+}
+
 struct write_cubes {
   template <class Out, class In>
   void operator()(const gs::execution_space& space, Out out, In in) const {
@@ -99,6 +129,7 @@ TEST_CASE("tokens of two dispatches do not meet, and local_map keeps their rows"
     CHECK_ERROR(gs::concat<1>(rows, others), invalid_argument, "concat: the tokens come from different dispatches");
     CHECK_ERROR((gs::einsum<"rk,rk->r">(rows, others)), invalid_argument, "different dispatches");
     CHECK_ERROR(gs::take_along<1>(rows, gs::argmax<1>(others)), invalid_argument, "different dispatches");
+    CHECK_ERROR(gs::apply(scaled_rows{}, rows, rows), shape, "operand 1 must have one value for each row, but has 4");
     CHECK_ERROR((gs::local_map<spec<whole, whole>>({99, 4}, write_cubes{}, rows)), shape, "rows of the tokens");
   });
 }

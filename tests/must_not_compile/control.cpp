@@ -366,6 +366,8 @@ void functions(const inputs& t) {
   // error: a struct of plain values or a lambda with no captures
   // wrong: use(gs::elementwise([](float v) { return v; }, t.doubles));
   // error: elementwise: the function works in float
+  // wrong: use(gs::elementwise([](auto v) { return v; }, t.rows, 1));
+  // error: elementwise: the function cannot be called with so many operands
   use(gs::elementwise([](float v) { return v; }, t.rows));
 }
 
@@ -384,6 +386,8 @@ void tokens(const inputs& t) {
   // wrong: use(gs::shard<spec<b, whole>>(rows));
   // error: moe::tokens: the operation would mix rows
   // wrong: use(gs::transpose<1, 0>(rows));
+  // error: moe::tokens: the operation would mix rows
+  // wrong: use(gs::global_norm(rows));
   // error: moe::tokens: the operation would mix rows
   // wrong: use(gs::unsqueeze<1>(rows));
   // error: moe::tokens: they always have two dimensions

@@ -103,8 +103,8 @@ TEST_CASE("a dry run counts an operation's cost and skips its kernels") {
   };
   gs::topology machine = gs::topology::named("tpu-v3");
   machine.double_flops = 1e12;
-  const gs::cost_report report = gs::dry_run<plane>({1024, 2}, machine,
-                                                    [&](const plane& mesh) { train(mesh, std::int64_t{1} << 40); });
+  const gs::cost_report report =
+      gs::dry_run<plane>({1024, 2}, machine, [&](const plane& mesh) { train(mesh, std::int64_t{1} << 40); });
   CHECK(report.run.flops == 3 * 2 * 0x1p30 * 3 * 5);
   on_plane(2, 2, [&](const plane& mesh) {
     train(mesh, 8);

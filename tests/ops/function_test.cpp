@@ -17,7 +17,7 @@ struct all_functions {
     y += gs::expm1(p) * gs::log1p(positive) + gs::sin(p) * gs::cos(q) + gs::tanh(-p) * gs::erf(q) + gs::pow(p, 2);
     y -= gs::relu(p) * gs::sigmoid(q) + gs::softplus(p) * gs::silu(q) + gs::gelu(p) * gs::gelu_tanh(q);
     y *= gs::abs(p) + gs::minimum(p, q) + gs::maximum(0.25, q) + gs::clamp(p, q, 0.5);
-    y /= 9 + gs::floor(3 * p) + gs::ceil(3 * q) + gs::round(p);
+    y /= 9 + gs::cast<double>(p > 0) + gs::floor(3 * p) + gs::ceil(3 * q) + gs::round(p);
     const auto is_chosen = (p < q && !(p <= -0.5)) || q >= 0.7 || p == q || gs::isnan(p) || gs::isinf(p);
     return gs::where(is_chosen && p != 2 && gs::isfinite(q) && 3 > q, y, 2 * y);
   }
@@ -76,13 +76,16 @@ struct straight_through {
     return gs::round(v);
   }
   template <class V>
-  GSHARD_FUNCTION int derivative(const V& /*v*/) const {
-    return 1;
+  GSHARD_FUNCTION auto derivative(const V& v) const {
+    return gs::abs(v) < 3;
   }
 };
 
 struct plain_hypot {
-  GSHARD_FUNCTION double operator()(double p, double q) const { return std::sqrt(p * p + q * q); }
+  template <std::floating_point T>
+  GSHARD_FUNCTION T operator()(T p, T q) const {
+    return std::sqrt(p * p + q * q);
+  }
 };
 
 struct differentiable_hypot : plain_hypot {

@@ -61,8 +61,9 @@ TEST_CASE("slice, pad and reverse give the naive values, and a rank receives onl
                 [&] { return gs::detail::pad_variable(t, dim, stop, after, {}); });
     check_moved(t, value, sources_along(value, d, n, [&](auto i) { return n - 1 - i; }),
                 [&] { return gs::detail::reverse_variable(t, dim); });
-    check_moved(t, value, sources_along(value, d, 2 * n, [&](auto i) { return i % n; }),
-                [&] { return gs::detail::concat_variables("concat", std::vector<gs::detail::variable>{t, t}, dim, t.placed); });
+    check_moved(t, value, sources_along(value, d, 2 * n, [&](auto i) { return i % n; }), [&] {
+      return gs::detail::concat_variables("concat", std::vector<gs::detail::variable>{t, t}, dim, t.placed);
+    });
   });
 }
 

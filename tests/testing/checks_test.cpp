@@ -48,8 +48,9 @@ TEST_CASE("a result that depends on the mesh is named, even if only one replica 
     return gs::full<std::int64_t, spec<>>(mesh, {}, INT64_MAX - mesh.size() / 4);
   };
   CHECK_ERROR(check_meshes<line>(off_by_one), check_failed, "x=4", "9223372036854775806");
-  CHECK_ERROR(check_meshes<line>([](const line& mesh) { return gs::zeros<float, spec<x>>(mesh, {mesh.size() < 3 ? 1 : -1}); }),
-              shape, "on mesh<x=3>");
+  CHECK_ERROR(
+      check_meshes<line>([](const line& mesh) { return gs::zeros<float, spec<x>>(mesh, {mesh.size() < 3 ? 1 : -1}); }),
+      shape, "on mesh<x=3>");
 }
 
 template <class T>
@@ -79,6 +80,9 @@ TEST_CASE("a gradient that is slightly wrong, lost, or wrong only on a mesh is c
               "the gradient of the input at [", "but finite differences give");
   CHECK_ERROR(check_gradients<line>(drawn_on<float>, squared_with(2.1, 2.1)), check_failed, "finite differences");
   CHECK_ERROR(check_gradients<line>(drawn_on<double>, squared_with(nan, nan)), check_failed, "finite differences");
+  CHECK_ERROR(
+      check_gradients<line>(drawn_on<float>, [&](const auto& t) { return gs::mean(squared_with(4, 4)(t / 9)); }),
+      check_failed, "finite differences");
   CHECK_ERROR(check_gradients<line>(drawn_on<double>, squared_with(2, 4)), check_failed, "x=2", "on one rank");
   CHECK_ERROR(check_gradients<line>(drawn_on<double>, [](const auto& t) { return gs::stop_gradient(t); }), check_failed,
               " is 0, but finite differences");

@@ -101,7 +101,7 @@ inline auto apply_to_strips(const Op& op, const strip<A>&... in) {
 }
 
 template <class A>
-inline const pack<A>& pack_in(const strip<A>& values, std::size_t /*i*/) {
+inline pack<A> pack_in(const strip<A>& values, std::size_t /*i*/) {
   return values;
 }
 

@@ -40,7 +40,7 @@ inline DLDevice dlpack_device([[maybe_unused]] const executor& space) {
 
 template <class Managed>
 struct exported_shard {
-  Managed managed{};
+  Managed managed;
   buffer storage;
   dims shape;
   dims strides;
@@ -82,6 +82,7 @@ template <detail::dlpack_tensor Managed = DLManagedTensor, tensor X>
   const array& data = access::get("to_dlpack", x);
   if (data.space().is_dry()) fail(error_kind::invalid_argument, "to_dlpack: a dry run's tensors have no memory");
   data.space().fence();
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the device is set next
   auto* const shard = new exported_shard<Managed>{{}, data.storage, data.local.shape, data.data().strides};
   shard->managed.dl_tensor = {data.storage.get(),
                               dlpack_device(data.space()),

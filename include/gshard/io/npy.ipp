@@ -60,11 +60,11 @@ inline void convert_npy(const std::filesystem::path& path, const npy_header& hea
     bytes.resize(values.size() * sizeof(T));
     for (std::size_t i = 0; i < values.size(); ++i) {
       const long double value = header.kind == 'b' ? std::min(values[i], 1.0L) : values[i];
-      if constexpr (std::integral<T>) {
-        if (value < std::numeric_limits<T>::min() || value > std::numeric_limits<T>::max())
-          fail_file(path, "it has the value ", std::setprecision(20), value, ", which ", name_of(type), " cannot hold");
-      }
-      const T element = static_cast<T>(static_cast<std::conditional_t<std::integral<T>, T, accumulator_t<T>>>(value));
+      const bool is_in_range = !std::integral<T> || (value >= convert<long double>(std::numeric_limits<T>::lowest()) &&
+                                                     value <= convert<long double>(std::numeric_limits<T>::max()));
+      const T element = is_in_range ? convert<T>(static_cast<accumulator_t<T>>(value)) : T{};
+      if (header.kind != 'f' && convert<long double>(element) != value)
+        fail_file(path, "it has the value ", std::setprecision(20), value, ", which ", name_of(type), " cannot hold");
       std::memcpy(&bytes[i * sizeof(T)], &element, sizeof(T));
     }
   });
@@ -124,7 +124,7 @@ inline void write_npy_stretch(const std::filesystem::path& path, index_t start, 
   file.sync();
 }
 
-GSHARD_DETAIL_INLINE void write_npy(const std::filesystem::path& path, const array& x) {
+GSHARD_DETAIL_INLINE void write_npy(const std::filesystem::path& given, const array& x) {
   constexpr const char* operation = "save_npy";
   const context_ptr& ranks = x.ranks;
   if (ranks->space().is_dry()) return;
@@ -134,6 +134,9 @@ GSHARD_DETAIL_INLINE void write_npy(const std::filesystem::path& path, const arr
       reshape_variable(reshard(operation, x, x.placed.summed()), flattened_layout(x.placed), {product(x.shape)}),
       x.type == dtype::bf16 ? dtype::f32 : x.type);
   const std::string header = npy_header_text(flat.type, x.shape);
+  std::filesystem::path path;  // past any link, which a rename would replace
+  succeed_together(operation, ranks,
+                   [&] { path = std::filesystem::weakly_canonical(std::filesystem::absolute(given)); });
   const std::filesystem::path pending = path.string() + '.' + new_save_id(*ranks) + ".pending";
   const auto on_first_rank = [&](function_ref<void()> work) {
     succeed_together(operation, ranks, [&] { ranks->rank() == 0 ? work() : void(); });
@@ -141,7 +144,7 @@ GSHARD_DETAIL_INLINE void write_npy(const std::filesystem::path& path, const arr
   try {
     on_first_rank([&] {
       if (std::filesystem::is_directory(path)) fail_file(path, "it is a folder");
-      make_folder(std::filesystem::absolute(path).parent_path());
+      make_folder(path.parent_path());
       const open_file file(pending, open_file::to_create);
       file.write(header.data(), 0, std::ssize(header));
       file.sync();
@@ -150,7 +153,7 @@ GSHARD_DETAIL_INLINE void write_npy(const std::filesystem::path& path, const arr
     succeed_together(operation, ranks, [&] { writes ? write_npy_stretch(pending, std::ssize(header), flat) : void(); });
     on_first_rank([&] {
       std::filesystem::rename(pending, path);
-      sync_folder(std::filesystem::absolute(path).parent_path());
+      sync_folder(path.parent_path());
     });
   } catch (const error&) {
     std::error_code ignored;

@@ -29,7 +29,7 @@ void block_and_combine_gradient(pullback& back, const expert_block& block,
   using A = accumulator_t<T>;
   constexpr const char* operation = "moe::combine";
   array dy = gathered_groups(operation, back.take(), plan->gathered);
-  if (!keeps_rows_in_waves(*plan)) dy = to_experts<T>(operation, dy, plan, false);
+  if (!keeps_rows_in_waves(*plan)) dy = to_experts<T>(operation, dy, plan, row_content::plain);
   row_weighing weighing{weights_at_experts<A>(*plan), {}, weigh_rows<T>};
   weighing.gradients = uninitialized_like(operation, weighing.weights, dtype_of<A>);
   block.backward(back, std::move(dy), &weighing);
@@ -88,7 +88,7 @@ variable combine_rows(variable outputs, const std::shared_ptr<const dispatch_pla
                   [plan, kept = sources[1] ? rows : array{}](pullback& back) mutable {
                     const array dy = gathered_groups(operation, back.take(), plan->gathered);
                     if (back.wants(1)) back.give(1, routing_weight_gradient<T>(dy, std::exchange(kept, {}), *plan));
-                    if (back.wants(0)) back.give(0, to_experts<T>(operation, dy, plan, true));
+                    if (back.wants(0)) back.give(0, to_experts<T>(operation, dy, plan, row_content::weighted));
                   });
 }
 

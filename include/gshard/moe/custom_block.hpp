@@ -16,11 +16,12 @@ struct users_activation {
 
   template <class T>
   activation operator()(T /*type*/) const {
-    if constexpr (check_function<F>()) {
-      static_assert(has_derivative<F>,
+    if constexpr (check_function<F, repeated<accumulator_t<T>, decltype(I)>...>()) {
+      constexpr bool is_differentiable = has_derivative<F, repeated<accumulator_t<T>, decltype(I)>...>;
+      static_assert(is_differentiable,
                     "moe::block: the activation has no derivative; make it a template, or give it a member "
                     "`derivative`");
-      if constexpr (has_derivative<F>) return compiled_activation<T, I...>(*f);
+      if constexpr (is_differentiable) return compiled_activation<T, I...>(*f);
     }
     return {};
   }

@@ -8,6 +8,7 @@
 #include "gshard/moe/dispatch.hpp"
 #include "gshard/moe/impl/dispatch.hpp"
 #include "gshard/moe/impl/token_rows.hpp"
+#include "gshard/ops/impl/create.hpp"
 
 namespace gshard::detail {
 
@@ -84,6 +85,15 @@ struct combine_kernel {
   }
 };
 
+/// An unused slot's result is not read, and its gradient is zero. But a row of zeros has no finite norm or logarithm,
+/// and 0 · NaN would then reach the weights' gradients. So the slot holds positive features that differ.
+template <class T>
+struct stand_in_feature {
+  GSHARD_FUNCTION T operator()(index_t feature) const {
+    return convert<T>(static_cast<float>(16 + feature * 37 % 47) / 64);
+  }
+};
+
 /// Calls use(the routing weights), or use(null).
 template <class Use>
 void with_routing_weights(const slot_table& table, bool weighted, const Use& use) {
@@ -93,14 +103,17 @@ void with_routing_weights(const slot_table& table, bool weighted, const Use& use
 
 template <class T>
 array to_experts(const char* operation, const array& x, const std::shared_ptr<const dispatch_plan>& plan,
-                 bool weighted) {
+                 row_content content) {
   const slot_table& table = *plan->table;
   array rows =
       uninitialized(operation, x.ranks, x.type, {{axis_list{}, x.placed[2]}, 0}, {plan->outgoing_rows, x.shape[2]});
-  if (table.router.declined_use_slots || plan->padded) clear(x.space(), rows.data());
+  if (plan->has_unused_rows()) {
+    content == row_content::tokens ? generate<T>(rows, dims{0, 1}, stand_in_feature<T>{})
+                                   : clear(x.space(), rows.data());
+  }
   box mine = x.local;
   mine.set(0, {table.slots.local.offset[0], table.slots.local.shape[0]});
-  with_routing_weights(table, weighted, [&]<class F>(const F* weights) {
+  with_routing_weights(table, content == row_content::weighted, [&]<class F>(const F* weights) {
     const token_rows<F> to(*plan, mine.shape[2], weights);
     x.space().for_each(to.runs.size(), to.runs.cost() * to.k,
                        dispatch_kernel<T, F>{to, as<T>(x.data(mine).data), rows.values<T>()});
@@ -143,7 +156,7 @@ dispatched_rows dispatch_rows(const variable& x, const std::shared_ptr<const slo
     back.give(0, to_tokens<T>(operation, exchange_rows(operation, back.take(), *plan, false), *plan, false));
   };
   if (!keeps_rows_in_waves(*plan))
-    return {recorded(to_experts<T>(operation, tokens, plan, false), {source_of(x)}, rule), plan};
+    return {recorded(to_experts<T>(operation, tokens, plan, row_content::tokens), {source_of(x)}, rule), plan};
   array form = outline(operation, x.ranks, x.type, {{axis_list{}, x.placed[2]}, 0}, {plan->outgoing_rows, x.shape[2]});
   form.ragged = plan->ragged;
   const auto later = std::make_shared<deferred_dispatch>();

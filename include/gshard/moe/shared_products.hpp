@@ -4,6 +4,7 @@
 
 #include <array>
 #include <concepts>
+#include <cstddef>
 #include <utility>
 
 #include "gshard/moe/tokens.hpp"
@@ -12,19 +13,39 @@
 
 namespace gshard {
 
+namespace detail {
+
+template <fixed_string Equation, class Positions, class... Xs>
+struct einsum_of_tokens;
+
+template <fixed_string Equation, std::size_t... I, class... Xs>
+struct einsum_of_tokens<Equation, std::index_sequence<I...>, Xs...> {
+  static constexpr auto terms = [] {
+    fixed_vector<labels, static_cast<int>(count_operands(Equation.view()))> parsed;
+    parse_terms(inputs_of(Equation.view()), parsed);
+    return parsed;
+  }();
+  static constexpr auto layouts = layouts_for<Xs...>(terms);
+  using type = typed_einsum<Equation, inferred, tensor_for<element_of<Xs>, mesh_of<Xs>, layouts[I]>...>;
+};
+
+}  // namespace detail
+
 /// `einsum` with tokens among its operands. Their rows' label must lead the output, and be in no tensor. With `Out`,
 /// the result is then sharded to it.
 template <detail::fixed_string Equation, class Out = detail::inferred, detail::operand... Operands>
   requires(moe::dispatched<Operands> || ...)
 [[nodiscard]] auto einsum(const Operands&... operands) {
   using namespace detail;
-  using typed = typed_einsum<Equation, inferred, Operands...>;
+  using given = einsum_of_tokens<Equation, std::index_sequence_for<Operands...>, Operands...>;
+  using typed = typename given::type;
   using first = leader<Operands...>;
   constexpr auto& program = typed::program;
   constexpr bool keeps_rows =
       !typed::valid || keeps_rows_apart(program.terms, std::array{program.output}, ragged_inputs<Operands...>());
   if constexpr (check_einsum<typed>() && check_rows<keeps_rows>()) {
-    const std::array<variable, sizeof...(Operands)> values{access::weights("einsum", operands)...};
+    std::array<variable, sizeof...(Operands)> values{access::weights("einsum", operands)...};
+    drop_single_features("einsum", values, one_value_per_row(given::terms, ragged_inputs<Operands...>()));
     const operation_span span(values.front(), "einsum");
     auto product = made_like<rebound<first, element_of<first>, program.result>>(
         leader_of(operands...), einsum_variable(einsum_call(program), values));

@@ -2,6 +2,7 @@
 
 // Overloads for tokens that only say why they do not compile, which a missing one would take pages to hint at.
 
+#include <cstdint>
 #include <vector>
 
 #include "gshard/moe/tokens.hpp"
@@ -54,6 +55,11 @@ auto update_slice(const X& x, const Update& /*update*/, const Start& /*start*/) 
   return detail::refuse_update<Dim>(x);
 }
 
+template <int Dim, moe::dispatched X>
+auto halo_exchange(const X& x, std::int64_t /*before*/, std::int64_t /*after*/) {
+  return detail::refuse_tokens(x);
+}
+
 template <moe::dispatched X>
 auto to_vector(const X& x) {
   detail::refuse_tokens(x);
@@ -70,9 +76,23 @@ auto unsqueeze(const X& x) {
   return detail::refuse_dimensions(x);
 }
 
+template <int Dim, moe::dispatched X>
+auto stack(const std::vector<X>& all) {
+  return detail::refuse_dimensions(all.front());
+}
+
 template <int Dim, moe::dispatched X, class... More>
 auto stack(const X& x, const More&... /*more*/) {
   return detail::refuse_dimensions(x);
 }
+
+namespace nn {
+
+template <moe::dispatched X, class... More>
+auto cross_entropy(const X& x, const More&... /*more*/) {
+  return detail::refuse_tokens(x);
+}
+
+}  // namespace nn
 
 }  // namespace gshard

@@ -180,6 +180,7 @@ struct users_operation<Op, type_list<Xs...>, std::index_sequence<I...>, std::ind
 
   static auto run(const Op& op, const Xs&... inputs) {
     static constexpr const char* operation = form::name.characters;
+    // NOLINTNEXTLINE(misc-const-correctness): some operations set more
     operation_kernels kernels{[&](const kernel_call& call) { forward(op, call); }, nullptr, ~input_set{0}};
     constexpr bool has_floats = (floating_element<input<I>> || ...) && (floating_element<output<O>> || ...);
     if constexpr (has_floats && names_gradient<Op>)
@@ -189,7 +190,8 @@ struct users_operation<Op, type_list<Xs...>, std::index_sequence<I...>, std::ind
         return op.size_of(label, sizes_of_terms(operation, plan.signature.inputs, sizes));
       };
     }
-    const std::array<variable, sizeof...(Xs)> operands{access::get(operation, inputs)...};
+    std::array<variable, sizeof...(Xs)> operands{access::get(operation, inputs)...};
+    drop_single_features(operation, operands, one_value_per_row(form::terms.inputs, ragged_inputs<Xs...>()));
     std::vector<variable> outputs = run_operation(operation, form::terms, operands, kernels);
     return only_or_all(std::tuple(made_like<result<O>>(leader_of(inputs...), std::move(outputs[O]))...));
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -12,9 +14,12 @@ namespace gshard {
 
 GSHARD_DETAIL_INLINE std::int64_t operation_sizes::operator[](char label) const {
   using namespace detail;
-  if (label == '.') return sizes_[ellipsis];
-  if (is_label(label) && (known_ & only_label(label)) != 0) return sizes_[label];
-  fail(error_kind::invalid_argument, operation_, ": there is no size for '", label, "'; check the signature's letters");
+  if (label != '.' && (!is_label(label) || (known_ & only_label(label)) == 0))
+    fail(error_kind::invalid_argument, operation_, ": there is no size for '", label,
+         "'; check the signature's letters");
+  const index_t size = sizes_[label == '.' ? ellipsis : label];
+  if (size < 0) fail(error_kind::invalid_argument, operation_, ": the rows of tokens have no global size");
+  return size;
 }
 
 namespace detail {
@@ -72,8 +77,8 @@ GSHARD_DETAIL_INLINE void run_users_kernel(const kernel_call& call, operation_co
                                            function_ref<void(const execution_space&)> kernel) {
   executor& space = call.inputs.front().space();
   const bool is_gradient = !call.incoming.empty();
-  if (!(cost.flops >= 0 && cost.bytes.value_or(0) >= 0))
-    fail(error_kind::invalid_argument, call.operation, ": its cost is negative or not a number");
+  if (!std::isfinite(cost.flops + cost.bytes.value_or(0)) || std::min(cost.flops, cost.bytes.value_or(0)) < 0)
+    fail(error_kind::invalid_argument, call.operation, ": its cost is negative or not finite");
   for (array& result : call.results) {
     if (is_gradient && !is_floating(result.type)) continue;
     allocate(call.operation, result);

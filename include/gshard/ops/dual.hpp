@@ -91,7 +91,7 @@ struct dual_flags {
 
 template <class A, class X>
 GSHARD_FUNCTION decltype(auto) lanes_of(const X& x) {
-  if constexpr (is_dual<X>) {
+  if constexpr (!std::is_arithmetic_v<X>) {
     return (x.values);
   } else {
     return uniform_pack(static_cast<A>(x));
@@ -260,6 +260,12 @@ template <class A, std::size_t N>
   for (std::size_t k = 0; k != N; ++k)
     y.slopes[k] = apply_to_packs(detail::flagged_select_op{}, condition.values, a.slopes[k], b.slopes[k]);
   return y;
+}
+
+/// 1 where the condition holds, and else 0. A dual keeps its type A, whatever `To` is.
+template <floating_element To, class A, std::size_t N>
+[[nodiscard]] GSHARD_FUNCTION dual<A, N> cast(const detail::tag::dual_flags<A, N>& condition) {
+  return where(condition, 1, 0);
 }
 
 template <class A, std::size_t N>

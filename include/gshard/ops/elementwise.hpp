@@ -33,9 +33,10 @@ struct function_gradient : function_op<F> {
 
 template <class F, class A, int... I>
 const elementwise_op& compiled_function(std::integer_sequence<int, I...> /*operands*/) {
-  using rules = std::conditional_t<has_derivative<F>, type_list<via<function_gradient<F, I>, I...>...>, type_list<>>;
-  static constexpr elementwise_op op{routine_of<function_op<F>, A, std::conditional_t<true, A, decltype(I)>...>,
-                                     gradients_for<A, std::conditional_t<true, A, decltype(I)>...>(rules{})};
+  using rules = std::conditional_t<has_derivative<F, repeated<A, decltype(I)>...>,
+                                   type_list<via<function_gradient<F, I>, I...>...>, type_list<>>;
+  static constexpr elementwise_op op{routine_of<function_op<F>, A, repeated<A, decltype(I)>...>,
+                                     gradients_for<A, repeated<A, decltype(I)>...>(rules{})};
   return op;
 }
 
@@ -57,17 +58,18 @@ template <class F, detail::operand_or_scalar... Xs>
   GSHARD_DETAIL_CHECK_ELEMENTWISE("elementwise", rule);
   static_assert(is_few, "elementwise: there are more than 4 operands; make the scalars fields of the function");
   using T = element_of<leader<Xs...>>;
+  using A = accumulator_t<floating_or_float<leader<Xs...>>>;
   using result = rebound<leader<Xs...>, T, rule.result>;
-  if constexpr (check_function<F>() && is_few && rule.fault == elementwise_fault::none) {
+  if constexpr (check_function<F, repeated<A, Xs>...>() && is_few && rule.fault == elementwise_fault::none) {
     const context_ptr ranks = access::get(operation, leader_of(operands...)).ranks;
     const operation_span span(*ranks, operation);
     std::array values{operand_variable<T, false>(operation, ranks, operands)...};
     std::array<value_id, sizeof...(Xs)> sources{};
     for (std::size_t i = 0; i < sources.size(); ++i) sources[i] = source_of(values[i]);
-    const auto& op = compiled_function<F, accumulator_t<T>>(std::make_integer_sequence<int, sizeof...(Xs)>{});
+    const auto& op = compiled_function<F, A>(std::make_integer_sequence<int, sizeof...(Xs)>{});
     variable y = map_variables(operation, op, dtype_of<T>, layout_of<result>, values,
                                std::make_shared<const function_op<F>>(function_op<F>{{}, f}));
-    if constexpr (!has_derivative<F>) {
+    if constexpr (!has_derivative<F, repeated<A, Xs>...>) {
       y = without_gradient(operation, "make the function a template, or give it a member `derivative`", std::move(y),
                            sources);
     }

@@ -152,7 +152,7 @@ inline constexpr elementwise_rule uniform_rule = infer_elementwise(
 template <elementwise_rule Rule, class Op, class... Xs>
 auto apply_uniform(const char* operation, Xs&... operands) {
   using T = element_of<leader<Xs...>>;
-  using types = type_list<std::conditional_t<true, T, Xs>...>;
+  using types = type_list<repeated<T, Xs>...>;
 
   return apply_elementwise<Rule, Op, std::conditional_t<gives_bool<Op>, bool, T>>(operation, types{}, operands...);
 }

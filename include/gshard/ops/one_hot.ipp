@@ -24,6 +24,7 @@ array mark_classes(const array& indices, const layout& placed, index_t depth) {
   dims shape = indices.shape;
   shape.push_back(depth);
   array result = zero_filled("one_hot", indices.ranks, dtype_of<T>, placed, shape);
+  result.ragged = indices.ragged;
   check_index_range("one_hot", indices, any_negative, depth);
   const interval classes{result.local.offset.back(), result.local.shape.back()};
   result.space().for_each(indices.local.size(), 1,

@@ -34,7 +34,8 @@ struct operation_kernels {
   std::function<void(const kernel_call&)> forward;
   std::function<void(const kernel_call&)> gradient = nullptr;
   input_set reads = 0;  // the inputs whose values the gradient needs
-  /// Of a label that no input has, from the sizes of the others. By default it is 1.
+  /// Of a label that no input has, from the sizes of the others, in which the rows of tokens are -1. By default it
+  /// is 1.
   std::function<index_t(char, const operation_plan&, const by_label<index_t>&)> size_of = nullptr;
 };
 
@@ -58,6 +59,20 @@ constexpr input_set ragged_inputs() {
   return found;
 }
 
+/// Tokens of a single feature stand for one value per row, where their term asks for that.
+template <class... Xs>
+constexpr std::array<layout, sizeof...(Xs)> layouts_for(std::span<const labels> terms) {
+  const input_set narrow = one_value_per_row(terms, ragged_inputs<Xs...>());
+  std::array<layout, sizeof...(Xs)> layouts{layout_of<Xs>...};
+  for (int i = 0; layout & placed : layouts) {
+    if (has(narrow, i++) && placed[1].empty()) placed = placed.without_dim(1);
+  }
+  return layouts;
+}
+
+/// Takes the features from those operands, and throws unless there is just one.
+void drop_single_features(const char* operation, std::span<variable> operands, input_set narrow);
+
 struct operation_rule : operation_plan {
   elementwise_fault fault = elementwise_fault::none;
   bool mixes_rows = false;
@@ -71,7 +86,7 @@ struct operation_rule : operation_plan {
 template <class... Xs>
 constexpr operation_rule rule_for(const operation_signature& signature) {
   using first = leader<Xs...>;
-  operation_rule rule{plan_operation(signature, std::array{layout_of<Xs>...})};
+  operation_rule rule{plan_operation(signature, layouts_for<Xs...>(signature.inputs))};
   if (rule.where.clash != conflict::none) {
     const bool is_shared = rule.where.clash == conflict::partial_not_alone;
     rule.fault = is_shared ? elementwise_fault::shared_partial_axis : elementwise_fault::conflict;

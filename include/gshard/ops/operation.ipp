@@ -8,6 +8,7 @@
 
 #include "gshard/core/reshard.hpp"
 #include "gshard/ops/operation.hpp"
+#include "gshard/ops/squeeze.hpp"
 
 namespace gshard::detail {
 
@@ -82,16 +83,32 @@ GSHARD_DETAIL_INLINE gradient_rule missing_gradient(const char* operation, const
   };
 }
 
+GSHARD_DETAIL_INLINE void drop_single_features(const char* operation, std::span<variable> operands, input_set narrow) {
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (!has(narrow, static_cast<int>(i))) continue;
+    const operation_span span(operands[i], operation);
+    if (operands[i].shape[1] != 1) {
+      fail(error_kind::shape, operation, ": operand ", i, " must have one value for each row, but has ",
+           operands[i].shape[1], " features");
+    }
+    operands[i] = squeeze_variable(operands[i], 1);
+  }
+}
+
 inline std::vector<array> output_forms(const char* operation, const operation_plan& plan, const array& first,
-                                       const by_label<index_t>& sizes, const operation_kernels& kernels) {
+                                       ragged_rows rows, const by_label<index_t>& sizes,
+                                       const operation_kernels& kernels) {
+  by_label<index_t> global = sizes;
+  if (rows) global[plan.signature.outputs[0][0]] = -1;
   std::vector<array> forms;
   for (const labels& term : plan.signature.outputs) {
     dims shape;
     for (const char label : term) {
       const bool is_new = !plan.signature.is_input_label(label);
-      shape.push_back(!is_new ? sizes[label] : kernels.size_of ? kernels.size_of(label, plan, sizes) : 1);
+      shape.push_back(!is_new ? sizes[label] : kernels.size_of ? kernels.size_of(label, plan, global) : 1);
     }
     forms.push_back(outline(operation, first.ranks, first.type, plan.where.result(term), shape));
+    forms.back().ragged = rows;
   }
   return forms;
 }
@@ -111,8 +128,7 @@ GSHARD_DETAIL_INLINE std::vector<variable> run_operation(const char* operation, 
   const operation_plan plan = plan_operation(signature, layouts);
   const by_label<index_t> sizes = matched_sizes(operation, plan, operands);
   std::vector<array> inputs = sliced_inputs(operation, plan, operands, sizes);
-  std::vector<array> results = output_forms(operation, plan, operands.front(), sizes, kernels);
-  for (array& result : results) result.ragged = rows;
+  std::vector<array> results = output_forms(operation, plan, operands.front(), rows, sizes, kernels);
   kernels.forward({operation, &plan, results, inputs, {}});
 
   std::vector<variable> outputs(results.begin(), results.end());
@@ -122,7 +138,7 @@ GSHARD_DETAIL_INLINE std::vector<variable> run_operation(const char* operation, 
     if (!has(kernels.reads, i++)) x.storage = nullptr;
   }
   fixed_vector<variable*, most_operands> addresses;
-  for (variable& output : outputs) addresses.push_back(&output);
+  for (std::size_t i = 0; i < outputs.size(); ++i) addresses.push_back(&outputs[i]);
   record_step(addresses, sources,
               kernels.gradient ? operation_pullback{operation, plan, kernels.gradient, std::move(inputs)}
                                : missing_gradient(operation, "give it a member `gradient`"));

@@ -15,7 +15,7 @@ struct optional_members {
 
 /// A name that the struct has too is ambiguous here.
 template <class Struct>
-struct beside_optional_members : Struct, optional_members {};
+struct beside_optional_members : Struct, optional_members {};  // NOLINT(misc-multiple-inheritance): it is never made
 
 template <class Struct>
   requires std::is_final_v<Struct>

@@ -114,6 +114,20 @@ constexpr bool keeps_rows_apart(std::span<const labels> inputs, std::span<const 
   return (whole & only_label(rows)) == 0 && std::ranges::all_of(outputs, leads);
 }
 
+/// Those of the inputs in `ragged` whose term has only the rows. A bare ellipsis covers the features too, unless
+/// another such input names them after its own.
+constexpr input_set one_value_per_row(std::span<const labels> inputs, input_set ragged) {
+  input_set named = 0;
+  input_set bare = 0;
+  bool names_features = false;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    const labels& term = inputs[static_cast<std::size_t>(i)];
+    if (has(ragged, i) && term.size() == 1) (term[0] == ellipsis ? bare : named) |= only(i);
+    names_features = names_features || (has(ragged, i) && term.size() == 2 && term[0] == ellipsis);
+  }
+  return named | (names_features ? bare : 0);
+}
+
 /// The signature of an operation on one tensor that is linear in it. `output` is in terms of `dim_labels`.
 constexpr operation_signature linear_signature(int ndim, const labels& output, label_set whole = 0) {
   return {{dim_labels(ndim)}, {output}, whole, 1, 0};

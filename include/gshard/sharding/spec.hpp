@@ -48,6 +48,10 @@ namespace detail {
 template <class... Types>
 struct type_list {};
 
+/// T, once for each member of a pack.
+template <class T, class Member>
+using repeated = std::conditional_t<true, T, Member>;
+
 using tag::nested;
 using tag::partial_spec;
 

@@ -41,6 +41,11 @@ auto norm_type(type_list<First, More...>) -> sharded_tensor<
                        double, float>,
     mesh_of<First>, spec<>>;
 
+template <class... Leaves>
+constexpr void check_no_tokens(type_list<Leaves...> /*types*/) {
+  check_rows<(tensor<Leaves> && ...)>();
+}
+
 /// The sum of all squares, as a replicated double, by one all-reduce. None of the arrays is partial.
 array total_of_squares(const char* operation, const context_ptr& ranks, std::span<const array> arrays);
 
@@ -53,6 +58,7 @@ variable norm_of_leaves(const leaves& tree, dtype type);
 template <class Tree>
 [[nodiscard]] auto global_norm(const Tree& tree) {
   using namespace detail;
+  check_no_tokens(find_tensor_types<Tree>());
   using result = decltype(norm_type(find_tensor_types<Tree>()));
   return access::make<result>(norm_of_leaves(leaves_of("global_norm", tree), dtype_of<element_of<result>>));
 }

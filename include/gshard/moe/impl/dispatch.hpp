@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <utility>
 
@@ -7,10 +8,17 @@
 
 namespace gshard::detail {
 
-/// Makes a row of each of the tokens' assignments, perhaps times its routing weight, and sends it to its expert.
+/// What the rows that go to the experts are made of.
+enum class row_content : std::uint8_t {
+  tokens,    // an unused slot gets a stand-in
+  plain,     // an unused slot gets zeros
+  weighted,  // the same, and each row is multiplied by its routing weight
+};
+
+/// Makes a row of each of the tokens' assignments, and sends it to its expert.
 template <class T>
 array to_experts(const char* operation, const array& x, const std::shared_ptr<const dispatch_plan>& plan,
-                 bool weighted);
+                 row_content content);
 
 /// Sums each token's rows, which have come back. Replicas of the groups hold addends, which are accumulators.
 template <class T>
@@ -20,12 +28,12 @@ array to_tokens(const char* operation, const array& rows, const dispatch_plan& p
 struct deferred_dispatch final : deferred {
   variable x;  // with the plan's groups
   std::shared_ptr<const dispatch_plan> plan;
-  array (*gather)(const char*, const array&, const std::shared_ptr<const dispatch_plan>&, bool) = nullptr;
+  array (*gather)(const char*, const array&, const std::shared_ptr<const dispatch_plan>&, row_content) = nullptr;
 
  private:
   array make(bool /*is_last_use*/) override {
     const operation_span span(x, "moe::dispatch");
-    return gather("moe::dispatch", x, plan, false);
+    return gather("moe::dispatch", x, plan, row_content::tokens);
   }
 };
 

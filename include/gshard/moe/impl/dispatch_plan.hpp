@@ -34,6 +34,8 @@ struct dispatch_plan {
   std::vector<row_stretch> outgoing;
   std::vector<row_stretch> incoming;
 
+  [[nodiscard]] bool has_unused_rows() const { return padded || table->router.declined_use_slots; }
+
   /// The incoming rows of some of this rank's experts, counted from its first.
   [[nodiscard]] interval rows_of(interval some) const {
     const index_t first = offsets[static_cast<std::size_t>(some.offset)];

@@ -78,12 +78,7 @@ class expert_block {
     if (weighing != nullptr && !is_tokens(dy)) dy = writable(operation_, std::move(dy));
     std::optional<result> dx;
     if (back.wants(0)) dx.emplace(*this, is_tokens(x_), dy, weights_[first].shape[1], array{});
-    block_parts<array> dw;
-    for (std::size_t i = 0; i < dw.size(); ++i) {
-      if (!back.wants(1 + i)) continue;
-      const expert_products& products = i >= biases ? constants_ : i == output ? out_ : in_;
-      dw[i] = products.new_weights(weights_[i], i % biases == output ? axis_list{} : hidden_layout_[1], 0);
-    }
+    block_parts<array> dw = new_gradients(back);
     run_waves(dy.space(), waves_, [&](std::size_t wave) {
       const expert_products in = in_.only(waves_[wave].experts);
       const std::array<array, 2> gradients = through_output(waves_[wave].experts, rows_of(dy, in), dw, weighing);
@@ -155,6 +150,16 @@ class expert_block {
   }
   [[nodiscard]] std::array<array, 2> new_inputs(const expert_products& experts) const {
     return {new_hidden(experts), input_count() == 2 ? new_hidden(experts) : array{}};
+  }
+
+  [[nodiscard]] block_parts<array> new_gradients(const pullback& back) const {
+    block_parts<array> dw;
+    for (std::size_t i = 0; i < dw.size(); ++i) {
+      if (!back.wants(1 + i)) continue;
+      const expert_products& products = i >= biases ? constants_ : i == output ? out_ : in_;
+      dw[i] = products.new_weights(weights_[i], i % biases == output ? axis_list{} : hidden_layout_[1], 0);
+    }
+    return dw;
   }
 
   /// An array that has at least these experts' rows.

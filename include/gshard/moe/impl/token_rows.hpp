@@ -17,7 +17,7 @@ namespace gshard::detail {
 /// Whether rows are gathered and summed by the waves. A GPU does better with one kernel for all of them.
 inline bool keeps_rows_in_waves(const dispatch_plan& plan) {
   const array& slots = plan.table->slots;
-  return slots.space().tiles_for_cache() && !slots.ranks->spans_ranks(plan.across) && !plan.padded;
+  return slots.space().tiles_for_cache() && !slots.ranks->spans_ranks(plan.across) && !plan.has_unused_rows();
 }
 
 struct token_of_row_kernel {
@@ -30,11 +30,10 @@ struct token_of_row_kernel {
   }
 };
 
-/// For each outgoing row, its token among this rank's, or -1 if its slot is empty.
+/// For each outgoing row, its token among this rank's.
 inline array tokens_of_rows(const char* operation, const dispatch_plan& plan) {
   const array tokens =
       uninitialized(operation, plan.places.ranks, dtype::i64, layout::replicated(1), {plan.outgoing_rows});
-  if (plan.table->router.declined_use_slots) fill<index_t>(tokens.space(), tokens.data(), -1);
   tokens.space().for_each(
       plan.places.local.size(), 1,
       token_of_row_kernel{plan.places.values<index_t>(), plan.table->k(), tokens.values<index_t>()});
@@ -48,8 +47,7 @@ struct gather_rows_kernel {
   index_t bytes;
 
   GSHARD_FUNCTION void operator()(index_t row) const {
-    const auto count = static_cast<std::size_t>(bytes);
-    tokens[row] < 0 ? memset(to + row * bytes, 0, count) : memcpy(to + row * bytes, from + tokens[row] * bytes, count);
+    memcpy(to + row * bytes, from + tokens[row] * bytes, static_cast<std::size_t>(bytes));
   }
 };
 
@@ -78,7 +76,6 @@ struct add_rows_kernel {
   GSHARD_FUNCTION void operator()(index_t item) const {
     const row_runs::run run = runs.at(item);
     for (index_t row = 0; row < count; ++row) {
-      if (tokens[row] < 0) continue;
       const auto add = [weight = weights == nullptr ? 1 : weights[row]](A sum, A value) {
         return sum + weight * value;
       };

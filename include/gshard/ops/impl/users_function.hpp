@@ -13,17 +13,18 @@
 
 namespace gshard::detail {
 
-// A member that is not a template takes single numbers, and any other takes duals.
-template <class F>
-concept takes_numbers = requires { &F::operator(); };
-template <class F>
-concept derivative_takes_numbers = requires { &F::derivative; };
+// A member that is not a template, or that refuses duals, takes single numbers.
+template <class F, class... A>
+concept takes_numbers = requires { &F::operator(); } || !std::is_invocable_v<const F&, dual<A, 0>...>;
+template <class F, class... A>
+concept derivative_takes_numbers =
+    requires { &F::derivative; } || !requires(const F& f) { f.derivative(dual<A, 0>()...); };
 
 template <class F>
 concept names_derivative = !requires { &beside_optional_members<F>::derivative; };
 
-template <class F>
-concept has_derivative = names_derivative<F> || !takes_numbers<F>;
+template <class F, class... A>
+concept has_derivative = names_derivative<F> || !takes_numbers<F, A...>;
 
 /// `Seed` is the slope that is 1, if it is below N.
 template <std::size_t N, std::size_t Seed = N, class A>
@@ -57,7 +58,7 @@ GSHARD_FUNCTION auto nth_derivative(const Derivatives& all) {
 
 template <class F, class A, class... More>
 GSHARD_FUNCTION pack<A> value_of(const F& f, const pack<A>& first, const pack<More>&... more) {
-  if constexpr (!takes_numbers<F>) {
+  if constexpr (!takes_numbers<F, A, More...>) {
     return dual<A, 0>(f(seeded<0>(first), seeded<0>(more)...)).values;
   } else if constexpr (check_precision<A, std::invoke_result_t<const F&, A, More...>>()) {
     return apply_to_packs([&](A x, More... others) { return static_cast<A>(f(x, others...)); }, first, more...);
@@ -73,7 +74,7 @@ GSHARD_FUNCTION dual<A, N> with_slopes(const F& f, std::index_sequence<I...> /*o
   constexpr std::size_t count = sizeof...(I);
   if constexpr (!names_derivative<F>) {
     return f(seeded<N, (I >= First ? I - First : N)>(x)...);
-  } else if constexpr (derivative_takes_numbers<F>) {
+  } else if constexpr (derivative_takes_numbers<F, In...>) {
     dual<A, N> y = seeded<N>(value_of(f, x...));
     for (std::size_t lane = 0; lane < lanes; ++lane) {
       const auto all = f.derivative(x[lane]...);
@@ -94,14 +95,19 @@ GSHARD_FUNCTION dual<A, N> differentiated_at(const F& f, const pack<A>& first, c
                                   more...);
 }
 
-template <class F>
+/// For operands of the accumulator types A.
+template <class F, class... A>
 constexpr auto check_function() {
   constexpr bool is_plain =
       std::is_class_v<F> && std::is_trivially_copyable_v<F> && (std::is_empty_v<F> || std::is_copy_assignable_v<F>);
   static_assert(is_plain,
                 "elementwise: the function is copied to the device and kept for the backward pass, so it must be a "
                 "struct of plain values or a lambda with no captures; pass what it needs as fields or operands");
-  return is_plain;
+  constexpr bool is_callable = requires { requires !takes_numbers<F, A...> || std::is_invocable_v<const F&, A...>; };
+  static_assert(is_callable,
+                "elementwise: the function cannot be called with so many operands; give it a const call operator with "
+                "one parameter for each");
+  return is_plain && is_callable;
 }
 
 }  // namespace gshard::detail

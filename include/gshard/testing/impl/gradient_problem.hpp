@@ -83,17 +83,28 @@ class gradient_problem {
          ", which is too coarse for finite differences; use double or float");
   }
 
+  struct estimate {
+    long double value = 0;
+    long double noise = 0;  // that rounding the results may have added
+  };
+
   /// The loss with the inputs as they are, less that with the results `from`. What stays as it was, even if infinite,
   /// adds nothing.
-  [[nodiscard]] long double change_since(const host_tree& from) const {
+  [[nodiscard]] estimate change_since(const host_tree& from, long double rounding) const {
     const host_tree to = evaluated();
-    long double change = 0;
+    estimate change;
     for (std::size_t i = 0; i < from.size(); ++i) {
       if (to.size() != from.size() || to[i].shape != from[i].shape)
         fail(error_kind::invalid_argument, operation, ": the result's shape depends on the inputs' values");
+      if (!is_floating(from[i].type)) continue;
       const std::vector<long double> weights = factors(from[i], i);
-      for (std::size_t at = 0; is_floating(from[i].type) && at < weights.size(); ++at)
-        change += to[i].values[at] == from[i].values[at] ? 0 : weights[at] * (to[i].values[at] - from[i].values[at]);
+      long double changed = 1;
+      for (std::size_t at = 0; at < weights.size(); ++at) {
+        if (to[i].values[at] == from[i].values[at]) continue;
+        change.value += weights[at] * (to[i].values[at] - from[i].values[at]);
+        ++changed;
+      }
+      change.noise += rounding * from[i].magnitude() * std::sqrt(changed);
     }
     return change;
   }
@@ -104,7 +115,6 @@ class gradient_problem {
     refuse_if_narrow(gradient);
     const auto is_float = [](const host_tensor& x) { return x.type == dtype::f32; };
     const bool is_coarse = is_float(gradient) || std::ranges::any_of(centre, is_float);
-    const long double allowed = (is_coarse ? tolerance{1e-2, 1e-3} : tolerance{1e-6, 1e-8}).allowance(gradient, how);
     const variable before = *input.value;
     host_tensor x(operation, input.path, before);
     const auto slope_towards = [&](std::size_t at, long double direction) {
@@ -112,15 +122,18 @@ class gradient_problem {
       const long double moved = start + direction * (is_coarse ? 0x1p-8L : 0x1p-20L) * std::max(std::abs(start), 1.0L);
       x.values[at] = is_float(x) ? static_cast<float>(moved) : static_cast<double>(moved);
       *input.value = reshard(operation, placed_like(operation, before, x.values), before.placed);
-      const long double slope = change_since(centre) / (std::exchange(x.values[at], start) - start);
+      const estimate change = change_since(centre, is_coarse ? 0x1p-21L : 0x1p-48L);
+      const long double step = std::exchange(x.values[at], start) - start;
       *input.value = before;
-      return slope;
+      return estimate{change.value / step, change.noise / std::abs(step)};
     };
     for (const std::size_t at : sampled(x.values.size(), static_cast<std::size_t>(how.most_elements))) {
       if (!std::isfinite(x.values[at])) continue;
-      const long double above = slope_towards(at, 1);
-      const long double below = slope_towards(at, -1);
+      const auto [above, noise] = slope_towards(at, 1);
+      const long double below = slope_towards(at, -1).value;
       const long double got = gradient.values[at];
+      const long double allowed =
+          tolerance{is_coarse ? 1e-2 : 1e-6, static_cast<double>(noise)}.allowance(gradient, how);
       if (got >= std::min(above, below) - allowed && got <= std::max(above, below) + allowed) continue;
       return text(gradient.element(at), " is ", with_digits(got, gradient.type), ", but finite differences give ",
                   with_digits((above + below) / 2, dtype::f32));

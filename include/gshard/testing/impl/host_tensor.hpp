@@ -34,6 +34,14 @@ struct host_tensor {
     });
   }
 
+  /// The largest that is finite.
+  [[nodiscard]] long double magnitude() const {
+    long double largest = 0;
+    for (const long double value : values)
+      largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+    return largest;
+  }
+
   [[nodiscard]] std::string element(std::size_t position) const {
     return shape.empty() ? name : text(name, " at ", unravelled(static_cast<index_t>(position), shape));
   }
@@ -77,10 +85,7 @@ struct tolerance {
   /// With the user's choices in place of these.
   [[nodiscard]] long double allowance(const host_tensor& x, const testing::options& how) const {
     if (!is_floating(x.type)) return 0;
-    long double largest = 0;
-    for (const long double value : x.values)
-      largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
-    return how.absolute.value_or(absolute) + how.relative.value_or(relative) * largest;
+    return how.absolute.value_or(absolute) + how.relative.value_or(relative) * x.magnitude();
   }
 };
 
