@@ -13,7 +13,7 @@ struct foreign_matrix {
   std::array<std::int64_t, 2> shape;
   std::array<std::int64_t, 2> strides;
   int deletions = 0;
-  DLManagedTensor managed{};
+  DLManagedTensor managed{{nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0}, nullptr, nullptr};
 
   DLManagedTensor* lent(std::size_t first = 0) {
     managed = {{values.data(), {kDLCPU, 0}, 2, {kDLFloat, 64, 1}, shape.data(), strides.data(), first * sizeof(double)},

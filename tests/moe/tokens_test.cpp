@@ -18,7 +18,7 @@ template <class F>
 void check_on_tokens(const char* name, const F& f) {
   const auto through_experts = [&](const auto& in, const auto& w) {
     const auto route = uneven_route(in.mesh());
-    const auto y = moe::combine(f(moe::dispatch<a>(in, route), w), route);
+    auto y = moe::combine(f(moe::dispatch<a>(in, route), w), route);
     CHECK_MESSAGE(distance(values_of(y), values_of(f(in, w))) < 1e-13, std::string(name));
     return y;
   };

@@ -76,7 +76,7 @@ struct straight_through {
     return gs::round(v);
   }
   template <class V>
-  GSHARD_FUNCTION auto derivative(const V& v) const {
+  [[nodiscard]] GSHARD_FUNCTION auto derivative(const V& v) const {
     return gs::abs(v) < 3;
   }
 };
