@@ -29,7 +29,7 @@ void block_and_combine_gradient(pullback& back, const expert_block& block,
   using A = accumulator_t<T>;
   constexpr const char* operation = "moe::combine";
   array dy = gathered_groups(operation, back.take(), plan->gathered);
-  if (!keeps_rows_in_waves(*plan)) dy = to_experts<T>(operation, dy, plan, row_content::plain);
+  if (!keeps_rows_in_waves(*plan)) dy = to_experts<T>(operation, dy, plan, row_content::unweighted);
   row_weighing weighing{weights_at_experts<A>(*plan), {}, weigh_rows<T>};
   weighing.gradients = uninitialized_like(operation, weighing.weights, dtype_of<A>);
   block.backward(back, std::move(dy), &weighing);

@@ -10,9 +10,9 @@ namespace gshard::detail {
 
 /// What the rows that go to the experts are made of.
 enum class row_content : std::uint8_t {
-  tokens,    // an unused slot gets a stand-in
-  plain,     // an unused slot gets zeros
-  weighted,  // the same, and each row is multiplied by its routing weight
+  tokens,      // an unused slot gets a stand-in
+  unweighted,  // an unused slot gets zeros
+  weighted,    // the same, and each row is multiplied by its routing weight
 };
 
 /// Makes a row of each of the tokens' assignments, and sends it to its expert.
