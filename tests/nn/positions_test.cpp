@@ -31,7 +31,7 @@ TEST_CASE("rotary multiplies each pair of coordinates by a complex number") {
       CHECK(distance(values_of(turned_from(tensor_of<double, split_heads>(mesh, in), 7, count)), expected) < 1e-13);
       CHECK(distance(values_of(turned_from(tensor_of<gs::bfloat16, split_heads>(mesh, in), 7, count)), expected) <
             3.0 / 256);
-      CHECK_ERROR(turned_from(tensor_of<double, split_heads>(mesh, in), 0, 2), shape, "2 positions");
+      CHECK_ERROR(turned_from(tensor_of<double, split_heads>(mesh, in), 0, 2), shape, "which is [2], must be 3");
       CHECK_ERROR(turned_from(gs::zeros<double, split_heads>(mesh, {1, 1, 1, 3}), 0, 1), shape, "an even D");
     });
   }

@@ -138,7 +138,7 @@ TEST_CASE("equations are parsed as NumPy parses them") {
   CHECK(output_of("cb,bA") == "Ac");
   CHECK(output_of("aa").empty());
   CHECK(output_of(",a->a") == "a");
-  for (const char* malformed : {"a->a->a", "a-a", "...a->a", "a1->a", "a->a,b"})
+  for (const char* malformed : {"a->a->a", "a-a", "..a->a", "a1->a", "a->a,b"})
     CHECK(output_of(malformed) == "fault 1");
   CHECK(output_of("abcdefghi->a") == "fault 2");
   CHECK(output_of("abcde,fghij") == "fault 2");
