@@ -5,12 +5,13 @@ set(suites
   base/constants base/short_float
   sharding/operator_table sharding/planner
   backend/device backend/gemm backend/map backend/packing backend/work
+  comm/overlap comm/schedule
   core/assignment core/mesh core/reshard core/scale core/tensor
   ops/custom_operation ops/einsum ops/einsum_order ops/element_types ops/elementwise ops/gradient ops/input ops/layout
   ops/movement ops/numpy ops/pack ops/precision ops/random ops/reduction ops/ring
-  nn/attention nn/decoding nn/generate nn/nn nn/palm_model nn/positions nn/window
+  nn/attention nn/decoding nn/generate nn/nn nn/palm_model nn/positions nn/split_sequence nn/window
   moe/dispatch moe/experts moe/fused_block moe/moe_gradient moe/routing moe/tokens
-  train/fine_tuning train/optimizer train/tape train/transformer train/vjp
+  train/fine_tuning train/optimizer train/pipeline train/tape train/transformer train/vjp
   io/checkpoint io/npy io/series io/stored io/stream
   perf/dry_run perf/trace testing/checks)
 # The unity build joins files in this order. Mixing the folders spreads the slow ones over its batches.

@@ -38,6 +38,7 @@ void save_merged(const std::filesystem::path& file, pretrained<T>& loaded, const
                  in_float<by_expert, fsdp, model>, in_float<by_expert, model, fsdp>>;
   file_tree tree;
   transformer<T>& w = std::get<0>(tree).value = std::move(loaded.weights);
+  gs::gather_from_stages(w);
   gs::tree_for_each([](const std::string& /*path*/, auto& weight) { weight = gs::unpacked(weight); }, w);
   gs::freeze(w, [](const std::string& /*path*/) { return false; });
   std::map<const void*, std::string> paths;

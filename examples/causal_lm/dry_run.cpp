@@ -45,24 +45,34 @@ nlohmann::ordered_json predict_memory(const Mesh& alone, const options& o,
   const bool is_here = o.flags.topology.empty();
   const gs::topology machine = is_here ? machine_of(alone) : gs::topology::named(o.flags.topology);
   std::int64_t weights = 0;
-  const auto predict = [&](const common::run_flags& flags) {
-    return gs::dry_run<Mesh>(mesh_sizes(flags, o.recipe.batch), machine,
-                             [&](const Mesh& mesh) { weights = rehearse(mesh); });
+  const auto predict = [&](const common::run_flags& flags, const long_splits& splits, int rank) {
+    const auto body = [&](const Mesh& mesh) { weights = rehearse(mesh); };
+    return gs::dry_run<Mesh>(mesh_sizes(flags, splits, o.recipe.batch), machine, body, {.rank = rank});
   };
-  const gs::cost_report asked = predict(o.flags);
+  // A pipeline's first stage keeps the most activations, and its last has the head.
+  gs::cost_report asked = predict(o.flags, o.splits, 0);
+  if (o.splits.pipeline > 1) {
+    const gs::cost_report last = predict(o.flags, o.splits, asked.devices - asked.devices / o.splits.pipeline);
+    asked.peak_bytes = std::max(asked.peak_bytes, last.peak_bytes);
+    asked.step.seconds = std::max(asked.step.seconds, last.step.seconds);
+  }
+  const auto with_one_stage = [&](const common::run_flags& flags) { return predict(flags, {}, 0); };
   const double needed = static_cast<double>(asked.peak_bytes) * (is_here ? asked.devices : 1);
-  return {{"model_type", o.shape.family},
-          {"dtype", o.recipe.training.dtype},
-          {"weights", weights},
-          {"batch", o.recipe.batch},
-          {"context", o.recipe.context},
-          {"topology", machine.name},
-          {"memory_bytes", static_cast<std::int64_t>(machine.memory_bytes)},
-          {"mesh", asked.mesh},
-          {"devices", asked.devices},
-          {"peak_bytes", asked.peak_bytes},
-          {"fits", needed <= machine.memory_bytes},
-          {"smallest_mesh", smallest_mesh(o.shape, is_here ? "machines" : "devices", predict)}};
+  nlohmann::ordered_json result{
+      {"model_type", o.shape.family},
+      {"dtype", o.recipe.training.dtype},
+      {"weights", weights},
+      {"batch", o.recipe.batch},
+      {"context", o.recipe.context},
+      {"topology", machine.name},
+      {"memory_bytes", static_cast<std::int64_t>(machine.memory_bytes)},
+      {"mesh", asked.mesh},
+      {"devices", asked.devices},
+      {"peak_bytes", asked.peak_bytes},
+      {"fits", needed <= machine.memory_bytes},
+      {"smallest_mesh", smallest_mesh(o.shape, is_here ? "machines" : "devices", with_one_stage)}};
+  if (!is_here && o.task == task::train) result["step_seconds"] = asked.step.seconds;
+  return result;
 }
 
 }  // namespace causal_lm

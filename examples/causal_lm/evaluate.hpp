@@ -7,8 +7,8 @@
 #include <span>
 #include <string>
 
-#include "causal_lm/model.hpp"
 #include "causal_lm/options.hpp"
+#include "causal_lm/stages.hpp"
 #include "common/stop_signals.hpp"
 
 namespace causal_lm {
@@ -40,9 +40,6 @@ inline sequences scored_part(const token_list& tokens, bool held_out, const opti
   return {part, std::clamp<std::int64_t>(std::ssize(part) - 1, 1, o.recipe.context)};
 }
 
-inline token_ids inputs_of(const token_ids& rows) { return gs::slice<1>(rows, 0, rows.shape()[1] - 1); }
-inline token_ids labels_of(const token_ids& rows) { return gs::slice<1>(rows, 1, rows.shape()[1]); }
-
 /// The mean cross-entropy, or nothing if a signal stopped it. With a path, it saves the first batch's logits there.
 template <class T>
 std::optional<double> mean_loss(const transformer<T>& w, const options& o, const sequences& text,
@@ -54,10 +51,9 @@ std::optional<double> mean_loss(const transformer<T>& w, const options& o, const
   while (stream.position() < text.size()) {
     if (common::is_interrupted(mesh)) return std::nullopt;
     const token_ids rows = stream.next();
-    const logits<T> scores = forward(w, o.shape, inputs_of(rows));
-    total += gs::item(gs::sum(nn::token_losses(scores, labels_of(rows))));
+    total += total_loss(w, o.shape, rows, o.splits.micro_batches);
     if (logits_path.empty() || stream.position() > at_a_time) continue;
-    gs::save(logits_path, std::pair{inputs_of(rows), scores},
+    gs::save(logits_path, std::pair{inputs_of(rows), all_logits(w, o.shape, rows)},
              {{"0", {"tokens", {at_a_time, text.context}}},
               {"1", {"logits", {at_a_time, text.context, o.shape.vocabulary}}}});
   }

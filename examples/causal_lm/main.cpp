@@ -83,14 +83,15 @@ job prepared(options o) {
 template <class T>
 std::int64_t rehearse(const Mesh& mesh, const options& o) {
   pretrained<T> loaded(mesh, o.shape, o.in_file, o.packing());
+  keep_on_stages(loaded.weights, o.shape);
   loaded.load(o.recipe.pretrained, o.shape);
   transformer<T>& w = loaded.weights;
   const std::int64_t weights = common::count_of(w);
   add_adapters(w, o.recipe);
+  keep_on_stages(w, o.shape);
   const std::int64_t context = o.recipe.context;
   const auto rows = gs::zeros<std::int32_t, gs::spec_of<token_ids>>(mesh, {o.recipe.batch, context + 1});
-  if (o.task == task::evaluate)
-    static_cast<void>(nn::token_losses(forward(w, o.shape, inputs_of(rows)), labels_of(rows)));
+  if (o.task == task::evaluate) total_loss(w, o.shape, rows, o.splits.micro_batches);
   if (o.task == task::generate || o.task == task::benchmark) {
     // The caches have their room from the first chunk on, and no later chunk takes more.
     const nn::generate_options one{.max_tokens = 1};
@@ -174,10 +175,12 @@ template <class T>
 void run_rank(const Mesh& mesh, const job& j) {
   const options& o = j.o;
   pretrained<T> loaded(mesh, o.shape, o.in_file, o.packing());
+  keep_on_stages(loaded.weights, o.shape);
   const recipe r = load_base(mesh, o, loaded);
   transformer<T>& w = loaded.weights;
   if (o.task == task::benchmark) return run_benchmark(mesh, o, w);
   add_adapters(w, r);
+  keep_on_stages(w, o.shape);
   const bool trains = o.task == task::train && o.flags.trains(r.training);
   if (trains && j.text_has_changed) common::say(mesh, common::changed_text_warning);
   if constexpr (is_trainable<T>) {
@@ -210,7 +213,7 @@ std::int64_t rehearse_in_dtype(const Mesh& dry, const options& o) {
 
 int run_program(int argc, char** argv, const options& o) {
   if (o.task == task::tokenize || o.flags.dry_run) {
-    gs::run<Mesh>({gs::rest, 1, 1, 1, 1}, [&](const Mesh& alone) {
+    gs::run<Mesh>({1, gs::rest, 1, 1, 1, 1, 1}, [&](const Mesh& alone) {
       if (alone.size() > 1) throw std::runtime_error("--dry-run and --tokenize take one process; leave out mpirun");
       if (o.task == task::tokenize) return print_tokens(o);
       print_result(o, predict_memory(alone, o, [&](const Mesh& dry) { return rehearse_in_dtype(dry, o); }));
@@ -219,7 +222,7 @@ int run_program(int argc, char** argv, const options& o) {
   }
   const job j = prepared(o);
   return common::with_gentle_signals([&] {
-    return gs::launch<Mesh>(argc, argv, mesh_sizes(o.flags, j.o.recipe.batch), [&](const Mesh& mesh) {
+    return gs::launch<Mesh>(argc, argv, mesh_sizes(o.flags, o.splits, j.o.recipe.batch), [&](const Mesh& mesh) {
       common::check_memory(mesh, [&](const Mesh& dry, common::rehearsal /*limit*/) { rehearse_in_dtype(dry, j.o); });
       with_dtype(o, [&]<class T>(T /*type*/) { run_rank<T>(mesh, j); });
     });

@@ -5,6 +5,7 @@
 // width, E the experts, F a hidden width and V the vocabulary.
 
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -15,11 +16,11 @@
 namespace causal_lm {
 
 template <class T>
-using activations = tensor<T, batch, whole, whole>;
+using activations = tensor<T, batch, sequence, whole>;
 template <class T>
-using heads = tensor<T, batch, whole, by_feature, whole>;
+using heads = tensor<T, batch, sequence, by_feature, whole>;
 template <class T>
-using logits = tensor<T, batch, whole, by_feature>;
+using logits = tensor<T, batch, sequence, by_feature>;
 template <class T, class... Splits>
 using matrix = nn::adaptable<tensor<T, Splits...>>;
 
@@ -105,8 +106,8 @@ void each_matrix(transformer<T>& w, bool feed_forward_too, const Visit& visit) {
 
 /// A negative token is padding.
 struct model_input {
-  token_ids tokens;
-  tensor<std::int64_t, batch, whole> positions;
+  tensor<std::int32_t, batch, sequence> tokens;
+  tensor<std::int64_t, batch, sequence> positions;
   nn::rope rope;
 
   GSHARD_FIELDS(tokens, positions, rope)
@@ -124,14 +125,26 @@ activations<T> attend(const activations<T>& x, const block<T>& w, const block_ru
       {.causal = true, .scale = rules.attention_multiplier, .key_counts = seen.lengths(), .window = rules.window});
   const auto [B, length, H, D] = y.shape();
   auto out = nn::linear<gs::spec_of<activations<T>>>(
-      gs::reshape<gs::spec<batch, whole, by_feature>>(y, {B, length, H * D}), w.output);
+      gs::reshape<gs::spec<batch, sequence, by_feature>>(y, {B, length, H * D}), w.output);
   return w.output_bias ? std::move(out) + *w.output_bias : out;
+}
+
+/// No token is dropped, so it does not matter how they are grouped. Each rank's part of a sequence is a group.
+template <class T, class Layer>
+activations<T> through_experts(const activations<T>& x, const Layer& moe, const model_input& in) {
+  using groups = gs::axes<common::data, fsdp, common::expert, sequence>;
+  const auto [B, length, M] = x.shape();
+  const std::int64_t parts = std::gcd(length, x.mesh().template size<sequence>());
+  const auto padding = gs::reshape<gs::spec<groups, whole>>(in.tokens < 0, {B * parts, length / parts});
+  const auto y =
+      moe(gs::reshape<gs::spec<groups, whole, whole>>(x, {B * parts, length / parts, M}), {.padding = padding}).y;
+  return gs::reshape<gs::spec_of<activations<T>>>(y, x.shape());
 }
 
 template <class T>
 activations<T> feed_forward(const activations<T>& x, const block<T>& w, const model_input& in) {
   activations<T> y;
-  if (w.moe) y = (*w.moe)(x, {.padding = in.tokens < 0}).y;
+  if (w.moe) y = through_experts<T>(x, *w.moe, in);
   if (w.dense && w.shared_gate) return std::move(y) + (*w.dense)(x)*gs::sigmoid(nn::linear(x, *w.shared_gate));
   return w.dense ? (*w.dense)(x) : y;
 }
@@ -148,7 +161,8 @@ activations<T> run_block(activations<T> x, const block<T>& w, const block_rules&
 }
 
 template <class T>
-activations<T> embedded(const transformer<T>& w, const architecture& a, const token_ids& tokens) {
+activations<T> embedded(const transformer<T>& w, const architecture& a,
+                        const tensor<std::int32_t, batch, sequence>& tokens) {
   return nn::embed(w.embeddings, tokens) * a.embedding_multiplier;
 }
 
@@ -159,34 +173,20 @@ logits<T> logits_of(const activations<T>& x, const transformer<T>& w, const arch
          a.logits_divisor;
 }
 
-/// What follows each token of whole sequences.
-template <class T>
-logits<T> forward(const transformer<T>& w, const architecture& a, const token_ids& tokens, bool remat = false) {
-  const model_input in{tokens, gs::iota<std::int64_t, gs::spec<batch, whole>, 1>(tokens.mesh(), tokens.shape()),
-                       a.rope};
-  activations<T> x = embedded(w, a, tokens);
-  const auto [B, length] = tokens.shape();
-  x = gs::where(gs::reshape<gs::spec<batch, whole, whole>>(tokens == a.padding_token, {B, length, 1}),
-                gs::stop_gradient(x), x);
-  const auto alone = [](const auto&... arguments) { return run_block<T>(arguments..., nullptr); };
-  for (std::size_t i = 0; i < w.blocks.size(); ++i)
-    x = remat ? gs::remat(alone, x, w.blocks[i], a.blocks[i], in) : alone(x, w.blocks[i], a.blocks[i], in);
-  return logits_of(x, w, a);
-}
-
 /// The step of nn::generate. Its caches have room for so many positions before they grow.
 template <class T>
 auto decoder_for(const transformer<T>& w, const architecture& a, std::int64_t room) {
   return [&w, &a, room,
           caches = std::vector<cache<T>>(w.blocks.size())](const nn::generate_step<Mesh, batch>& now) mutable {
-    const model_input in{now.tokens, now.positions, a.rope};
-    activations<T> x = embedded(w, a, now.tokens);
+    const model_input in{gs::shard<by_token>(now.tokens), gs::shard<by_token>(now.positions), a.rope};
+    activations<T> x = embedded(w, a, in.tokens);
     for (std::size_t i = 0; i < caches.size(); ++i) {
       caches[i].reserve(room);
       caches[i].truncate(now.lengths);
       x = run_block(std::move(x), w.blocks[i], a.blocks[i], in, &caches[i]);
     }
-    return logits_of(gs::slice<1>(x, x.shape()[1] - 1, x.shape()[1]), w, a);
+    return gs::shard<gs::spec<batch, whole, by_feature>>(
+        logits_of(gs::slice<1>(x, x.shape()[1] - 1, x.shape()[1]), w, a));
   };
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <stdexcept>
+#include <utility>
 
 #include "causal_lm/config.hpp"
 #include "common/command_line.hpp"
@@ -91,6 +92,12 @@ void add_flags(CLI::App& app, options& o) {
 
   common::add_mesh_flags(app, o.flags);
   app.get_option("--expert")->description("Ranks that split the experts, and the batch or else the heads");
+  flag.heading = "Mesh";
+  flag("--sequence", o.splits.sequence, "Ranks that split each sequence")->check(within(1, many));
+  flag("--pipeline", o.splits.pipeline, "Ranks that split the blocks into stages")->check(within(1, many));
+  flag("--micro-batches", o.splits.micro_batches, "Parts of a batch that go through the model in turn")
+      ->default_str("up to 4 for each stage of a pipeline")
+      ->check(within(1, 1e5));
   add_task_flags(app, o);
   flag.heading = "Dry run";
   CLI::Option* dry = flag.toggle("--dry-run", o.flags.dry_run, "Predict the task's memory, from config.json alone");
@@ -150,6 +157,20 @@ void fill_in_defaults(options& o) {
     throw std::runtime_error("--lora-alpha and --lora-experts need --lora");
 }
 
+void check_splits(const options& o) {
+  const long_splits& splits = o.splits;
+  if (splits.pipeline == 1 && splits.sequence == 1 && splits.micro_batches == 0) return;
+  if (o.task != task::train && o.task != task::evaluate)
+    throw std::runtime_error("--sequence, --pipeline and --micro-batches are for training and --evaluate");
+  if (std::cmp_greater(splits.pipeline, o.shape.blocks.size()))
+    throw std::runtime_error("--pipeline is more than the model's " + std::to_string(o.shape.blocks.size()) +
+                             " blocks");
+  if (splits.micro_batches > o.recipe.batch)
+    throw std::runtime_error("--micro-batches is more than the --batch of " + std::to_string(o.recipe.batch));
+  if (splits.pipeline > 1 && !o.logits.empty())
+    throw std::runtime_error("--logits needs the whole model; leave out --pipeline");
+}
+
 /// Refuses flags that contradict the run that is resumed.
 void keep_flags(const options& o, const recipe& saved) {
   const recipe& r = o.recipe;
@@ -194,6 +215,7 @@ std::optional<options> parse_options(int argc, char** argv) {
     throw std::runtime_error("--logits must end in .safetensors");
   read_folder(o);
   if (o.task != task::tokenize) fill_in_defaults(o);
+  check_splits(o);
   return o;
 }
 

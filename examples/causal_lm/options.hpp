@@ -50,6 +50,7 @@ enum class task : std::uint8_t { train, generate, evaluate, benchmark, tokenize,
 struct options {
   causal_lm::recipe recipe;
   common::run_flags flags;
+  long_splits splits;
   causal_lm::task task = task::train;
   /// What the folder says.
   architecture shape;

@@ -14,10 +14,10 @@ namespace causal_lm {
 template <class T>
 common::batch_result learn(transformer<T>& w, gs::optimizer& optimizer, const options& o, const token_ids& rows) {
   const auto tokens = static_cast<double>(rows.shape()[0] * (rows.shape()[1] - 1));
-  return common::descend(w, optimizer, tokens, [&](const transformer<T>& traced) {
-    const auto loss = nn::cross_entropy(forward(traced, o.shape, inputs_of(rows), o.flags.remat), labels_of(rows));
-    return common::measured_loss<float, Mesh>{loss, {loss, {}}};
-  });
+  const auto [loss, gradients] = gs::pipeline_value_and_grad<stage>(
+      staged_transformer<T>{&o.shape, o.flags.remat, tokens}, w, micro_batches_of(rows, o.splits.micro_batches));
+  const gs::step_report report = optimizer.step(w, gradients, tokens);
+  return {gs::item(loss), tokens, {}, report};
 }
 
 template <class T>
@@ -53,8 +53,7 @@ bool fine_tune(transformer<T>& w, const options& o, const recipe& r, const token
   if (!o.flags.resume_from && o.flags.trains(r.training))
     common::say(mesh, "held-out loss ", held_out_loss().value_or(NAN), " before training");
   const auto probe_loss = [&] {
-    const token_ids rows = stream(1).next();
-    return double{gs::item(nn::cross_entropy(forward(weights, o.shape, inputs_of(rows)), labels_of(rows)))};
+    return total_loss(weights, o.shape, stream(1).next(), 1) / static_cast<double>(r.context);
   };
   const common::training_task steps{
       [&](gs::random::key /*unused*/) { return learn(weights, state.optimizer, o, state.data.next()); }, held_out_loss,

@@ -66,6 +66,7 @@
 #include "gshard/train/custom_vjp.hpp"
 #include "gshard/train/global_norm.hpp"
 #include "gshard/train/optimizer.hpp"
+#include "gshard/train/pipeline.hpp"
 #include "gshard/train/remat.hpp"
 #include "gshard/train/value_and_grad.hpp"
 #include "gshard/train/vjp.hpp"

@@ -1,5 +1,6 @@
 #include "gshard/train/custom_vjp.ipp"
 #include "gshard/train/global_norm.ipp"
+#include "gshard/train/pipeline.ipp"
 #include "gshard/train/remat.ipp"
 #include "gshard/train/value_and_grad.ipp"
 #include "gshard/train/vjp.ipp"

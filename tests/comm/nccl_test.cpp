@@ -23,6 +23,7 @@ void on_mock_nccl(const std::vector<int>& sizes, const std::function<void(const 
     ranks->connect(
         std::make_unique<gs::detail::nccl_transport<mock::queue>>(ranks->disconnect(), ranks->space(), *queue, links));
     ranks->space().sink = queue;
+    ranks->overlap.is_possible = true;
     body(ranks, *queue);
   });
 }
@@ -49,7 +50,7 @@ TEST_CASE("the stand-in for NCCL moves data in stream order, and only when a str
   queue.add_work({});
   CHECK(cells == std::array<float, 4>{2, 2, 0, 0});
   queue.fence();
-  queue.join();
+  queue.joiner()();
   pass_on(2, queue.stream());
   CHECK((cells == std::array<float, 4>{2, 2, 0, 0} && !has_ended()));
   queue.fence();
@@ -84,7 +85,7 @@ TEST_CASE("over NCCL a ring's transfers go on a second stream") {
     const auto mesh = gs::detail::access::make<line>(ranks);
     const auto t = gs::iota<float, spec<x>>(mesh, {4});
     CHECK(values_of(gs::ring_einsum<"a,b->a", spec<x>>(t, t)) == numbers{0, 6, 12, 18});
-    CHECK((queue.forks == 2 && queue.joins == 2 && queue.side_marks == 2));
+    CHECK((queue.forks == 2 && queue.joins >= 2 && queue.side_marks == 2));
   });
 }
 
@@ -104,15 +105,21 @@ struct direct_transfer {
   static gs::detail::view view_of(const square& t) { return gs::detail::access::get("test", t).data(); }
 
   void all_reduce() const {
-    ranks->link().all_reduce(description, ranks->group_along(description.axes), view_of(sent), view_of(received),
-                             gs::reduce_op::sum);
+    ranks->link()
+        .all_reduce(description, ranks->group_along(description.axes), view_of(sent), view_of(received),
+                    gs::reduce_op::sum)
+        ->finish();
   }
 
   /// Both columns are dense and travel in place. One alone is strided, and goes through staging buffers.
   void swap_columns_during(std::int64_t columns, const std::function<void()>& work) const {
     const std::array out{gs::detail::parcel{peer, view_of(sent).slice(1, 0, columns)}};
     const std::array in{gs::detail::parcel{peer, view_of(received).slice(1, 0, columns)}};
-    ranks->link().all_to_all_during(description, ranks->group_along(description.axes), out, in, work);
+    gs::detail::call overlapped = description;
+    overlapped.overlaps = true;
+    const auto move = ranks->link().all_to_all(overlapped, ranks->group_along(description.axes), out, in);
+    work();
+    move->finish();
   }
 
   context_ptr ranks;

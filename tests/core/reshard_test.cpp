@@ -11,10 +11,10 @@ using gs::detail::context_ptr;
 using gs::detail::dtype;
 
 void check_all_pairs(const std::vector<int>& sizes, const position& shape, dtype type,
-                     std::int64_t max_count = INT_MAX) {
+                     std::int64_t message_bytes = 1 << 18) {
   if (!in_sweep(grid_of(sizes).size())) return;
   gs::detail::run_settings settings;
-  settings.max_mpi_count = max_count;
+  settings.mpi_message_bytes = message_bytes;
   run_ranks(grid_of(sizes), settings, [&](const context_ptr& ranks) {
     dirty_pool(ranks);
     check_every_pair(ranks, shape, type);
@@ -44,12 +44,12 @@ TEST_CASE("the other element types travel too") {
   });
 }
 
-TEST_CASE("pitfall: messages longer than MPI's count limit go in pieces") {
+TEST_CASE("pitfall: what is longer than one of MPI's messages goes in pieces") {
   for (const int ranks : {2, 3, 8}) {
-    check_all_pairs({ranks}, {8}, dtype::f32, 3);
-    check_all_pairs({ranks}, {5, 7}, dtype::f32, 3);
+    check_all_pairs({ranks}, {8}, dtype::f32, 8);
+    check_all_pairs({ranks}, {5, 7}, dtype::f32, 8);
   }
-  check_all_pairs({2, 2}, {5, 4}, dtype::f32, 3);
+  check_all_pairs({2, 2}, {5, 4}, dtype::f32, 8);
 }
 
 TEST_CASE("shards larger than a kernel's run or a cached block") { check_all_pairs({2}, {3, 23011}, dtype::f32); }

@@ -248,8 +248,8 @@ void layouts(const inputs& t) {
 
 void layers(const inputs& t) {
   const auto heads = gs::reshape<spec<a, whole, b, whole>>(t.features, {1, 1, 1, 1});
-  // wrong: use(gs::nn::attention(gs::split<1, b>(heads), heads, heads));
-  // error: nn::attention: only batch and heads may be split
+  // wrong: use(gs::nn::attention(gs::split<3, b>(heads), heads, heads));
+  // error: nn::attention: only batch, positions and heads may be split
   // wrong: use(gs::nn::rms_norm(t.addends, gs::sum<0>(t.all)));
   // error: layer_norm or rms_norm: the input must be floating-point
   // wrong: use(gs::nn::cross_entropy(t.features, t.rows));

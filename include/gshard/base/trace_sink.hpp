@@ -14,8 +14,8 @@ struct work_done {
   dtype type = dtype::f32;
 };
 
-/// An overlap is the work that an operation does inside a collective.
-enum class span_kind : std::uint8_t { operation, gradient, collective, overlap };
+/// A collective that overlaps is a span where it starts, and a wait where its result is needed.
+enum class span_kind : std::uint8_t { operation, gradient, collective, wait };
 
 enum class step_event : std::uint8_t {
   marked,          // by mesh.begin_step()

@@ -208,7 +208,8 @@ void tree_for_each(F&& f, Tree&& tree, Others&&... others) {
 }
 
 /// The tree with each tensor replaced by f(path, tensor, others...), which must have the same type. Plain values and
-/// buffers pass through, and what was frozen stays so. If the tree is moved in, `f` can reuse its memory.
+/// buffers pass through, and what was frozen or kept on a stage stays so. If the tree is moved in, `f` can reuse its
+/// memory.
 template <class F, class Tree, class... Others>
 [[nodiscard]] Tree tree_map_with_path(F&& f, Tree tree, const Others&... others) {
   static_assert(!detail::borrows<Tree>(),
@@ -217,9 +218,12 @@ template <class F, class Tree, class... Others>
   const auto replace = [&]<class X>(const std::string& path, X& x, const auto&... more) {
     constexpr bool keeps_type = std::same_as<std::remove_cvref_t<decltype(f(path, std::move(x), more...))>, X>;
     static_assert(keeps_type, "tree_map: the function changes a tensor's type or spec; use cast or shard_like");
+    if (is_on_other_stage(x)) return;
     const bool was_frozen = frozen_mark(x);
+    const auto stage = stage_mark_of(x);
     if constexpr (keeps_type) x = f(path, std::move(x), more...);
     frozen_mark(x) = was_frozen;
+    stage_mark_of(x) = stage;
   };
   tree_for_each(replace, tree, others...);
   return tree;

@@ -35,7 +35,7 @@ inline error mismatch_error(const std::vector<whereabouts>& ranks) {
   for (const auto& [place, there] : places) {
     message += text(&place == &places.front().first ? "" : "; ", name_ranks(there), " reached ", place);
   }
-  if (places.size() == 1) message += ", with different layouts or arguments";
+  if (places.size() == 1) message += ", with different layouts or arguments, or after different collectives";
   return {error_kind::collective_mismatch, message};
 }
 

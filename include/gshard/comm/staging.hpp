@@ -36,15 +36,12 @@ class staging {
   }
 
   [[nodiscard]] std::byte* data() const { return base_; }
-  /// In elements, gaps included.
-  [[nodiscard]] index_t length() const { return (end_ - base_) / bytes_of(type_); }
   [[nodiscard]] index_t count(int member) const { return counts_[static_cast<std::size_t>(member)]; }
   [[nodiscard]] view stretch(int member) const {
     return view::dense(base_ + offsets_[static_cast<std::size_t>(member)] * bytes_of(type_), type_, {count(member)});
   }
 
   [[nodiscard]] std::span<const index_t> counts() const { return counts_; }
-  [[nodiscard]] std::span<const index_t> offsets() const { return offsets_; }
 
   void pack() const {
     if (!owner_) return;

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -51,7 +52,7 @@ class hasher {
   std::uint64_t state_;
 };
 
-/// What every rank of the mesh must agree on when it enters a collective.
+/// What every member of a group must agree on when it enters a collective.
 struct call {
   const char* name = "";       // the collective
   const char* operation = "";  // what the user called
@@ -59,12 +60,13 @@ struct call {
   dtype type = dtype::f32;
   dims shape;                   // of the whole tensor
   std::uint64_t arguments = 0;  // a hash of whatever else must match
+  bool overlaps = false;        // the rank computes before it waits
 
   [[nodiscard]] std::uint64_t signature() const {
     hasher hash(arguments);
     for (const char c : std::string_view(name)) hash << c;
     for (const index_t size : shape) hash << size;
-    return (hash << axes << static_cast<int>(type)).value();
+    return (hash << axes << static_cast<int>(type) << overlaps).value();
   }
 };
 
@@ -83,9 +85,24 @@ struct parcel {
 /// from it, and none is empty.
 using parcels = std::span<const parcel>;
 
-/// Every rank of the mesh makes the same calls in the same order, each within its own group. Once a call returns, work
-/// queued on the rank's executor may read its results and reuse its inputs. Once one has thrown, all later ones throw
-/// the same error.
+/// A collective that has started. Dropping it waits until it no longer touches memory, but may not give its results.
+class flight {
+ public:
+  flight() = default;
+  flight(const flight&) = delete;
+  flight& operator=(const flight&) = delete;
+  virtual ~flight() = default;
+
+  /// From here on, work queued on the rank's executor may read the results and reuse the inputs.
+  virtual void finish() = 0;
+};
+
+/// Null if the collective has finished already.
+using flight_ptr = std::unique_ptr<flight>;
+
+/// The members of a group make the same calls in the same order, and ranks that share several groups interleave those
+/// alike. No other rank takes part. Until a call has finished, its inputs may only be read, and its results not
+/// touched. Once one has thrown, all later ones throw the same error.
 class transport {
  public:
   transport() = default;
@@ -95,34 +112,33 @@ class transport {
 
   [[nodiscard]] virtual const char* name() const = 0;
 
-  virtual void barrier(const call& c, const group& members) = 0;
+  [[nodiscard]] virtual flight_ptr barrier(const call& c, const group& members) = 0;
 
   /// Gives every member the first one's bytes, which are in host memory.
   virtual void share(const call& c, const group& members, std::span<std::byte> bytes) = 0;
 
   /// Dense views of accumulators, which may be the same one. Every member gets the same bits.
-  virtual void all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) = 0;
+  [[nodiscard]] virtual flight_ptr all_reduce(const call& c, const group& members, const view& in, const view& out,
+                                              reduce_op op) = 0;
 
   /// Sums what the members send to this rank, one parcel each or none, into a dense view.
-  virtual void reduce_scatter(const call& c, const group& members, parcels sent, const view& out) = 0;
+  [[nodiscard]] virtual flight_ptr reduce_scatter(const call& c, const group& members, parcels sent,
+                                                  const view& out) = 0;
 
   /// Each member's dense view arrives in one parcel, unless it is empty.
-  virtual void all_gather(const call& c, const group& members, const view& in, parcels received) = 0;
+  [[nodiscard]] virtual flight_ptr all_gather(const call& c, const group& members, const view& in,
+                                              parcels received) = 0;
 
-  virtual void all_to_all(const call& c, const group& members, parcels sent, parcels received) = 0;
-
-  /// The same, while `work` is done or queued. That may read what is sent, but not write it, nor touch what arrives.
-  virtual void all_to_all_during(const call& c, const group& members, parcels sent, parcels received,
-                                 function_ref<void()> work) {
-    all_to_all(c, members, sent, received);
-    work();
-  }
+  [[nodiscard]] virtual flight_ptr all_to_all(const call& c, const group& members, parcels sent, parcels received) = 0;
 
   /// Throws if this rank already knows that the mesh is poisoned.
   virtual void check() = 0;
 
   /// The same, for a rank that is waiting for something else. It also lets the transport get on with its own work.
   virtual void progress() { check(); }
+
+  /// Only a dry run has a clock that this moves.
+  virtual void idle(double /*seconds*/) {}
 
   /// A collective that ends a run in which nothing went wrong.
   virtual void close() {}

@@ -14,6 +14,13 @@ struct ragged_rows {
   explicit operator bool() const { return id != 0; }
 };
 
+/// Marks a parameter of the pass that is being differentiated, or a cast of one, so that it can be gathered ahead.
+struct weight_mark {
+  index_t pass = 0;
+  index_t position = 0;
+  const std::byte* storage = nullptr;  // a copy of the handle that has been given other storage is no longer the weight
+};
+
 /// One rank's handle on an untyped sharded tensor. Only the operation that makes an array writes to its storage.
 struct array {
   context_ptr ranks;
@@ -25,6 +32,7 @@ struct array {
   bool adopted = false;  // the storage is the user's, and never written
   ragged_rows ragged;    // if set, shape[0] is this rank's own row count
   packed_form packed;    // if set, only products and core/packed.hpp can read the storage
+  weight_mark weight;
 
   // Out of line, because every typed call copies or drops arrays, and inlining that slows users' builds.
   [[gnu::noinline]] array() = default;
@@ -56,7 +64,14 @@ struct array {
   }
 
   [[nodiscard]] box box_of(int rank) const;
-  [[nodiscard]] bool can_donate() const { return !adopted && storage.use_count() == 1; }
+  [[nodiscard]] bool can_donate() const { return !adopted && storage.use_count() == 1 && !is_weight(); }
+  [[nodiscard]] bool is_weight() const { return weight.pass != 0 && weight.storage == storage.get(); }
+
+  /// The mark of a cast of this array. Only a narrow cast has one, so a marked float is the weight itself.
+  [[nodiscard]] weight_mark mark_in(dtype to) const {
+    return is_weight() && type == dtype::f32 && is_narrow(to) && is_floating(to) ? weight : weight_mark{};
+  }
+  void set_mark(const weight_mark& mark) { weight = {mark.pass, mark.position, storage.get()}; }
 };
 
 /// Names the work of a scope in traces. An operation within another counts as part of that one.

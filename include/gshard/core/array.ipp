@@ -21,6 +21,7 @@ GSHARD_DETAIL_INLINE array outline(const char* operation, const context_ptr& ran
 
 GSHARD_DETAIL_INLINE void allocate(const char* operation, array& target) {
   target.storage = target.space().allocate(operation, target.local.size() * bytes_of(target.type));
+  target.weight = {};
 }
 
 GSHARD_DETAIL_INLINE array uninitialized(const char* operation, const context_ptr& ranks, dtype type,
@@ -81,6 +82,7 @@ GSHARD_DETAIL_INLINE array converted(const char* operation, array x, dtype type)
   if (x.type == type) return x;
   array result = uninitialized_like(operation, x, type);
   copy_converting(x.space(), result.data(), x.data());
+  result.set_mark(x.mark_in(type));
   return result;
 }
 

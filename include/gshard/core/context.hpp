@@ -3,15 +3,28 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "gshard/backend/executor.hpp"
 #include "gshard/comm/transport.hpp"
+#include "gshard/core/pending.hpp"
 #include "gshard/core/traffic.hpp"
 #include "gshard/core/unawaited.hpp"
 
 namespace gshard::detail {
 
+struct gather_order;
 struct tape;
+class weight_prefetch;
+
+/// How a rank hides its collectives behind its work. All ranks have the same.
+struct overlap_policy {
+  bool is_possible = false;    // the transport can, so work is cut into pieces for it
+  bool waits_at_once = false;  // for each piece all the same, which gives the same results
+  index_t piece_bytes = index_t{1} << 20;
+
+  [[nodiscard]] bool is_on() const { return is_possible && !waits_at_once; }
+};
 
 /// One rank of an untyped mesh. Only that rank's thread uses it.
 class context {
@@ -42,17 +55,22 @@ class context {
   /// Ranks whose `arguments` differ throw.
   void barrier(const char* name, std::uint64_t arguments = 0);
 
-  void all_gather(const call& c, const view& in, parcels received);
+  // These have ended when they return, unless the call overlaps.
+
+  pending all_gather(const call& c, const view& in, parcels received);
 
   /// Carries all-to-alls, permutes and exchanges, which differ only in their parcels.
-  void all_to_all(collective kind, const call& c, parcels sent, parcels received);
+  pending all_to_all(collective kind, const call& c, parcels sent, parcels received, bool is_call = true);
 
-  /// The time that `work` takes is not counted as communication.
-  void permute_during(const call& c, parcels sent, parcels received, function_ref<void()> work);
+  /// Adds a use of the transport to the traffic and the trace. A later stage or chunk is no new call.
+  pending counted(collective kind, const call& c, index_t bytes, function_ref<flight_ptr()> start, bool is_call = true);
 
-  /// Adds a use of the transport to the traffic and the trace. A later stage of a reduction is no new call.
-  void counted(collective kind, const call& c, index_t bytes, function_ref<void()> communicate, bool is_call = true);
+  /// Counts the wait for a call that overlaps.
+  void finish(collective kind, flight& work);
 
+  overlap_policy overlap;
+  weight_prefetch* prefetch = nullptr;  // see core/impl/weight_prefetch.hpp
+  std::vector<std::shared_ptr<const gather_order>> gather_orders;
   bool pads_slots = !host_reads_tensors;    // see moe/impl/dispatch_plan.hpp
   const char* current_operation = nullptr;  // only while something listens
   tape* recording = nullptr;                // see core/tape.hpp

@@ -37,42 +37,44 @@ GSHARD_DETAIL_INLINE void context::barrier(const char* name, std::uint64_t argum
   const trace_span span(space_.sink.get(), "fence", span_kind::collective);
   call c = meeting(name, mesh_);
   c.arguments = arguments;
-  link().barrier(c, group_along(mesh_.all_axes()));
+  if (const flight_ptr work = link().barrier(c, group_along(mesh_.all_axes()))) work->finish();
 }
 
-GSHARD_DETAIL_INLINE void context::all_gather(const call& c, const view& in, parcels received) {
+GSHARD_DETAIL_INLINE pending context::all_gather(const call& c, const view& in, parcels received) {
   const group& members = group_along(c.axes);
-  counted(collective::all_gather, c, bytes_from_others(members, received),
-          [&] { link().all_gather(c, members, in, received); });
+  return counted(collective::all_gather, c, bytes_from_others(members, received),
+                 [&] { return link().all_gather(c, members, in, received); });
 }
 
-GSHARD_DETAIL_INLINE void context::all_to_all(collective kind, const call& c, parcels sent, parcels received) {
+GSHARD_DETAIL_INLINE pending context::all_to_all(collective kind, const call& c, parcels sent, parcels received,
+                                                 bool is_call) {
   const group& members = group_along(c.axes);
-  counted(kind, c, bytes_from_others(members, received), [&] { link().all_to_all(c, members, sent, received); });
+  const auto start = [&] { return link().all_to_all(c, members, sent, received); };
+  return counted(kind, c, bytes_from_others(members, received), start, is_call);
 }
 
-GSHARD_DETAIL_INLINE void context::permute_during(const call& c, parcels sent, parcels received,
-                                                  function_ref<void()> work) {
-  const group& members = group_along(c.axes);
-  const auto timed_work = [&] {
-    const trace_span span(space_.sink.get(), c.operation, span_kind::overlap);
-    traffic_[collective::collective_permute].seconds -= seconds_taken(work);
-  };
-  counted(collective::collective_permute, c, bytes_from_others(members, received),
-          [&] { link().all_to_all_during(c, members, sent, received, timed_work); });
-}
-
-GSHARD_DETAIL_INLINE void context::counted(collective kind, const call& c, index_t bytes,
-                                           function_ref<void()> communicate, bool is_call) {
+GSHARD_DETAIL_INLINE pending context::counted(collective kind, const call& c, index_t bytes,
+                                              function_ref<flight_ptr()> start, bool is_call) {
   const trace_span span(space_.sink.get(), name_of(kind), span_kind::collective);
   if (space_.sink) {
     space_.sink->add_transfer(bytes, describe_axes(c.axes & ~unit_axes_, mesh_.names), describe(c, mesh_));
   }
-  const double taken = seconds_taken(communicate);
+  flight_ptr work;
+  const double taken = seconds_taken([&] {
+    work = start();
+    if (work && !(c.overlaps && overlap.is_on())) std::exchange(work, nullptr)->finish();
+  });
   traffic_count& count = traffic_[kind];
   count.calls += is_call ? 1 : 0;
   count.bytes += bytes;
   count.seconds += taken;
+  return work ? pending(*this, kind, std::move(work)) : pending();
+}
+
+GSHARD_DETAIL_INLINE void context::finish(collective kind, flight& work) {
+  static_cast<void>(link());  // which throws if the run has ended
+  const trace_span span(space_.sink.get(), name_of(kind), span_kind::wait);
+  traffic_[kind].seconds += seconds_taken([&] { work.finish(); });
 }
 
 GSHARD_DETAIL_INLINE index_t context::bytes_from_others(const group& members, parcels received) {

@@ -11,7 +11,9 @@ namespace gshard::detail {
 /// `which` is "the tensor", or names it.
 [[noreturn]] inline void fail_absent(const char* operation, std::string_view which, absence cause) {
   fail(error_kind::invalid_argument, operation, ": ", which, " has no values; ",
-       cause == absence::declared ? "it was declared, so load it first" : "it is the gradient of a frozen weight");
+       cause == absence::declared      ? "it was declared, so load it first"
+       : cause == absence::other_stage ? "it is kept on another stage, so use it there or call gather_from_stages"
+                                       : "it is the gradient of a frozen weight");
 }
 
 [[noreturn]] inline void fail_packed(const char* operation, std::string_view which) {
@@ -49,8 +51,10 @@ class handle {
  private:
   friend struct detail::access;
 
-  // These two are for a walk through trees, which knows a handle only by name.
+  // These are for a walk through trees, which knows a handle only by name.
   friend bool& frozen_mark(handle& x) { return x.array_.is_frozen; }
+  friend stage_mark& stage_mark_of(handle& x) { return x.array_.stage; }
+  friend bool is_on_other_stage(const handle& x) { return x.array_.absent == absence::other_stage; }
   friend bool is_missing_gradient(const handle& x) { return x.array_.absent == absence::gradient_of_frozen; }
 
   variable array_;

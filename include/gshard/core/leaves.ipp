@@ -2,6 +2,7 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "gshard/core/leaves.hpp"
 
@@ -25,6 +26,13 @@ GSHARD_DETAIL_INLINE const variable& values_of(const char* operation, const leaf
   if (part.value->absent != absence::none) fail_absent(operation, text('\'', part.path, '\''), part.value->absent);
   if (part.value->packed && !may_be_packed) fail_packed(operation, text('\'', part.path, '\''));
   return *part.value;
+}
+
+GSHARD_DETAIL_INLINE std::vector<variable> values_of(const leaves& tree) {
+  std::vector<variable> values;
+  values.reserve(tree.size());
+  for (const leaf& part : tree) values.push_back(*part.value);
+  return values;
 }
 
 GSHARD_DETAIL_INLINE const context_ptr& ranks_of(const char* operation, const leaves& tree) {

@@ -9,12 +9,12 @@ namespace gshard::detail {
 
 /// A sum is scattered along the innermost axis, reduced along the others, and gathered again. Minima and maxima, which
 /// cannot be scattered, and tensors with fewer elements than ranks take one stage.
-void all_reduce_views(context& ranks, const call& c, const view& in, const view& out, reduce_op op,
-                      bool is_call = true);
+pending all_reduce_views(context& ranks, const call& c, const view& in, const view& out, reduce_op op,
+                         bool is_call = true);
 
 /// `sent` has a parcel, or none, for each rank of the whole group. The first stage leaves each rank the sums for those
 /// that share its place along the innermost axis.
-void reduce_scatter_views(context& ranks, const call& c, parcels sent, const view& out, bool is_call = true);
+pending reduce_scatter_views(context& ranks, const call& c, parcels sent, const view& out, bool is_call = true);
 
 /// Reduces one double or int64 over the whole mesh. A dry run takes every rank to have this one's value.
 template <class T>

@@ -37,8 +37,8 @@ inline std::vector<parcel> blocks_of(const view& data, int members) {
   return blocks;
 }
 
-GSHARD_DETAIL_INLINE void all_reduce_views(context& ranks, const call& c, const view& in, const view& out, reduce_op op,
-                                           bool is_call) {
+GSHARD_DETAIL_INLINE pending all_reduce_views(context& ranks, const call& c, const view& in, const view& out,
+                                              reduce_op op, bool is_call) {
   const reduction_stage stage(ranks, c);
   const bool in_stages = stage.rest.axes != 0 && op == reduce_op::sum && product(c.shape) >= ranks.mesh().size(c.axes);
   const group& members = in_stages ? *stage.members : ranks.group_along(c.axes);
@@ -48,25 +48,33 @@ GSHARD_DETAIL_INLINE void all_reduce_views(context& ranks, const call& c, const 
   constexpr collective kind = collective::all_reduce;
   if (!in_stages) {
     return ranks.counted(
-        kind, c, scattered + gathered, [&] { ranks.link().all_reduce(c, members, in, out, op); }, is_call);
+        kind, c, scattered + gathered, [&] { return ranks.link().all_reduce(c, members, in, out, op); }, is_call);
   }
   const scratch share(ranks.space(), c.operation, in.type, {mine});
   const auto scatter = [&] {
-    ranks.link().reduce_scatter(stage.here, members, blocks_of(in, members.size()), share.data);
+    return ranks.link().reduce_scatter(stage.here, members, blocks_of(in, members.size()), share.data);
   };
-  const auto gather = [&] { ranks.link().all_gather(stage.here, members, share.data, blocks_of(out, members.size())); };
-  ranks.counted(kind, stage.here, scattered, scatter, is_call);
-  all_reduce_views(ranks, stage.rest, share.data, share.data, op, false);
-  ranks.counted(kind, stage.here, gathered, gather, false);
+  pending work = ranks.counted(kind, stage.here, scattered, scatter, is_call);
+  work.then([=, &ranks] { return all_reduce_views(ranks, stage.rest, share.data, share.data, op, false); });
+  work.then([=, &ranks, &members] {
+    const auto gather = [&] {
+      return ranks.link().all_gather(stage.here, members, share.data, blocks_of(out, members.size()));
+    };
+    pending last = ranks.counted(kind, stage.here, gathered, gather, false);
+    last.keep(share.owner);
+    return last;
+  });
+  return work;
 }
 
-GSHARD_DETAIL_INLINE void reduce_scatter_views(context& ranks, const call& c, parcels sent, const view& out,
-                                               bool is_call) {
+GSHARD_DETAIL_INLINE pending reduce_scatter_views(context& ranks, const call& c, parcels sent, const view& out,
+                                                  bool is_call) {
   const reduction_stage stage(ranks, c);
   const group& members = *stage.members;
   const auto scatter = [&](parcels addends, const view& sums) {
-    const auto communicate = [&] { ranks.link().reduce_scatter(stage.here, members, addends, sums); };
-    ranks.counted(collective::reduce_scatter, stage.here, sums.bytes() * (members.size() - 1), communicate, is_call);
+    const auto communicate = [&] { return ranks.link().reduce_scatter(stage.here, members, addends, sums); };
+    return ranks.counted(collective::reduce_scatter, stage.here, sums.bytes() * (members.size() - 1), communicate,
+                         is_call);
   };
   if (stage.rest.axes == 0) return scatter(sent, out);
 
@@ -100,11 +108,16 @@ GSHARD_DETAIL_INLINE void reduce_scatter_views(context& ranks, const call& c, pa
     if (member == members.self) own_length = stretch.size();
   }
   const scratch sums(ranks.space(), c.operation, c.type, {own_length});
-  scatter(addends, sums.data);
-  packed = {};
+  pending work = scatter(addends, sums.data);
+  work.keep(std::exchange(packed, {}).owner);
   std::vector<parcel>& own = bundles[static_cast<std::size_t>(members.self)];
   lay_out(own, sums.data.data, false);
-  reduce_scatter_views(ranks, stage.rest, own, out, false);
+  work.then([=, &ranks] {
+    pending rest = reduce_scatter_views(ranks, stage.rest, own, out, false);
+    rest.keep(sums.owner);
+    return rest;
+  });
+  return work;
 }
 
 template <class T>

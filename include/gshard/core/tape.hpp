@@ -30,7 +30,16 @@ struct value_id {
 };
 
 /// Why a tensor has a shape and a layout, but no values.
-enum class absence : std::uint8_t { none, declared, gradient_of_frozen };
+enum class absence : std::uint8_t { none, declared, gradient_of_frozen, other_stage };
+
+/// The stage of a pipeline that a tensor is kept on.
+struct stage_mark {
+  int axis = -1;
+  int index = 0;
+
+  explicit operator bool() const { return axis >= 0; }
+  friend bool operator==(const stage_mark&, const stage_mark&) = default;
+};
 
 class deferred;
 
@@ -39,6 +48,7 @@ struct variable : array {
   value_id id;
   bool is_frozen = false;
   absence absent = absence::none;
+  stage_mark stage;
   std::shared_ptr<deferred> later;  // if set, there is no storage yet
 
   variable() = default;
@@ -116,6 +126,7 @@ struct tape {
   index_t serial = 0;
   std::vector<value> values;
   std::vector<step> steps;
+  std::shared_ptr<weight_prefetch> weights;  // null if the rank does not overlap
 
   value& operator[](index_t index) { return values[static_cast<std::size_t>(index)]; }
 };

@@ -38,6 +38,7 @@ GSHARD_DETAIL_INLINE bool any_traced(std::span<const value_id> sources) {
 
 GSHARD_DETAIL_INLINE array form_of(array x) {
   x.storage.reset();
+  x.weight = {};
   return x;
 }
 

@@ -12,7 +12,7 @@ namespace gshard {
 struct traffic_count {
   std::int64_t calls = 0;
   std::int64_t bytes = 0;  ///< Received from other ranks. An all-reduce counts as a reduce-scatter and an all-gather.
-  double seconds = 0;      ///< Waiting for slower ranks included.
+  double seconds = 0;      ///< That the rank spent on them, waiting for slower ranks included. Overlapped time is not.
 };
 
 /// What one rank has communicated. Subtract an earlier reading to measure a step.

@@ -55,12 +55,19 @@ GSHARD_DETAIL_INLINE variable run_expert_block(const char* operation, const acti
     if (sources[0]) sources[0] = source_of(dispatch->x);
     x = variable(dispatch->x);
   }
-  realise(x);
   auto later = std::make_shared<deferred_block>();
+  if (const auto* dispatch = dynamic_cast<const travelling_dispatch*>(x.later.get())) {
+    later->x = dispatch->rows;
+    later->tokens = sources[0] ? dispatch->input : value_id{};
+  } else {
+    realise(x);
+    later->x = row_exchange(x);
+  }
+  x = {};
   later->block = block;
-  later->x = std::exchange(x, {});
   later->sources = sources;
-  variable y = recorded(block->output_form(), sources, [block](pullback& back) { block->backward(back, back.take()); });
+  variable y = recorded(block->output_form(), sources,
+                        [block](pullback& back) { block->backward(back, row_exchange(back.take())); });
   y.later = std::move(later);
   // The owner of adopted weights may reuse them from here on, unless a backward pass is to come.
   const bool is_borrowed = std::ranges::any_of(weights, &array::adopted);

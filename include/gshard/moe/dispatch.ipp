@@ -102,8 +102,8 @@ void with_routing_weights(const slot_table& table, bool weighted, const Use& use
 }
 
 template <class T>
-array to_experts(const char* operation, const array& x, const std::shared_ptr<const dispatch_plan>& plan,
-                 row_content content) {
+row_exchange to_experts(const char* operation, const array& x, const std::shared_ptr<const dispatch_plan>& plan,
+                        row_content content) {
   const slot_table& table = *plan->table;
   array rows =
       uninitialized(operation, x.ranks, x.type, {{axis_list{}, x.placed[2]}, 0}, {plan->outgoing_rows, x.shape[2]});
@@ -118,9 +118,7 @@ array to_experts(const char* operation, const array& x, const std::shared_ptr<co
     x.space().for_each(to.runs.size(), to.runs.cost() * to.k,
                        dispatch_kernel<T, F>{to, as<T>(x.data(mine).data), rows.values<T>()});
   });
-  array arrived = exchange_rows(operation, std::move(rows), *plan, true);
-  arrived.ragged = plan->ragged;
-  return arrived;
+  return start_to_experts(operation, std::move(rows), *plan);
 }
 
 template <class T>
@@ -150,13 +148,22 @@ dispatched_rows dispatch_rows(const variable& x, const std::shared_ptr<const slo
     fail(error_kind::shape, operation, ": the input is ", x.shape, ", but the routing is for ", slots.shape[0],
          " groups of ", table->tokens(), " tokens");
   }
-  const std::shared_ptr<const dispatch_plan> plan = plan_dispatch(table, experts);
+  const std::shared_ptr<const dispatch_plan> plan =
+      plan_dispatch(table, experts, x.shape[2] / x.ranks->mesh().size(x.placed[2].set()) * bytes_of(x.type));
   array tokens = gathered_groups(operation, x, plan->gathered);
   const auto rule = [plan](pullback& back) {
     back.give(0, to_tokens<T>(operation, exchange_rows(operation, back.take(), *plan, false), *plan, false));
   };
-  if (!keeps_rows_in_waves(*plan))
-    return {recorded(to_experts<T>(operation, tokens, plan, row_content::tokens), {source_of(x)}, rule), plan};
+  if (!keeps_rows_in_waves(*plan)) {
+    row_exchange out = to_experts<T>(operation, tokens, plan, row_content::tokens);
+    if (!plan->overlaps()) return {recorded(out.take(), {source_of(x)}, rule), plan};
+    variable rows = recorded(form_of(out.rows()), {source_of(x)}, rule);
+    const auto later = std::make_shared<travelling_dispatch>();
+    later->rows = std::move(out);
+    later->input = source_of(x);
+    rows.later = later;
+    return {std::move(rows), plan};
+  }
   array form = outline(operation, x.ranks, x.type, {{axis_list{}, x.placed[2]}, 0}, {plan->outgoing_rows, x.shape[2]});
   form.ragged = plan->ragged;
   const auto later = std::make_shared<deferred_dispatch>();

@@ -5,12 +5,13 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "gshard/backend/copy.hpp"
 #include "gshard/core/reshard.hpp"
 #include "gshard/moe/dispatch_plan.hpp"
-#include "gshard/moe/impl/dispatch_plan.hpp"
+#include "gshard/moe/impl/row_exchange.hpp"
 #include "gshard/ops/read.hpp"
 
 namespace gshard::detail {
@@ -18,15 +19,6 @@ namespace gshard::detail {
 GSHARD_DETAIL_INLINE std::int64_t first_expert_of(const dispatch_plan& plan) { return plan.experts.offset; }
 
 GSHARD_DETAIL_INLINE std::span<const std::int64_t> offsets_of(const dispatch_plan& plan) { return plan.offsets; }
-
-inline std::vector<parcel> parcels_for(std::span<const row_stretch> stretches, const view& rows) {
-  std::vector<parcel> found;
-  for (const auto& [member, range] : stretches) {
-    const view data = rows.slice(0, range.offset, range.size);
-    if (data.size() > 0) found.push_back({member, data});
-  }
-  return found;
-}
 
 /// What a dry run takes an expert to get from some groups: the choices are dealt out to the experts in turn, each group
 /// going on where the last stopped, until the slots are full.
@@ -77,18 +69,42 @@ inline std::vector<index_t> exchange_counts(const dispatch_plan& plan, const std
   return assumed;
 }
 
+/// The chunks that one of a rank's experts is in. With more chunks than experts, it has several to itself.
+inline interval chunks_of_expert(index_t expert, index_t experts, index_t chunks) {
+  const index_t first = expert * chunks / experts;
+  return {first, std::max<index_t>((expert + 1) * chunks / experts - first, 1)};
+}
+
+inline interval even_part(interval all, index_t parts, index_t part) {
+  const index_t start = part * all.size / parts;
+  return {all.offset + start, (part + 1) * all.size / parts - start};
+}
+
 inline void order_incoming(dispatch_plan& plan, const std::vector<index_t>& counts, int members) {
   plan.offsets = {0};
-  plan.incoming.resize(counts.size());
+  index_t row = 0;
   for (index_t expert = 0; expert < plan.experts.size; ++expert) {
-    index_t row = plan.offsets.back();
-    for (int member = 0; member < members; ++member) {
-      const auto at = static_cast<std::size_t>(member * plan.experts.size + expert);
-      plan.incoming[at] = {member, {row, counts[at]}};
-      row += counts[at];
+    const interval own = chunks_of_expert(expert, plan.experts.size, std::ssize(plan.chunks));
+    for (index_t piece = 0; piece < own.size; ++piece) {
+      expert_rows& chunk = plan.chunks[static_cast<std::size_t>(own.offset + piece)];
+      if (chunk.experts.size++ == 0) chunk = {{expert, 1}, {row, 0}};
+      for (int member = 0; member < members; ++member) {
+        const index_t all = counts[static_cast<std::size_t>(member * plan.experts.size + expert)];
+        const index_t count = even_part({0, all}, own.size, piece).size;
+        plan.incoming.push_back({member, {std::exchange(row, row + count), count}, own.offset + piece});
+        chunk.rows.size += count;
+      }
     }
     plan.offsets.push_back(row);
   }
+  std::ranges::stable_sort(plan.incoming, {}, &row_stretch::member);
+}
+
+/// Adds the rows for the n-th of a member's experts.
+inline void add_outgoing(dispatch_plan& plan, const row_stretch& experts, index_t nth, interval rows) {
+  const interval own = chunks_of_expert(nth, experts.rows.size, std::ssize(plan.chunks));
+  for (index_t piece = 0; piece < own.size; ++piece)
+    plan.outgoing.push_back({experts.member, even_part(rows, own.size, piece), own.offset + piece});
 }
 
 struct place_kernel {
@@ -129,14 +145,15 @@ inline std::vector<index_t> plan_used_slots(dispatch_plan& plan, std::span<const
   const std::vector<index_t> used = used_slots(*plan.table);
   std::vector<index_t> starts(used.size(), -1);
   std::vector<index_t> counts(static_cast<std::size_t>(plan.table->router.experts));
-  for (const auto& [member, theirs] : experts_of_members) {
+  for (const row_stretch& member : experts_of_members) {
+    const interval theirs = member.rows;
     for (index_t expert = theirs.offset; expert < theirs.offset + theirs.size; ++expert) {
       index_t& rows = counts[static_cast<std::size_t>(expert)];
       for (auto at = static_cast<std::size_t>(expert); at < used.size(); at += counts.size()) {
         starts[at] = plan.outgoing_rows + rows;
         rows += used[at];
       }
-      plan.outgoing.push_back({member, {plan.outgoing_rows, rows}});
+      add_outgoing(plan, member, expert - theirs.offset, {plan.outgoing_rows, rows});
       plan.outgoing_rows += rows;
     }
   }
@@ -151,17 +168,17 @@ inline std::vector<index_t> plan_all_slots(dispatch_plan& plan, std::span<const 
   const index_t rows = slots.local.shape[0] * capacity;
   index_t first = plan.table->router.experts;
   index_t last = 0;
-  for (const auto& [member, theirs] : experts_of_members) {
-    first = std::min(first, theirs.offset);
-    last = std::max(last, theirs.offset + theirs.size);
+  for (const row_stretch& member : experts_of_members) {
+    first = std::min(first, member.rows.offset);
+    last = std::max(last, member.rows.offset + member.rows.size);
   }
   place_rows(plan, nullptr, {first, last - first});
   plan.outgoing_rows = (last - first) * rows;
   std::vector<index_t> counts;
-  for (const auto& [member, theirs] : experts_of_members) {
-    for (index_t i = 0; i < theirs.size; ++i)
-      plan.outgoing.push_back({member, {(theirs.offset + i - first) * rows, rows}});
-    const index_t groups = slots.box_of(slots.ranks->group_along(plan.across).rank(member)).shape[0];
+  for (const row_stretch& member : experts_of_members) {
+    for (index_t i = 0; i < member.rows.size; ++i)
+      add_outgoing(plan, member, i, {(member.rows.offset + i - first) * rows, rows});
+    const index_t groups = slots.box_of(slots.ranks->group_along(plan.across).rank(member.member)).shape[0];
     counts.insert(counts.end(), static_cast<std::size_t>(plan.experts.size), groups * capacity);
   }
   return counts;
@@ -185,8 +202,17 @@ inline std::shared_ptr<const slot_table> gathered_table(const slot_table& route,
   return table;
 }
 
+inline std::size_t chunk_count(const dispatch_plan& plan, index_t row_bytes) {
+  constexpr index_t most_chunks = 8;
+  const array& slots = plan.table->slots;
+  const context& ranks = *slots.ranks;
+  if (!ranks.overlap.is_possible || !ranks.spans_ranks(plan.across)) return 1;
+  const index_t rows = product(slots.shape) / ranks.mesh().size(slots.placed[0].set() | plan.replicas);
+  return static_cast<std::size_t>(std::clamp<index_t>(rows * row_bytes / ranks.overlap.piece_bytes, 1, most_chunks));
+}
+
 GSHARD_DETAIL_INLINE std::shared_ptr<const dispatch_plan> plan_dispatch(const std::shared_ptr<const slot_table>& route,
-                                                                        axis_list expert_split) {
+                                                                        axis_list expert_split, index_t row_bytes) {
   context& ranks = *route->slots.ranks;
   const index_t experts = route->router.experts;
   const axis_set both = expert_split.set() & route->slots.placed[0].set();
@@ -202,6 +228,7 @@ GSHARD_DETAIL_INLINE std::shared_ptr<const dispatch_plan> plan_dispatch(const st
   plan->across = both & ~plan->gathered;
   plan->replicas = expert_split.set() & ~plan->across;
   plan->experts = ranks.mesh().interval_of(ranks.rank(), expert_split, experts);
+  plan->chunks.resize(chunk_count(*plan, row_bytes));
 
   const group& members = ranks.group_along(plan->across);
   std::vector<row_stretch> experts_of_members;
@@ -213,24 +240,6 @@ GSHARD_DETAIL_INLINE std::shared_ptr<const dispatch_plan> plan_dispatch(const st
   plan->padded = ranks.pads_slots && route->router.capacity < route->tokens();
   order_incoming(*plan, (plan->padded ? plan_all_slots : plan_used_slots)(*plan, experts_of_members), members.size());
   return plan;
-}
-
-GSHARD_DETAIL_INLINE array exchange_rows(const char* operation, array rows, const dispatch_plan& plan, bool outward) {
-  if (!rows.ranks->spans_ranks(plan.across)) return rows;
-  const index_t count = outward ? plan.offsets.back() : plan.outgoing_rows;
-  array arrived = uninitialized(operation, rows.ranks, rows.type, rows.placed, with_size(rows.shape, 0, count));
-  // Padded rows may span experts of other replicas, from which nothing comes back.
-  if (!outward && plan.padded && rows.ranks->spans_ranks(plan.replicas)) clear(rows.space(), arrived.data());
-  const array& slots = plan.table->slots;
-  const call c{"all_to_all",
-               operation,
-               plan.across,
-               rows.type,
-               {slots.shape[0], slots.shape[1], rows.shape[1]},
-               (hasher(outward ? 1 : 0) << rows.placed << plan.ragged.serial).value()};
-  rows.ranks->all_to_all(collective::all_to_all, c, parcels_for(outward ? plan.outgoing : plan.incoming, rows.data()),
-                         parcels_for(outward ? plan.incoming : plan.outgoing, arrived.data()));
-  return arrived;
 }
 
 }  // namespace gshard::detail

@@ -22,7 +22,7 @@ GSHARD_DETAIL_INLINE void fill_token_mask(const std::shared_ptr<const dispatch_p
   const array& slots = plan->table->slots;
   const array tokens = uninitialized(operation, kept.ranks, dtype::f64, slots.placed, with_size(slots.shape, 2, 1));
   fill_positions<double>(tokens, row_major_strides(tokens.shape));
-  const array numbers = to_experts<double>(operation, tokens, plan, row_content::unweighted);
+  const array numbers = to_experts<double>(operation, tokens, plan, row_content::unweighted).take();
   for (index_t i = 0; i < plan->experts.size; ++i) {
     const interval rows = plan->rows_of({i, 1});
     const view own = numbers.data().slice(0, rows.offset, rows.size);

@@ -32,14 +32,14 @@ constexpr auto check_attention() {
   constexpr bool types_fit = same_mesh<Q, K, V> && same_element<Q, K, V> && floating_element<element_of<Q>>;
   constexpr bool four_dims = q.ndim() == 4 && k.ndim() == 4;
   constexpr bool splits_fit =
-      q.used_axes() == (q[0].set() | q[2].set()) && k == layout_of<V> && k.partial == 0 && q.refines(k);
+      q.used_axes() == (q[0].set() | q[1].set() | q[2].set()) && k == layout_of<V> && k.partial == 0 && q.refines(k);
   static_assert(types_fit,
                 "nn::attention: queries, keys and values need one mesh and one floating-point type; cast them");
   static_assert(four_dims, "nn::attention: queries, keys and values must be [B, T, H, D]; reshape them");
-  static_assert(
-      splits_fit || !four_dims || !types_fit,
-      "nn::attention: only batch and heads may be split, in the keys and values alike, and as in the queries or "
-      "less; shard them");
+  static_assert(splits_fit || !four_dims || !types_fit,
+                "nn::attention: only batch, positions and heads may be split, in the keys and values alike, and as in "
+                "the queries or "
+                "less; shard them");
   return types_fit && four_dims && splits_fit;
 }
 
@@ -78,8 +78,9 @@ struct attention_options {
 
 /// softmax(q·k)·v for q [B, queries, H, D], and k and v [B, keys, G, D]. G divides H, and H / G neighbouring heads
 /// share one of keys and values. Scores exist a tile at a time, and the backward pass makes them again, so memory is
-/// linear in the length. Nothing is communicated, unless G is split and a shard of H is not whole groups: the queries
-/// and the result then each take one exchange.
+/// linear in the length. If the positions are split, keys and values go round a ring, and under a causal mask they and
+/// the queries are first dealt out so that all ranks work equally. Else nothing is communicated, unless G is split and
+/// a shard of H is not whole groups: the queries and the result then each take one exchange.
 template <tensor Q, tensor K, tensor V>
 [[nodiscard]] Q attention(const Q& q, const K& k, const V& v,
                           const std::type_identity_t<attention_options<Q>>& options = {}) {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "gshard/nn/attention.hpp"
-#include "gshard/nn/impl/tiled_attention.hpp"
+#include "gshard/nn/impl/ring_attention.hpp"
 #include "gshard/ops/reshape.hpp"
 
 namespace gshard::detail {
@@ -58,8 +58,7 @@ template <class T>
 variable attend(const variable& q, const variable& k, const variable& v, const attention_call& options,
                 const layout& of_keys, index_t folded) {
   constexpr const char* operation = "nn::attention";
-  const tiled_attention<T> attention(q, reshard(operation, k, of_keys), reshard(operation, v, of_keys), options,
-                                     folded);
+  const ring_attention<T> attention(q, reshard(operation, k, of_keys), reshard(operation, v, of_keys), options, folded);
   const value_id bias = options.bias.ranks ? source_of(options.bias) : value_id{};
   return recorded(attention.output(), {source_of(q), source_of(k), source_of(v), bias}, attention);
 }

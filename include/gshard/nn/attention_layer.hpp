@@ -23,7 +23,7 @@ struct attention_sizes {
   std::optional<std::int64_t> key_value_heads = std::nullopt;
 };
 
-/// Multi-head attention with its four projections, for x [B, T, M] with only B split. `Heads` splits the heads, for one
+/// Multi-head attention with its four projections, for x [B, T, M] whose M is whole. `Heads` splits the heads, for one
 /// all-reduce. `Width` splits M, and is gathered for use. The weights are cast to the input's type.
 template <class T, class Mesh, class Heads = whole, class Width = whole>
 struct attention_layer {
@@ -35,7 +35,8 @@ struct attention_layer {
   /// The [B, T, H, D] projections of an X.
   template <tensor X>
   using heads_for = sharded_tensor<element_of<X>, Mesh,
-                                   spec<detail::split_for<Mesh, detail::layout_of<X>[0].code>, whole, Heads, whole>>;
+                                   spec<detail::split_for<Mesh, detail::layout_of<X>[0].code>,
+                                        detail::split_for<Mesh, detail::layout_of<X>[1].code>, Heads, whole>>;
   template <tensor X>
   using cache_for = kv_cache<heads_for<X>>;
 

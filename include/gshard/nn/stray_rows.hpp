@@ -7,7 +7,8 @@
 
 namespace gshard::detail {
 
-/// For x [B, T, M] and padding [B, T], split alike. Padding that does not fit is left for the caller to refuse.
+/// For x [B, T, M] and padding [B, T], whose B is split alike and whose T is whole. Padding that does not fit is left
+/// for the caller to refuse.
 template <class T>
 variable without_stray_padding(const char* operation, const variable& x, const array& padding);
 

@@ -119,8 +119,12 @@ template <class To, detail::operand X>
     GSHARD_DETAIL_CHECK_ELEMENTWISE("cast", rule);
     using op = std::conditional_t<floating_element<From> && integer_element<To>, saturate_op<To>, identity_op>;
     const value_id id = source_of(access::get("cast", x));
+    [[maybe_unused]] const weight_mark mark = access::get("cast", x).mark_in(dtype_of<To>);
     auto result = apply_elementwise<rule, op, To>("cast", type_list<From>{}, x);
-    if constexpr (floating_element<To>) access::held_by("cast", result).id = id;
+    if constexpr (floating_element<To>) {
+      access::held_by("cast", result).id = id;
+      access::contents(result).set_mark(mark);
+    }
     return result;
   }
 }

@@ -15,9 +15,11 @@ GSHARD_DETAIL_INLINE variable packed_variable(const variable& w, const pack_opti
     fail(error_kind::invalid_argument, operation, ": only a matrix can be transposed, and not experts ", w.shape);
   variable form = packed_outline(operation, w, options.format, options.transposed);
   form.absent = w.absent;
+  form.stage = w.stage;
   if (w.absent != absence::none) return form;
   if (w.packed && w.packed.format == options.format && w.packed.is_transposed == options.transposed) return w;
-  return packed_like(operation, form, unpacked_array(operation, w));
+  static_cast<array&>(form) = packed_like(operation, form, unpacked_array(operation, w));
+  return form;
 }
 
 }  // namespace gshard::detail

@@ -35,7 +35,7 @@ struct topology {
   /// Per hop.
   double link_latency = 0;
 
-  /// Whether a ring einsum's transfers can hide behind its products.
+  /// Whether collectives can hide behind work, as they do under MPI and NCCL but not between threads.
   bool overlaps = true;
   /// Whether an MoE layer with a capacity sends and multiplies every slot, as it does on a GPU.
   bool pads_slots = true;

@@ -1,39 +1,14 @@
 #pragma once
 
 #include <concepts>
-#include <cstddef>
-#include <map>
-#include <optional>
 #include <span>
 #include <type_traits>
-#include <utility>
 
 #include "gshard/core/leaves.hpp"
 
 namespace gshard {
 
 namespace detail {
-
-/// The types of a tree's tensors outside its buffers.
-template <class Tree>
-constexpr auto find_tensor_types() {
-  using X = std::remove_cvref_t<Tree>;
-  if constexpr (tree_leaf<X>) {
-    return type_list<X>{};
-  } else if constexpr (tree_struct<X>) {
-    return find_tensor_types<decltype(std::declval<X&>().gshard_fields())>();
-  } else if constexpr (tree_tuple<X>) {
-    return []<std::size_t... I>(std::index_sequence<I...>) {
-      return decltype((type_list<>{} + ... + find_tensor_types<std::tuple_element_t<I, X>>())){};
-    }(std::make_index_sequence<std::tuple_size_v<X>>{});
-  } else if constexpr (tree_list<X> || is_instance<X, std::optional> || is_instance<X, std::map>) {
-    return find_tensor_types<typename X::value_type>();
-  } else if constexpr (is_instance<X, zero_if_absent>) {
-    return find_tensor_types<decltype(X::value)>();
-  } else {
-    return type_list<>{};
-  }
-}
 
 template <class First, class... More>
 auto norm_type(type_list<First, More...>) -> sharded_tensor<
@@ -46,8 +21,9 @@ constexpr void check_no_tokens(type_list<Leaves...> /*types*/) {
   check_rows<(tensor<Leaves> && ...)>();
 }
 
-/// The sum of all squares, as a replicated double, by one all-reduce. None of the arrays is partial.
-array total_of_squares(const char* operation, const context_ptr& ranks, std::span<const array> arrays);
+/// The sum of all squares, as a replicated double, by one all-reduce. None of the arrays is partial. One that is kept
+/// on a stage is given only there.
+array total_of_squares(const char* operation, const context_ptr& ranks, std::span<const variable> arrays);
 
 variable norm_of_leaves(const leaves& tree, dtype type);
 

@@ -20,12 +20,13 @@ struct add_weighted_op {
 };
 
 GSHARD_DETAIL_INLINE array total_of_squares(const char* operation, const context_ptr& ranks,
-                                            std::span<const array> arrays) {
+                                            std::span<const variable> arrays) {
   array total = zero_filled(operation, ranks, dtype::f64, {}, {});
   const grid& mesh = ranks->mesh();
-  for (const array& x : arrays) {
+  for (const variable& x : arrays) {
+    const axis_set distinct = x.placed.split_axes() | (x.stage ? only(x.stage.axis) : 0);
     // A replica counts for nothing, unless it is not finite.
-    const add_weighted_op add{mesh.is_first_along(ranks->rank(), ~x.placed.split_axes()) ? 1.0 : 0.0};
+    const add_weighted_op add{mesh.is_first_along(ranks->rank(), ~distinct) ? 1.0 : 0.0};
     const scratch own(x.space(), operation, dtype::f64, {});
     with_floating(x.type, [&]<class T>(T /*type*/) {
       sum_squares(x.space(), x.local.size(), x.values<const T>(), as<double>(own.data.data));
@@ -45,11 +46,13 @@ struct norm_gradient {
 GSHARD_DETAIL_INLINE variable norm_of_leaves(const leaves& tree, dtype type) {
   static constexpr const char* operation = "global_norm";
   const operation_span span(*ranks_of(operation, tree), operation);
-  std::vector<array> weights;
+  std::vector<variable> weights;
   std::vector<value_id> sources;
   for (const leaf& part : tree) {
     if (part.in_buffer || !is_floating(part.value->type) || part.value->absent == absence::gradient_of_frozen) continue;
-    weights.push_back(reshard(operation, values_of(operation, part), part.value->placed.summed()));
+    if (part.value->absent == absence::other_stage) continue;
+    weights.emplace_back(reshard(operation, values_of(operation, part), part.value->placed.summed())).stage =
+        part.value->stage;
     sources.push_back(source_of(*part.value));
   }
   const array squares = total_of_squares(operation, ranks_of(operation, tree), weights);

@@ -74,7 +74,7 @@ struct optimizer_state {
 struct optimizer_core {
   optimizer_rule rule;
   optimizer_options options;
-  std::map<std::string, array> forms;
+  std::map<std::string, variable> forms;
   optimizer_state saved;
 };
 

@@ -5,10 +5,12 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "gshard/core/stages.hpp"
 #include "gshard/ops/read.hpp"
 #include "gshard/train/global_norm.hpp"
 #include "gshard/train/impl/adafactor.hpp"
@@ -18,6 +20,14 @@
 #include "gshard/train/optimizer.hpp"
 
 namespace gshard::detail {
+
+/// A weight's state lives where the weight does.
+inline void put_state_on_stage(optimizer_core& self, const std::string& path, stage_mark stage) {
+  if (!stage) return;
+  for (auto& entry : self.saved.state.value.at(path)) put_on_stage(access::contents(entry.second), stage);
+  auto& remainders = self.saved.remainders.value.value;
+  if (remainders.contains(path)) put_on_stage(access::contents(remainders.at(path)), stage);
+}
 
 GSHARD_DETAIL_INLINE void start_optimizer(optimizer_core& self, const leaves& params) {
   if (self.options.accumulate < 1) {
@@ -34,13 +44,16 @@ GSHARD_DETAIL_INLINE void start_optimizer(optimizer_core& self, const leaves& pa
       if (param.value->placed.partial != 0) {
         fail(error_kind::invalid_argument, optimizer_name, ": the weight '", param.path, "' is partial; all_reduce it");
       }
-      if (!self.forms.emplace(param.path, form_of(*param.value)).second) {
+      variable form = form_of(*param.value);
+      form.stage = param.value->stage;
+      if (!self.forms.emplace(param.path, std::move(form)).second) {
         fail(error_kind::invalid_argument, optimizer_name, ": two weights have the path '", param.path, '\'');
       }
       const operation_span span(*param.value, optimizer_name);
       weight_state& state = self.saved.state.value[param.path] = start_state(rule, *param.value);
       if (self.options.accumulate > 1) state["gradient"] = zero_state(*param.value);
       if (is_narrow(param.value->type)) self.saved.remainders.value.value[param.path] = zero_state(*param.value);
+      put_state_on_stage(self, param.path, param.value->stage);
     }
   };
   std::visit(start, self.rule);
@@ -48,7 +61,7 @@ GSHARD_DETAIL_INLINE void start_optimizer(optimizer_core& self, const leaves& pa
     fail(error_kind::invalid_argument, optimizer_name, ": the tree has no floating-point tensors that are not frozen");
 }
 
-/// Leaves out all but the weights, and checks those against the tree that the optimizer was made for.
+/// Leaves out all but the weights that are here, and checks those against the tree that the optimizer was made for.
 inline leaves checked_weights(const optimizer_core& self, const char* what, leaves tree) {
   std::erase_if(tree, [](const leaf& part) { return !part.is_weight(); });
   if (tree.size() != self.forms.size()) {
@@ -56,7 +69,7 @@ inline leaves checked_weights(const optimizer_core& self, const char* what, leav
          tree.size(), ' ', what, " that are not frozen");
   }
   for (const leaf& part : tree) {
-    const array& x = values_of(optimizer_name, part);
+    const variable& x = part.value->absent == absence::other_stage ? *part.value : values_of(optimizer_name, part);
     const auto form = self.forms.find(part.path);
     if (form == self.forms.end() || form->second.shape != x.shape || form->second.placed != x.placed ||
         form->second.type != x.type) {
@@ -64,14 +77,19 @@ inline leaves checked_weights(const optimizer_core& self, const char* what, leav
            ' ', describe(x.placed, x.ranks->mesh().names), ", which is among the ", what);
     }
     check_same_mesh(optimizer_name, form->second, x);
+    if (form->second.stage == x.stage) continue;
+    fail(error_kind::invalid_argument, optimizer_name, ": '", part.path,
+         "' is not on the stage that it was made for, among the ", what,
+         "; call keep_on_stage before making the optimizer");
   }
+  std::erase_if(tree, [](const leaf& part) { return part.value->absent == absence::other_stage; });
   return tree;
 }
 
 /// Adds to the weighted mean of earlier calls. If that was the last call, it moves the means to `gradients`, and
 /// returns true.
-inline bool accumulate_gradients(optimizer_core& self, const leaves& weights, std::vector<array>& gradients,
-                                 double batch_weight) {
+inline bool accumulate_gradients(optimizer_core& self, context& ranks, const leaves& weights,
+                                 std::vector<variable>& gradients, double batch_weight) {
   if (self.options.accumulate == 1) return true;
   accumulated_weight& so_far = self.saved.batch_weight.value;
   const double earlier = so_far.is_known ? so_far.total : 1;
@@ -88,11 +106,12 @@ inline bool accumulate_gradients(optimizer_core& self, const leaves& weights, st
                                                                addend, 0);
     }
     if (is_last) gradients[i] = std::exchange(kept, zeros_like(optimizer_name, kept));
+    gradients[i].stage = kept.stage = weights[i].value->stage;
   }
   if (!is_last) return false;
   self.saved.accumulated = 0;
-  weights.front().value->ranks->barrier("an optimizer's update, whose batch weights must be the same on every rank",
-                                        std::bit_cast<std::uint64_t>(std::exchange(so_far, {}).total));
+  ranks.barrier("an optimizer's update, whose batch weights must be the same on every rank",
+                std::bit_cast<std::uint64_t>(std::exchange(so_far, {}).total));
   return true;
 }
 
@@ -120,31 +139,33 @@ void update_weight(optimizer_core& self, const Rule& rule, const leaf& part, wei
 }
 
 /// Past this norm the squares that AdamW and Adafactor keep would be infinite for good.
-inline double largest_usable_norm(const optimizer_rule& rule, const leaves& weights) {
-  const bool has_floats = std::ranges::any_of(weights, [](const leaf& part) { return part.value->type != dtype::f64; });
-  return has_floats && !std::holds_alternative<sgd>(rule) ? 1e19 : HUGE_VAL;
+inline double largest_usable_norm(const optimizer_core& self) {
+  const bool has_floats =
+      std::ranges::any_of(self.forms, [](const auto& entry) { return entry.second.type != dtype::f64; });
+  return has_floats && !std::holds_alternative<sgd>(self.rule) ? 1e19 : HUGE_VAL;
 }
 
 GSHARD_DETAIL_INLINE step_report step_optimizer(optimizer_core& self, const leaves& params, const leaves& given,
                                                 double batch_weight) {
   const leaves weights = checked_weights(self, "weights", params);
-  std::vector<array> gradients;
+  const context_ptr& ranks = self.forms.begin()->second.ranks;
+  std::vector<variable> gradients;
   for (const leaf& part : checked_weights(self, "gradients", given)) gradients.push_back(*part.value);
   step_report report;
   report.learning_rate =
       std::visit([&](const auto& rule) { return rule.learning_rate(self.saved.updates); }, self.rule);
   check_option("the learning rate", report.learning_rate);
   check_option("the batch's weight", batch_weight);
-  const operation_span span(gradients.front(), optimizer_name);
-  if (!accumulate_gradients(self, weights, gradients, batch_weight)) {
-    weights.front().value->space().report(step_event::accumulated);
+  const operation_span span(*ranks, optimizer_name);
+  if (!accumulate_gradients(self, *ranks, weights, gradients, batch_weight)) {
+    ranks->space().report(step_event::accumulated);
     return report;
   }
 
-  const array squares = total_of_squares(optimizer_name, gradients.front().ranks, gradients);
+  const array squares = total_of_squares(optimizer_name, ranks, gradients);
   report.gradient_norm = std::sqrt(download<double>(squares, 1).front());
   const double clipped = std::min(report.gradient_norm, self.options.clip_norm.value_or(HUGE_VAL));
-  const bool is_usable = std::isfinite(report.gradient_norm) && clipped < largest_usable_norm(self.rule, weights);
+  const bool is_usable = std::isfinite(report.gradient_norm) && clipped < largest_usable_norm(self);
   report.outcome = is_usable ? step_outcome::updated : step_outcome::skipped;
   if (!is_usable) {
     ++self.saved.skipped;
@@ -165,6 +186,8 @@ GSHARD_DETAIL_INLINE step_report step_optimizer(optimizer_core& self, const leav
                      decays ? rule.weight_decay : 0,
                      self.saved.updates},
                     scales_first);
+      part.value->stage = self.forms.at(part.path).stage;
+      put_state_on_stage(self, part.path, part.value->stage);
     }
   };
   std::visit(update_all, self.rule);

@@ -26,8 +26,6 @@ struct tape_mark {
 /// Replaces the steps since the mark, and all that they keep, by one that makes the results again.
 void forget_since(const tape_mark& mark, const leaves& results, std::function<std::vector<variable>()> run_again);
 
-std::vector<variable> values_of(const leaves& tree);
-
 /// A function that outlives its caller must not refer to the caller's variables, and C++ cannot tell a lambda that does
 /// from one that copied them.
 template <class F>

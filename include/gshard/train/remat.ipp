@@ -41,13 +41,6 @@ GSHARD_DETAIL_INLINE void forget_since(const tape_mark& mark, const leaves& resu
   };
 }
 
-GSHARD_DETAIL_INLINE std::vector<variable> values_of(const leaves& tree) {
-  std::vector<variable> values;
-  values.reserve(tree.size());
-  for (const leaf& part : tree) values.push_back(*part.value);
-  return values;
-}
-
 GSHARD_DETAIL_INLINE tape_mark::tape_mark(const leaves& arguments)
     : record(arguments.empty() ? nullptr : arguments.front().value->ranks->recording) {
   if (record == nullptr) return;

@@ -35,6 +35,9 @@ tape record_pass(const char* operation, const leaves& params, function_ref<void(
 void pull_back(const char* operation, tape& record, const leaves& params,
                std::vector<std::pair<value_id, array>> seeds);
 
+/// With no gradient it becomes zeros, or has no values if it is frozen.
+void replace_by_gradient(const char* operation, variable& param, array gradient);
+
 /// Runs `forward`, which gives the loss, and replaces each parameter by its gradient.
 void differentiate(const leaves& params, function_ref<variable()> forward);
 

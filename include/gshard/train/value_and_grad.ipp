@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "gshard/core/impl/backward.hpp"
+#include "gshard/core/impl/weight_prefetch.hpp"
 #include "gshard/ops/broadcast.hpp"
 #include "gshard/train/value_and_grad.hpp"
 
@@ -19,7 +20,8 @@ GSHARD_DETAIL_INLINE tape record_pass(const char* operation, const leaves& param
   check_not_recording(operation, *ranks);
   // One inside a gradient rule is no new step.
   if (ranks->current_operation == nullptr) ranks->space().report(step_event::differentiated);
-  tape record{++ranks->tapes_started, {}, {}};
+  const index_t serial = ++ranks->tapes_started;
+  tape record{serial, {}, {}, prefetch_for(*ranks, serial, params)};
   for (const leaf& param : params) {
     if (!param.is_weight()) continue;
     param.value->id = add_value(record, values_of(operation, param));
@@ -27,6 +29,7 @@ GSHARD_DETAIL_INLINE tape record_pass(const char* operation, const leaves& param
   }
   {
     const recording_scope scope(*ranks, &record);
+    const prefetch_scope ahead(*ranks, record.weights.get());
     forward();
   }
   return record;
@@ -36,6 +39,7 @@ GSHARD_DETAIL_INLINE void pull_back(const char* operation, tape& record, const l
                                     std::vector<std::pair<value_id, array>> seeds) {
   const context_ptr ranks = ranks_of(operation, params);
   check_not_recording(operation, *ranks);
+  const prefetch_scope ahead(*ranks, record.weights.get());
   backward_pass backward(record);
   for (auto& [output, gradient] : seeds) {
     const operation_span span(*ranks, operation);
@@ -43,14 +47,23 @@ GSHARD_DETAIL_INLINE void pull_back(const char* operation, tape& record, const l
   }
   backward.run();
   const operation_span span(*ranks, operation);
+  backward.finish();
+  if (record.weights) record.weights->finish();
   for (const leaf& param : params) {
-    if (param.value->is_frozen) {
-      param.value->storage = nullptr;
-      param.value->absent = absence::gradient_of_frozen;
-      continue;
-    }
-    *param.value = param.is_weight() ? reshard(operation, backward.settled(param.value->id.index), param.value->placed)
-                                     : zeros_like(operation, *param.value);
+    variable& x = *param.value;
+    replace_by_gradient(operation, x,
+                        param.is_weight() ? reshard(operation, backward.settled(x.id.index), x.placed) : array{});
+  }
+}
+
+GSHARD_DETAIL_INLINE void replace_by_gradient(const char* operation, variable& param, array gradient) {
+  if (param.is_frozen) {
+    param.storage = nullptr;
+    param.absent = absence::gradient_of_frozen;
+  } else if (param.absent != absence::other_stage) {
+    const stage_mark stage = param.stage;
+    param = gradient.ranks ? std::move(gradient) : zeros_like(operation, param);
+    param.stage = stage;
   }
 }
 

@@ -24,9 +24,11 @@ class queue final : public gshard::detail::trace_sink {
     return &side_;
   }
 
-  void join() {
-    own_.order_after(side_);
-    ++joins;
+  std::function<void()> joiner() {
+    return [this, place = side_.end()] {
+      own_.push([this, place] { return side_.run_to(place); });
+      ++joins;
+    };
   }
 
   std::function<bool()> mark(const mock::stream* marked) {

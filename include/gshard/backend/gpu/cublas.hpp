@@ -150,7 +150,7 @@ class gpu_blas {
   }
 
   static cudaDataType_t data_type(dtype type) {
-#define GSHARD_ROW(x, id, T, A, name, safetensors, mpi, nccl, cuda, ...) cuda,
+#define GSHARD_ROW(x, id, T, A, name, safetensors, nccl, cuda, ...) cuda,
     constexpr std::array types{GSHARD_DETAIL_ELEMENT_TYPES(GSHARD_ROW, )};
 #undef GSHARD_ROW
     return types[static_cast<std::size_t>(type)];

@@ -54,16 +54,23 @@ class engine {
     return gpu::stream_of(*instance_);
   }
 
-  /// A second stream, which starts after the work so far. The rank's own waits for it from `join` on.
+  /// A second stream, which goes on after the work so far.
   gpu::stream fork() {
     const gpu::stream own = stream();
     if (!side_stream_) side_stream_.emplace(device());
-    gpu::order_after(side_stream_->get(), own);
+    gpu::event(own).precede(side_stream_->get());
     return side_stream_->get();
   }
-  void join() const { gpu::order_after(stream(), side_stream_->get()); }
 
-  [[nodiscard]] std::function<bool()> mark(gpu::stream queue) const { return gpu::mark(queue, device()); }
+  /// Gives a function that makes the rank's own stream wait for what the second has now.
+  [[nodiscard]] std::function<void()> joiner() const {
+    return [this, end = gpu::event(side_stream_->get())] { end.precede(stream()); };
+  }
+
+  /// Gives a test, for any thread, of whether the work that is on a stream now has ended.
+  [[nodiscard]] std::function<bool()> mark(gpu::stream queue) const {
+    return [end = gpu::event(queue), own = device()] { return end.is_reached(own); };
+  }
 
   template <class Kernel>
   void for_each(index_t items, index_t /*cost*/, const Kernel& kernel) {

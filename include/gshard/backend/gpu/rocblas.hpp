@@ -58,7 +58,7 @@ class gpu_blas {
   };
 
   static rocblas_datatype data_type(dtype type) {
-#define GSHARD_ROW(x, id, T, A, name, safetensors, mpi, nccl, cuda, rocm) rocblas_datatype_##rocm,
+#define GSHARD_ROW(x, id, T, A, name, safetensors, nccl, cuda, rocm) rocblas_datatype_##rocm,
     constexpr std::array types{GSHARD_DETAIL_ELEMENT_TYPES(GSHARD_ROW, )};
 #undef GSHARD_ROW
     return types[static_cast<std::size_t>(type)];

@@ -115,30 +115,35 @@ class borrowed_stream {
   stream queue_{};
 };
 
-/// Gives a test, for any thread, of whether the work that is on the stream so far has ended.
-inline std::function<bool()> mark(stream queue, int device) {
-  using event = GSHARD_RUNTIME(Event_t);
-  event made{};
-  check(GSHARD_RUNTIME(EventCreateWithFlags)(&made, GSHARD_RUNTIME(EventDisableTiming)), "to make an event");
-  const std::shared_ptr<std::remove_pointer_t<event>> reached(
-      made, [](event unused) { static_cast<void>(GSHARD_RUNTIME(EventDestroy)(unused)); });
-  check(GSHARD_RUNTIME(EventRecord)(made, queue), "to record an event");
-  return [reached, device] {
+/// The place in a stream that it has been filled up to.
+class event {
+ public:
+  explicit event(stream queue) {
+    handle made{};
+    check(GSHARD_RUNTIME(EventCreateWithFlags)(&made, GSHARD_RUNTIME(EventDisableTiming)), "to make an event");
+    // One that is destroyed lasts until it is reached.
+    handle_.reset(made, [](handle unused) { static_cast<void>(GSHARD_RUNTIME(EventDestroy)(unused)); });
+    check(GSHARD_RUNTIME(EventRecord)(made, queue), "to record an event");
+  }
+
+  /// For any thread.
+  [[nodiscard]] bool is_reached(int device) const {
     static_cast<void>(GSHARD_RUNTIME(SetDevice)(device));
-    const bool is_running = GSHARD_RUNTIME(EventQuery)(reached.get()) == GSHARD_RUNTIME(ErrorNotReady);
+    const bool is_running = GSHARD_RUNTIME(EventQuery)(handle_.get()) == GSHARD_RUNTIME(ErrorNotReady);
     if (is_running) clear_error();
     return !is_running;
-  };
-}
+  }
 
-/// What is queued on `later` from now on waits for what is on `earlier` so far.
-inline void order_after(stream later, stream earlier) {
-  GSHARD_RUNTIME(Event_t) reached{};
-  check(GSHARD_RUNTIME(EventCreateWithFlags)(&reached, GSHARD_RUNTIME(EventDisableTiming)), "to make an event");
-  check(GSHARD_RUNTIME(EventRecord)(reached, earlier), "to record an event");
-  check(GSHARD_RUNTIME(StreamWaitEvent)(later, reached, 0), "to order two streams");
-  check(GSHARD_RUNTIME(EventDestroy)(reached), "to free an event");  // which lasts until it is reached
-}
+  /// What is queued on that stream from now on waits for it.
+  void precede(stream later) const {
+    check(GSHARD_RUNTIME(StreamWaitEvent)(later, handle_.get(), 0), "to order two streams");
+  }
+
+ private:
+  using handle = GSHARD_RUNTIME(Event_t);
+
+  std::shared_ptr<std::remove_pointer_t<handle>> handle_;
+};
 
 inline bool is_idle(stream queue) {
   const auto status = GSHARD_RUNTIME(StreamQuery)(queue);

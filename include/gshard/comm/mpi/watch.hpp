@@ -9,49 +9,35 @@
 #include <cstdio>
 #include <exception>
 #include <memory>
-#include <numeric>
 #include <optional>
-#include <span>
+#include <set>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "gshard/backend/executor.hpp"
 #include "gshard/comm/faults.hpp"
-#include "gshard/comm/mpi/basics.hpp"
-#include "gshard/comm/transport.hpp"
+#include "gshard/comm/mpi/courier.hpp"
+#include "gshard/comm/mpi/notes.hpp"
 
 namespace gshard::detail {
 
-/// What a collective sends, or what it receives.
-struct mpi_side {
-  std::byte* data = nullptr;
-  bool is_mirrored = false;  // if so, `data` points to a copy on the host
-  std::vector<std::byte> mirror;
-  std::vector<int> counts;
-  std::vector<int> offsets;
-};
-
-/// Keeps MPI ranks from hanging. Before each collective the whole mesh compares calls in one small all-reduce, in
-/// which a rank that has thrown takes part too; and every wait has a deadline, after which a roll call finds who is
-/// missing.
+/// Keeps MPI ranks from hanging. The whole mesh meets only to vote: at its start, at its end, and when a rank has
+/// thrown or has found calls that differ. Every wait has a deadline, after which a roll call finds who is missing.
 class mpi_watch {
  public:
   /// A rank that has `failed` already goes on to `abandon`, where the others compare their meshes.
   mpi_watch(MPI_Comm ranks, const grid& mesh, seconds timeout, bool may_abort, const error* failed = nullptr)
-      : mesh_(mesh), timeout_(timeout), may_abort_(may_abort), has_started_(failed == nullptr) {
+      : mesh_(mesh), timeout_(timeout), may_abort_(may_abort), has_mesh_(failed == nullptr) {
     check_mpi(MPI_Comm_rank(ranks, &rank_), "MPI_Comm_rank");
     if (failed != nullptr) unreported_ = thrown_error(rank_, *failed);
-    call start = meeting("the start of the run", mesh);
-    current_ = start;
-    complete("MPI_Comm_idup", [&](MPI_Request* request) { return MPI_Comm_idup(ranks, control_.out(), request); });
+    current_ = meeting("the start of the run", mesh);
+    complete("MPI_Comm_idup", [&](MPI_Request* request) { return MPI_Comm_idup(ranks, everyone_.out(), request); });
     check_mpi(MPI_Comm_set_errhandler(everyone(), MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
-    connected_ = true;
-    for (const int size : mesh.sizes) start.arguments = (hasher(start.arguments) << size).value();
-    if (mesh.order) {
-      for (const int rank : mesh.order->ranks) start.arguments = (hasher(start.arguments) << rank).value();
-    }
-    if (has_started_) agree(start, 0);
+    lent_->notes = std::make_unique<mailbox>(everyone());
+    courier_ = std::make_unique<courier>(everyone(), mesh.sizes.size());
+    if (has_mesh_) compare_meshes();
   }
 
   mpi_watch(const mpi_watch&) = delete;
@@ -60,76 +46,78 @@ class mpi_watch {
   // On a borrowed communicator no launcher catches a rank's exception, so unwinding is the only sign of it. The rank
   // must not wait, since the others may have nothing more to do on this mesh.
   ~mpi_watch() {
-    if (fault_ || may_abort_ || std::uncaught_exceptions() <= exceptions_at_start_ || !mpi_is_running()) return;
-    tell_everyone(unwinding);
-    *control_.out() = MPI_COMM_NULL;  // so that no later communicator inherits the messages
+    if (!is_running_ || !mpi_is_running()) return;
+    try {
+      if (!may_abort_ && std::uncaught_exceptions() > exceptions_at_start_) tell_everyone(note::subject::unwinding);
+      while (lent_->notes->collect()) continue;
+      if (lent_->notes->tidy() > 0) leave_to_mpi();
+    } catch (...) {
+      leave_to_mpi();
+    }
   }
 
-  /// The pool whose buffers MPI is given.
-  void guard(executor& space) { space_ = &space; }
+  [[nodiscard]] MPI_Comm everyone() const { return everyone_.get(); }
 
-  /// Keeps a collective's arguments for as long as MPI may read them.
-  mpi_side& side(std::size_t which) {
-    check();
-    return lent_->sides.at(which);
+  /// The second vote, once every rank has its executor, whose buffers MPI will be given.
+  void begin(executor& space) {
+    space_ = &space;
+    compare_meshes();
+    is_running_ = true;
   }
 
   void check() const {
     if (fault_) throw error(*fault_);
   }
 
-  /// Lets MPI move data, which it does only when it is called, and hears of a rank that has left.
-  void progress() {
+  void start(const std::shared_ptr<delivery>& work, const group& members) {
     check();
-    if (mpi_is_running()) listen_for_unwinding();
+    if (!is_running_ || !mpi_is_running())
+      fail(error_kind::mesh, "mesh: MPI has ended; call MPI_Finalize after the last collective");
+    current_ = work->description;
+    work->place = order_.enter(work->description, members);
+    courier_->start(work);
+    if (clock::now() - last_listened_ > patience) listen(nullptr);
   }
 
-  [[nodiscard]] MPI_Comm everyone() const { return control_.get(); }
-
-  /// Returns the largest `size` on any rank, once all have made this call.
-  index_t agree(const call& c, index_t size) {
+  void await(const delivery& work) {
     check();
-    if (!mpi_is_running()) fail(error_kind::mesh, "mesh: MPI has ended; call MPI_Finalize after the last collective");
-    current_ = c;
-    const auto signature = static_cast<std::int64_t>(c.signature() >> 2U);
-    const ballot result = vote({signature, -signature, size});
-    if (result[0] != -result[1]) throw compare_reports(nullptr);
-    return result[2];
+    if (work.has_ended) return;
+    current_ = work.description;
+    wait([&] { return courier_->advance(); }, [&] { return work.has_ended.load(); }, &work.place);
+  }
+
+  /// Lets MPI move data, and hears of faults.
+  void progress() {
+    check();
+    if (!is_running_ || !mpi_is_running()) return;
+    courier_->advance();
+    listen(nullptr);
+  }
+
+  /// Waits for the collectives that nothing else has waited for, and ends the courier's thread.
+  void drain() {
+    while (const std::shared_ptr<delivery> work = courier_->oldest()) await(*work);
+    courier_->stop();
+  }
+
+  /// A collective. It finds the calls that differed without making any rank wait.
+  void close() {
+    drain();
+    current_ = meeting("the end of the run", mesh_);
+    is_running_ = false;
+    if (!vote(0) || settle() != 0) throw compare_reports(nullptr);
   }
 
   error abandon(const error& cause) {
     if (fault_) return *fault_;
     current_ = meeting("the report of an error", mesh_);
-    if (has_started_) unreported_ = thrown_error(rank_, cause);
-    vote({INT64_MAX, INT64_MAX, 0});
-    return compare_reports(&cause);
-  }
-
-  void wait(std::span<MPI_Request> requests) {
-    const auto start = clock::now();
-    for (int done = 0;;) {
-      check_mpi(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE),
-                "MPI_Testall");
-      if (done != 0) return;
-      const seconds waited = clock::now() - start;
-      if (waited > patience && connected_) listen();
-      if (may_abort_ && waited > longest_silence) print_unreported();
-      if (waited > timeout_) give_up();
-      if (waited > patience / 1000) std::this_thread::yield();
-    }
-  }
-
-  /// Starts one non-blocking call, which `start` is given a request for, and waits for it.
-  template <class Start>
-  void complete(const char* function, Start start) {
-    MPI_Request request = MPI_REQUEST_NULL;
-    check_mpi(start(&request), function);
-    wait({&request, 1});
+    if (has_mesh_) unreported_ = thrown_error(rank_, cause);
+    if (is_running_) tell_everyone(note::subject::fault);
+    return join_inquiry(&cause);
   }
 
  private:
   using clock = std::chrono::steady_clock;
-  using ballot = std::array<std::int64_t, 3>;
 
   struct report {
     int threw = 0;
@@ -137,25 +125,81 @@ class mpi_watch {
     std::array<char, 1000> message{};
   };
 
+  /// All that MPI may still read or write after a timeout.
   struct lent_memory {
-    ballot votes{};
+    std::array<std::uint64_t, 3> ballot{};
     std::vector<report> reports;
-    std::array<mpi_side, 2> sides;
+    std::unique_ptr<mailbox> notes;
+    std::vector<std::shared_ptr<delivery>> stopped;
   };
 
   static constexpr seconds patience{0.05};
   static constexpr seconds roll_call_length{1};
   static constexpr seconds longest_silence{2};  // of a rank with an error, while the others are busy
-  // Tags of messages with no content.
-  static constexpr int present = 1;
-  static constexpr int unwinding = 2;
 
-  ballot vote(const ballot& mine) {
-    lent_->votes = mine;
+  /// The deadline runs from the last time that `advance` got anywhere.
+  void wait(function_ref<bool()> advance, function_ref<bool()> is_over, const call_place* place) {
+    seconds next_probe = patience;
+    for (auto since = clock::now();;) {
+      const bool has_moved = advance();
+      if (is_over()) return;
+      if (has_moved) {
+        since = clock::now();
+        next_probe = patience;
+      }
+      const seconds waited = clock::now() - since;
+      if (waited > patience / 50 && lent_->notes) listen(place);
+      if (waited > next_probe && place != nullptr) {
+        act_on(order_.ask(*place, rank_));
+        next_probe += std::min(next_probe, longest_silence);
+      }
+      if (may_abort_ && waited > longest_silence) print_unreported();
+      if (waited > timeout_) give_up();
+      if (waited > patience / 1000) std::this_thread::yield();
+    }
+  }
+
+  /// Starts one of MPI's non-blocking collectives, which `start` is given a request for, and waits for it.
+  template <class Start>
+  void complete(const char* function, Start start) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    check_mpi(start(&request), function);
+    const auto is_over = [&] {
+      int ended = 0;
+      check_mpi(MPI_Test(&request, &ended, MPI_STATUS_IGNORE), function);
+      return ended != 0;
+    };
+    wait([] { return false; }, is_over, nullptr);
+  }
+
+  std::array<std::uint64_t, 3> tally(const std::array<std::uint64_t, 3>& mine, MPI_Op op) {
+    lent_->ballot = mine;
     complete("MPI_Iallreduce", [&](MPI_Request* request) {
-      return MPI_Iallreduce(MPI_IN_PLACE, lent_->votes.data(), 3, MPI_INT64_T, MPI_MAX, everyone(), request);
+      return MPI_Iallreduce(MPI_IN_PLACE, lent_->ballot.data(), 3, MPI_UINT64_T, op, everyone(), request);
     });
-    return lent_->votes;
+    return lent_->ballot;
+  }
+
+  /// True if every rank has this opinion. To have none is to object.
+  bool vote(std::optional<std::uint64_t> opinion) {
+    const auto bits = tally({opinion.value_or(UINT64_MAX), ~opinion.value_or(0), 0}, MPI_BOR);
+    return bits[0] == ~bits[1];
+  }
+
+  void compare_meshes() {
+    hasher mesh(1);
+    for (const int size : mesh_.sizes) mesh << size;
+    if (mesh_.order) {
+      for (const int rank : mesh_.order->ranks) mesh << rank;
+    }
+    if (!vote(mesh.value())) throw compare_reports(nullptr);
+  }
+
+  error join_inquiry(const error* cause) {
+    is_running_ = false;
+    lent_->stopped = courier_->stop();
+    vote(std::nullopt);
+    return compare_reports(cause);
   }
 
   error compare_reports(const error* cause) {
@@ -168,8 +212,9 @@ class mpi_watch {
       return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, reports.data(), sizeof(report), MPI_BYTE, everyone(),
                             request);
     });
+    settle();
     const auto is_mine = [&](const report& theirs) { return theirs.threw != 0 && theirs.message == mine.message; };
-    if (!has_started_ && std::ranges::all_of(reports, is_mine)) return fault_.emplace(*cause);
+    if (!has_mesh_ && std::ranges::all_of(reports, is_mine)) return fault_.emplace(*cause);
     std::vector<whereabouts> places;
     for (const report& theirs : reports) {
       const auto rank = static_cast<int>(places.size());
@@ -179,42 +224,62 @@ class mpi_watch {
     return fault_.emplace(mismatch_error(places));
   }
 
-  void tell_everyone(int tag) const {
+  /// A collective after which no message is on its way, so that the communicator and all buffers can be freed. It gives
+  /// the sum of the ranks' checksums.
+  std::uint64_t settle() {
+    mailbox& notes = *lent_->notes;
+    for (const auto& work : lent_->stopped) {
+      for (MPI_Request request : std::exchange(work->sends.requests, {})) notes.adopt(request, false);
+      for (MPI_Request request : std::exchange(work->receives.requests, {})) notes.adopt(request, true);
+    }
+    for (;;) {
+      notes.discard_arrivals();
+      const std::size_t unfinished = notes.tidy();
+      const auto balance = static_cast<std::uint64_t>(notes.balance() + courier_->balance());
+      const auto sums = tally({unfinished, balance, order_.checksum()}, MPI_SUM);
+      if (sums[0] == 0 && sums[1] == 0) return sums[2];
+    }
+  }
+
+  void tell_everyone(note::subject about) const {
     for (int rank = 0; rank < mesh_.size(); ++rank) {
-      MPI_Request request = MPI_REQUEST_NULL;
-      if (rank != rank_ && MPI_Isend(nullptr, 0, MPI_BYTE, rank, tag, everyone(), &request) == MPI_SUCCESS) {
-        MPI_Request_free(&request);
+      if (rank != rank_) lent_->notes->post(rank, {about, rank_, {}});
+    }
+  }
+
+  void act_on(const call_order::verdict& found) {
+    if (found.onward) lent_->notes->post(found.onward->first, {note::subject::probe, rank_, found.onward->second});
+    if (!found.differs) return;
+    tell_everyone(note::subject::fault);
+    throw join_inquiry(nullptr);
+  }
+
+  void listen(const call_place* waiting) {
+    last_listened_ = clock::now();
+    if (is_running_) lent_->notes->tidy();
+    while (const std::optional<note> heard = lent_->notes->collect()) {
+      if (heard->about == note::subject::unwinding) {
+        walk_away(thrown_error(
+            heard->sender, {error_kind::rank_failed, text("its mesh was gone before ", describe(current_, mesh_))}));
       }
+      if (heard->about == note::subject::present) give_up(heard->sender);
+      if (!is_running_) continue;
+      if (heard->about == note::subject::fault) throw join_inquiry(nullptr);
+      act_on(order_.answer(heard->asked, rank_, waiting));
     }
   }
 
-  [[nodiscard]] std::optional<int> sender(int rank, int tag) const {
-    int heard = 0;
-    MPI_Status status;
-    check_mpi(MPI_Iprobe(rank, tag, everyone(), &heard, &status), "MPI_Iprobe");
-    return heard != 0 ? std::optional(status.MPI_SOURCE) : std::nullopt;
-  }
-
-  void listen_for_unwinding() {
-    if (const auto rank = sender(MPI_ANY_SOURCE, unwinding)) {
-      walk_away(
-          thrown_error(*rank, {error_kind::rank_failed, text("its mesh was gone before ", describe(current_, mesh_))}));
+  std::vector<int> call_the_roll(int caller) {
+    tell_everyone(note::subject::present);
+    std::set<int> missing;
+    for (int rank = 0; rank < mesh_.size(); ++rank) {
+      if (rank != rank_ && rank != caller) missing.insert(rank);
     }
-  }
-
-  void listen() {
-    listen_for_unwinding();
-    if (sender(MPI_ANY_SOURCE, present)) give_up();
-  }
-
-  std::vector<int> call_the_roll() {
-    tell_everyone(present);
-    std::vector<int> missing(static_cast<std::size_t>(mesh_.size()));
-    std::iota(missing.begin(), missing.end(), 0);
     for (const auto start = clock::now(); clock::now() - start < roll_call_length; std::this_thread::yield()) {
-      std::erase_if(missing, [&](int rank) { return rank == rank_ || sender(rank, present); });
+      const std::optional<note> heard = lent_->notes->collect();
+      if (heard && heard->about == note::subject::present) missing.erase(heard->sender);
     }
-    return missing;
+    return {missing.begin(), missing.end()};
   }
 
   void print_unreported() {
@@ -222,9 +287,9 @@ class mpi_watch {
       std::fprintf(stderr, "gshard: %s\n", fault->what());
   }
 
-  [[noreturn]] void give_up() {
+  [[noreturn]] void give_up(int caller = -1) {
     print_unreported();
-    const std::vector<int> missing = connected_ ? call_the_roll() : std::vector<int>{};
+    const std::vector<int> missing = lent_->notes ? call_the_roll(caller) : std::vector<int>{};
     const error fault = timeout_error(missing, describe(current_, mesh_), timeout_);
     if (may_abort_) {
       // The lowest rank that answered speaks for all, and the rest leave it time to.
@@ -237,24 +302,32 @@ class mpi_watch {
     walk_away(fault);
   }
 
-  // A collective cannot be cancelled, so all that MPI was given for it is left to MPI for good.
+  /// For good, so that no later communicator inherits the messages.
+  void leave_to_mpi() noexcept {
+    *everyone_.out() = MPI_COMM_NULL;
+    [[maybe_unused]] const lent_memory* kept = lent_.release();
+  }
+
   [[noreturn]] void walk_away(const error& fault) {
     fault_ = fault;
-    *control_.out() = MPI_COMM_NULL;
+    if (std::exchange(is_running_, false)) lent_->stopped = courier_->stop();
     if (space_ != nullptr) space_->stop_recycling();
-    [[maybe_unused]] const lent_memory* kept = lent_.release();
+    leave_to_mpi();
     throw error(fault);
   }
 
   grid mesh_;
   seconds timeout_;
   bool may_abort_;
-  bool has_started_;
-  communicator control_;
-  bool connected_ = false;
+  bool has_mesh_;
+  bool is_running_ = false;  // between the votes
   int rank_ = 0;
-  call current_;
+  communicator everyone_;
   std::unique_ptr<lent_memory> lent_ = std::make_unique<lent_memory>();
+  std::unique_ptr<courier> courier_;
+  call_order order_;
+  call current_;
+  clock::time_point last_listened_ = clock::now();
   executor* space_ = nullptr;
   int exceptions_at_start_ = std::uncaught_exceptions();
   std::optional<error> unreported_;  // what this rank threw, while it waits to tell the others

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <exception>
+#include <deque>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -13,9 +15,32 @@
 
 namespace gshard::detail {
 
-/// Collectives between GPUs, queued on the rank's stream by NCCL or RCCL; none waits for the device. The hosts still
-/// compare each call first, over threads or MPI, so a rank that throws, stalls or strays is named before anything that
-/// could hang is queued. `Queue` gives the streams, and calls its `on_wait` while its `fence` waits.
+/// A collective on a stream. One on the second stream is joined even if it is dropped, before the pool can hand its
+/// memory out again.
+class nccl_flight final : public flight {
+ public:
+  nccl_flight() = default;
+  ~nccl_flight() override {
+    try {
+      if (join) join();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): a device's fault is thrown again by the next fence
+    }
+  }
+
+  void finish() override {
+    if (join) std::exchange(join, nullptr)();
+    if (incoming) incoming->unpack();
+  }
+
+  std::optional<staging> outgoing;
+  std::optional<staging> incoming;
+  std::function<void()> join;
+};
+
+/// Collectives between GPUs, queued by NCCL or RCCL on the rank's stream, or on a second if they overlap. None waits
+/// for the device. The hosts compare each call too, over threads or MPI, so that a rank that throws, stalls or strays
+/// is named. They wait for the answer only when they would wait for the device. `Queue` gives the streams, and calls
+/// its `on_wait` while its `fence` waits.
 template <class Queue>
 class nccl_transport final : public transport {
  public:
@@ -33,63 +58,67 @@ class nccl_transport final : public transport {
 
   [[nodiscard]] const char* name() const override { return "NCCL"; }
 
-  void barrier(const call& c, const group& members) override {
+  flight_ptr barrier(const call& c, const group& members) override {
     check();
-    hosts_->barrier(c, members);
+    return hosts_->barrier(c, members);
   }
 
   void share(const call& c, const group& members, std::span<std::byte> bytes) override {
     hosts_->share(c, members, bytes);
   }
 
-  void all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) override {
-    enter(c, members);
+  flight_ptr all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) override {
     const ncclRedOp_t reduction = op == reduce_op::sum ? ncclSum : op == reduce_op::min ? ncclMin : ncclMax;
-    const auto stream = queue_->stream();
-    queue_on(stream, c, members, [&](ncclComm_t comm) {
+    return launch(c, members, std::make_unique<nccl_flight>(), [&](ncclComm_t comm, stream on) {
       if (in.size() == 0) return ncclSuccess;
-      return ncclAllReduce(in.data, out.data, count(in), number_type(in.type), reduction, comm, stream);
+      return ncclAllReduce(in.data, out.data, count(in), number_type(in.type), reduction, comm, on);
     });
   }
 
-  void reduce_scatter(const call& c, const group& members, parcels sent, const view& out) override {
-    const staging addends(*space_, c, members.size(), sent);
+  flight_ptr reduce_scatter(const call& c, const group& members, parcels sent, const view& out) override {
+    auto work = std::make_unique<nccl_flight>();
+    const staging& addends = work->outgoing.emplace(*space_, c, members.size(), sent);
     addends.pack();
-    enter(c, members);
     const ncclDataType_t type = number_type(c.type);
-    const auto stream = queue_->stream();
-    queue_on(stream, c, members, [&](ncclComm_t comm) {
-      if (is_even(addends)) return ncclReduceScatter(addends.data(), out.data, count(out), type, ncclSum, comm, stream);
+    return launch(c, members, std::move(work), [&](ncclComm_t comm, stream on) {
+      if (is_even(addends)) return ncclReduceScatter(addends.data(), out.data, count(out), type, ncclSum, comm, on);
       return for_members(members, [&](int root) {
         const view part = addends.stretch(root);
         if (part.size() == 0) return ncclSuccess;
-        return ncclReduce(part.data, out.data, count(part), type, ncclSum, root, comm, stream);
+        return ncclReduce(part.data, out.data, count(part), type, ncclSum, root, comm, on);
       });
     });
   }
 
-  void all_gather(const call& c, const group& members, const view& in, parcels received) override {
-    const staging to(*space_, c, members.size(), received);
-    enter(c, members);
-    const auto stream = queue_->stream();
-    queue_on(stream, c, members, [&](ncclComm_t comm) {
-      if (is_even(to)) return ncclAllGather(in.data, to.data(), bytes(in), ncclUint8, comm, stream);
+  flight_ptr all_gather(const call& c, const group& members, const view& in, parcels received) override {
+    auto work = std::make_unique<nccl_flight>();
+    const staging& to = work->incoming.emplace(*space_, c, members.size(), received);
+    return launch(c, members, std::move(work), [&](ncclComm_t comm, stream on) {
+      if (is_even(to)) return ncclAllGather(in.data, to.data(), bytes(in), ncclUint8, comm, on);
       return for_members(members, [&](int root) {
         const view part = to.stretch(root);
         if (part.size() == 0) return ncclSuccess;
-        return ncclBroadcast(in.data, part.data, bytes(part), ncclUint8, root, comm, stream);
+        return ncclBroadcast(in.data, part.data, bytes(part), ncclUint8, root, comm, on);
       });
     });
-    to.unpack();
   }
 
-  void all_to_all(const call& c, const group& members, parcels sent, parcels received) override {
-    trade(c, members, sent, received, nullptr);
-  }
-
-  void all_to_all_during(const call& c, const group& members, parcels sent, parcels received,
-                         function_ref<void()> work) override {
-    trade(c, members, sent, received, &work);
+  flight_ptr all_to_all(const call& c, const group& members, parcels sent, parcels received) override {
+    auto work = std::make_unique<nccl_flight>();
+    const staging& from = work->outgoing.emplace(*space_, c, members.size(), sent, members.self);
+    const staging& to = work->incoming.emplace(*space_, c, members.size(), received, members.self);
+    from.pack();
+    copy_own_parcels(*space_, members, sent, received);
+    return launch(c, members, std::move(work), [&](ncclComm_t comm, stream on) {
+      return for_members(members, [&](int peer) {
+        const view out = from.stretch(peer);
+        const view in = to.stretch(peer);
+        ncclResult_t result = ncclSuccess;
+        if (out.size() > 0) result = ncclSend(out.data, bytes(out), ncclUint8, peer, comm, on);
+        if (in.size() == 0 || result != ncclSuccess) return result;
+        return ncclRecv(in.data, bytes(in), ncclUint8, peer, comm, on);
+      });
+    });
   }
 
   void check() override {
@@ -99,12 +128,15 @@ class nccl_transport final : public transport {
 
   void progress() override {
     links_->check();
+    await_comparisons(0);
     hosts_->progress();
   }
 
   void close() override {
+    join_second_stream();
     queue_->fence();
     links_->close();
+    hosts_->close();
   }
 
   error abandon(const error& cause) override {
@@ -114,41 +146,48 @@ class nccl_transport final : public transport {
   }
 
  private:
-  /// With `work`, the transfer goes on a second stream.
-  void trade(const call& c, const group& members, parcels sent, parcels received, const function_ref<void()>* work) {
-    const staging from(*space_, c, members.size(), sent, members.self);
-    const staging to(*space_, c, members.size(), received, members.self);
-    from.pack();
+  using stream = decltype(std::declval<Queue&>().stream());
+
+  /// No two collectives run at once, since two communicators' kernels could then wait for each other.
+  flight_ptr launch(const call& c, const group& members, std::unique_ptr<nccl_flight> work,
+                    function_ref<ncclResult_t(ncclComm_t, stream)> start) {
     enter(c, members);
-    const auto stream = work != nullptr ? queue_->fork() : queue_->stream();
-    const auto send_and_receive = [&](ncclComm_t comm) {
-      return for_members(members, [&](int peer) {
-        const view out = from.stretch(peer);
-        const view in = to.stretch(peer);
-        ncclResult_t result = ncclSuccess;
-        if (out.size() > 0) result = ncclSend(out.data, bytes(out), ncclUint8, peer, comm, stream);
-        if (in.size() == 0 || result != ncclSuccess) return result;
-        return ncclRecv(in.data, bytes(in), ncclUint8, peer, comm, stream);
-      });
-    };
-    std::exception_ptr fault;
-    try {
-      queue_on(stream, c, members, send_and_receive);
-      if (work != nullptr) (*work)();
-    } catch (...) {
-      fault = std::current_exception();
-    }
-    if (work != nullptr) queue_->join();  // before the pool can hand the parcels' memory out again
-    if (fault) std::rethrow_exception(fault);
-    to.unpack();
-    copy_own_parcels(*space_, members, sent, received);
+    if (!c.overlaps) join_second_stream();
+    const stream on = c.overlaps ? queue_->fork() : queue_->stream();
+    links_->run(members.axes, c.name, [&](ncclComm_t& comm) { return start(comm, on); }, [this] { await_hosts(); });
+    if (c.overlaps) join_latest_ = work->join = queue_->joiner();
+    links_->expect_end(queue_->mark(on));
+    // Threads share the driver's locks. One that took them, say to allocate, before another had launched its half of a
+    // collective could wait for that collective for ever.
+    if (std::string_view(hosts_->name()) == "threads") compare(c, members);
+    return work;
+  }
+
+  void join_second_stream() {
+    if (join_latest_) std::exchange(join_latest_, nullptr)();
+  }
+
+  void compare(const call& c, const group& members) {
+    constexpr std::size_t most_unanswered = 64;
+    if (flight_ptr answer = barrier(c, members)) comparisons_.push_back(std::move(answer));
+    await_comparisons(most_unanswered);
+  }
+
+  void await_comparisons(std::size_t left) {
+    for (; comparisons_.size() > left; comparisons_.pop_front()) comparisons_.front()->finish();
+  }
+
+  /// While NCCL has yet to queue a call, which takes long only if it must connect, or a peer has made another.
+  void await_hosts() {
+    hosts_->progress();
+    if (++idle_turns_ % 4096 == 0) await_comparisons(0);
   }
 
   static std::size_t count(const view& data) { return static_cast<std::size_t>(data.size()); }
   static std::size_t bytes(const view& data) { return static_cast<std::size_t>(data.bytes()); }
 
   static ncclDataType_t number_type(dtype type) {
-#define GSHARD_ROW(x, id, T, A, name, safetensors, mpi, nccl, ...) nccl,
+#define GSHARD_ROW(x, id, T, A, name, safetensors, nccl, ...) nccl,
     constexpr std::array types{GSHARD_DETAIL_ELEMENT_TYPES(GSHARD_ROW, )};
 #undef GSHARD_ROW
     return types[static_cast<std::size_t>(type)];
@@ -160,23 +199,15 @@ class nccl_transport final : public transport {
   }
 
   void enter(const call& c, const group& members) {
-    barrier(c, members);
+    compare(c, members);
     if (links_->has(members.axes)) return;
     static_cast<void>(queue_->stream());  // selects the device, to which the communicator is bound
     ncclUniqueId id{};
     if (const ncclResult_t made = members.self == 0 ? ncclGetUniqueId(&id) : ncclSuccess; made != ncclSuccess)
       fail(error_kind::backend, "ncclGetUniqueId: ", ncclGetErrorString(made));
+    await_comparisons(0);
     share(c, members, std::as_writable_bytes(std::span(&id, 1)));
     links_->connect(members, id, [this] { hosts_->progress(); });
-  }
-
-  template <class Stream>
-  void queue_on(Stream stream, const call& c, const group& members, function_ref<ncclResult_t(ncclComm_t&)> start) {
-    links_->run(members.axes, c.name, start, [this] { hosts_->progress(); });
-    links_->expect_end(queue_->mark(stream));
-    // Threads share the driver's locks. One that took them, say to allocate, before another had launched its half of a
-    // collective could wait for that collective for ever.
-    if (std::string_view(hosts_->name()) == "threads") hosts_->barrier(c, members);
   }
 
   /// One call per member, all in one NCCL group so that none waits for another.
@@ -189,9 +220,10 @@ class nccl_transport final : public transport {
     return result != ncclSuccess ? result : ended;
   }
 
-  // All ranks agreed on whatever is queued, and the others need this one's part in it.
+  // The others need this rank's part in whatever is queued.
   void drain_or_abort() noexcept {
     try {
+      join_second_stream();
       queue_->fence();
     } catch (...) {
       links_->abort();
@@ -202,6 +234,9 @@ class nccl_transport final : public transport {
   executor* space_;
   Queue* queue_;
   std::shared_ptr<nccl_communicators> links_;
+  std::deque<flight_ptr> comparisons_;
+  std::function<void()> join_latest_;
+  unsigned idle_turns_ = 0;
 };
 
 }  // namespace gshard::detail

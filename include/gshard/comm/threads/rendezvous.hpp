@@ -5,8 +5,11 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <optional>
+#include <set>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -27,19 +30,40 @@ struct offer {
 /// until the rest of its group has finished with it.
 class rendezvous {
  public:
+  static constexpr std::size_t cache_line_pair = 128;
+
+  /// A rank's place in one of its groups.
+  struct alignas(cache_line_pair) seat {
+    std::atomic<bool> working = false;
+    std::atomic<std::uint64_t> progress = 0;  // rises on arriving at a collective, and again on finishing its work
+    std::atomic<std::uint64_t> signature = 0;
+    offer offered;
+    std::mutex mutex;
+    call current;
+  };
+
+  /// The seats of all the groups along some axes.
+  struct table {
+    std::span<seat> seats;
+
+    seat& operator[](int rank) const { return seats[static_cast<std::size_t>(rank)]; }
+  };
+
   rendezvous(const grid& mesh, seconds timeout, bool core_per_rank)
-      : mesh_(mesh),
-        timeout_(timeout),
-        spins_(core_per_rank ? 4096 : 0),
-        seats_(static_cast<std::size_t>(mesh.size())) {}
+      : mesh_(mesh), timeout_(timeout), spins_(core_per_rank ? 4096 : 0) {}
+
+  table table_for(axis_set axes) {
+    const std::scoped_lock lock(mutex_);
+    return {tables_.try_emplace(axes, static_cast<std::size_t>(mesh_.size())).first->second};
+  }
 
   /// Runs `work` once the whole group has arrived, and returns once the whole group has run its own.
-  void meet(const call& c, const group& members, const offer& mine, function_ref<void()> work) {
+  void meet(const call& c, const group& members, table seats, const offer& mine, function_ref<void()> work) {
     const int rank = members.rank(members.self);
-    seat& me = seat_of(rank);
+    seat& me = seats[rank];
     check();
     const std::uint64_t arrived = me.progress + 1;
-    const std::uint64_t signature = (hasher(c.signature()) << arrived).value();
+    const std::uint64_t signature = c.signature();
     {
       const std::scoped_lock lock(me.mutex);
       me.current = c;
@@ -49,17 +73,18 @@ class rendezvous {
     try {
       advance(me);
       for (const int peer : members.ranks) {
-        await(c, seat_of(peer), arrived);
-        if (seat_of(peer).signature.load(std::memory_order_relaxed) != signature) throw poison(mismatch(rank, peer));
+        await({&c, &members, seats, peer, arrived});
+        if (seats[peer].signature.load(std::memory_order_relaxed) != signature)
+          throw poison(mismatch(seats, rank, peer));
       }
       me.working = true;
       check();
       work();
       me.working = false;
       advance(me);
-      for (const int peer : members.ranks) await(c, seat_of(peer), arrived + 1);
+      for (const int peer : members.ranks) await({&c, &members, seats, peer, arrived + 1});
     } catch (...) {
-      withdraw(rank, members);
+      withdraw(members, seats);
       throw;
     }
   }
@@ -67,8 +92,6 @@ class rendezvous {
   void check() {
     if (poisoned_) throw poison({error_kind::rank_failed, "the mesh is poisoned"});
   }
-
-  [[nodiscard]] const offer& offer_of(int rank) { return seat_of(rank).offered; }
 
   /// Records the mesh's first error, wakes every rank, and returns that error.
   error poison(const error& cause) {
@@ -80,71 +103,87 @@ class rendezvous {
   }
 
  private:
-  static constexpr std::size_t cache_line_pair = 128;
+  /// What a rank waits for.
+  struct vigil {
+    const call* c;
+    const group* members;
+    table seats;
+    int peer;
+    std::uint64_t progress;
 
-  struct alignas(cache_line_pair) seat {
-    std::atomic<bool> working = false;
-    std::atomic<std::uint64_t> progress = 0;  // rises on arriving at a collective, and again on finishing its work
-    std::atomic<std::uint64_t> signature = 0;
-    offer offered;
-    std::mutex mutex;
-    call current;
+    [[nodiscard]] bool is_over() const { return seats[peer].progress >= progress; }
   };
-
-  seat& seat_of(int rank) { return seats_[static_cast<std::size_t>(rank)]; }
 
   void advance(seat& me) {
     ++me.progress;
-    if (sleepers_ == 0) return;
+    if (sleeper_count_ == 0) return;
     const std::scoped_lock lock(mutex_);
     wake_.notify_all();
   }
 
   // Waking a sleeper costs more than a small collective does, so a rank spins, then yields, and only then sleeps.
-  void await(const call& c, const seat& peer, std::uint64_t progress) {
-    const auto there = [&] { return peer.progress >= progress; };
+  void await(const vigil& mine) {
     for (int spin = 0; spin <= spins_; ++spin) {
-      if (there()) return;
+      if (mine.is_over()) return;
     }
     const auto stop_yielding = std::chrono::steady_clock::now() + std::chrono::milliseconds(spins_ > 0 ? 20 : 1);
-    while (!there() && !poisoned_ && std::chrono::steady_clock::now() < stop_yielding) std::this_thread::yield();
-    if (there()) return;
-    {
-      std::unique_lock lock(mutex_);
-      ++sleepers_;
-      wake_.wait_for(lock, timeout_, [&] { return there() || poisoned_; });
-      --sleepers_;
+    while (!mine.is_over() && !poisoned_ && std::chrono::steady_clock::now() < stop_yielding) std::this_thread::yield();
+    if (mine.is_over()) return;
+    if (const std::optional<error> fault = sleep(mine)) throw poison(*fault);
+  }
+
+  std::optional<error> sleep(const vigil& mine) {
+    const int rank = mine.members->rank(mine.members->self);
+    std::unique_lock lock(mutex_);
+    sleepers_.emplace(rank, mine);
+    ++sleeper_count_;
+    std::optional<error> fault = deadlock_through(rank);
+    if (!fault) wake_.wait_for(lock, timeout_, [&] { return mine.is_over() || poisoned_; });
+    if (!fault && !mine.is_over())
+      fault = fault_ ? *fault_ : timeout_error(stalled(), describe(*mine.c, mesh_), timeout_);
+    --sleeper_count_;
+    sleepers_.erase(rank);
+    return fault;
+  }
+
+  /// Ranks that wait for each other in different groups. The last of them to fall asleep finds it.
+  [[nodiscard]] std::optional<error> deadlock_through(int rank) const {
+    std::vector<whereabouts> circle;
+    std::set<int> ranks;
+    int next = rank;
+    for (; ranks.insert(next).second; next = sleepers_.at(next).peer) {
+      if (!sleepers_.contains(next) || sleepers_.at(next).is_over()) return std::nullopt;
     }
-    if (!there()) throw poison(timeout_error(hindmost(), describe(c, mesh_), timeout_));
+    for (const int each : ranks) circle.push_back({each, describe(*sleepers_.at(each).c, mesh_)});
+    return mismatch_error(circle);
+  }
+
+  /// The ranks that others wait for, and that do not wait themselves.
+  [[nodiscard]] std::vector<int> stalled() const {
+    std::set<int> ranks;
+    for (const auto& [sleeper, theirs] : sleepers_) {
+      for (const int peer : theirs.members->ranks) {
+        if (theirs.seats[peer].progress < theirs.progress && !sleepers_.contains(peer)) ranks.insert(peer);
+      }
+    }
+    return {ranks.begin(), ranks.end()};
   }
 
   // A peer sets `working` before it checks for poison, so after this none is in this rank's memory or will enter it.
-  void withdraw(int rank, const group& members) {
+  void withdraw(const group& members, table seats) {
+    const int rank = members.rank(members.self);
     poison({error_kind::rank_failed, text("rank ", rank, " failed inside a collective")});
-    seat_of(rank).working = false;
+    seats[rank].working = false;
     for (const int peer : members.ranks) {
-      while (seat_of(peer).working) std::this_thread::yield();
+      while (seats[peer].working) std::this_thread::yield();
     }
   }
 
-  // The peer that a rank waits for may itself be waiting; whoever has got least far holds up both.
-  std::vector<int> hindmost() {
-    std::vector<int> ranks;
-    std::uint64_t least = UINT64_MAX;
-    for (int rank = 0; rank < mesh_.size(); ++rank) {
-      const std::uint64_t progress = seat_of(rank).progress;
-      if (progress < least) ranks.clear();
-      least = std::min(least, progress);
-      if (progress == least) ranks.push_back(rank);
-    }
-    return ranks;
-  }
-
-  error mismatch(int a, int b) {
+  error mismatch(table seats, int a, int b) {
     std::vector<whereabouts> ranks;
     for (const int rank : {std::min(a, b), std::max(a, b)}) {
-      const std::scoped_lock lock(seat_of(rank).mutex);
-      ranks.push_back({rank, describe(seat_of(rank).current, mesh_)});
+      const std::scoped_lock lock(seats[rank].mutex);
+      ranks.push_back({rank, describe(seats[rank].current, mesh_)});
     }
     return mismatch_error(ranks);
   }
@@ -152,9 +191,10 @@ class rendezvous {
   grid mesh_;
   seconds timeout_;
   int spins_;
-  std::vector<seat> seats_;
+  std::map<axis_set, std::vector<seat>> tables_;
   std::atomic<bool> poisoned_ = false;
-  std::atomic<int> sleepers_ = 0;
+  std::atomic<int> sleeper_count_ = 0;
+  std::map<int, vigil> sleepers_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::optional<error> fault_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <memory>
 #include <utility>
 
@@ -20,7 +21,8 @@ inline void reduce_pair(executor& space, reduce_op op, const view& out, const vi
   run_map(space, routine, nullptr, std::array{a, b, out});
 }
 
-/// Ranks in one process, which read each other's memory directly: nothing is packed or staged.
+/// Ranks in one process, which read each other's memory directly: nothing is packed or staged. Their own cores do
+/// the copying, so nothing would be gained by overlap, and every call finishes at once.
 class thread_transport final : public transport {
  public:
   thread_transport(std::shared_ptr<rendezvous> place, int rank, executor& space)
@@ -28,20 +30,21 @@ class thread_transport final : public transport {
 
   [[nodiscard]] const char* name() const override { return "threads"; }
 
-  void barrier(const call& c, const group& members) override {
-    place_->meet(c, members, {}, [] {});
+  flight_ptr barrier(const call& c, const group& members) override {
+    place_->meet(c, members, seats_of(members), {}, [] {});
+    return nullptr;
   }
 
   void share(const call& c, const group& members, std::span<std::byte> bytes) override {
     const view mine = view::dense(bytes.data(), dtype::u8, {std::ssize(bytes)});
-    place_->meet(c, members, {&mine, nullptr, {}}, [&] {
-      if (members.self > 0) std::copy_n(place_->offer_of(members.rank(0)).in->data, bytes.size(), bytes.begin());
+    place_->meet(c, members, seats_of(members), {&mine, nullptr, {}}, [&] {
+      if (members.self > 0) std::copy_n(offer_of(members, members.rank(0)).in->data, bytes.size(), bytes.begin());
     });
   }
 
   // Each member reduces one block and writes it to everyone. No two touch the same block, so one meeting is enough.
-  void all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) override {
-    meet(c, members, {&in, &out, {}}, [&] {
+  flight_ptr all_reduce(const call& c, const group& members, const view& in, const view& out, reduce_op op) override {
+    return meet(c, members, {&in, &out, {}}, [&] {
       constexpr index_t fits_in_cache = on_gpu ? index_t{1} << 59 : 32768;  // a GPU pays for each launch instead
       const interval mine = block_of({0, in.size()}, members.size(), members.self);
       for (index_t at = 0; at < mine.size; at += fits_in_cache) {
@@ -51,30 +54,30 @@ class thread_transport final : public transport {
         };
         reduce(members, op, piece(&out), [&](const offer& theirs) { return piece(theirs.in); });
         for (const int peer : members.ranks) {
-          if (peer != rank_) copy(*space_, piece(place_->offer_of(peer).out), piece(&out));
+          if (peer != rank_) copy(*space_, piece(offer_of(members, peer).out), piece(&out));
         }
       }
     });
   }
 
-  void reduce_scatter(const call& c, const group& members, parcels sent, const view& out) override {
-    meet(c, members, {nullptr, nullptr, sent}, [&] {
+  flight_ptr reduce_scatter(const call& c, const group& members, parcels sent, const view& out) override {
+    return meet(c, members, {nullptr, nullptr, sent}, [&] {
       if (out.size() == 0) return;
       reduce(members, reduce_op::sum, out,
              [&](const offer& theirs) { return parcels_of(theirs.sent, members.self).front().data; });
     });
   }
 
-  void all_gather(const call& c, const group& members, const view& in, parcels received) override {
-    meet(c, members, {&in, nullptr, {}}, [&] {
-      for (const parcel& to : received) copy(*space_, to.data, *place_->offer_of(members.rank(to.member)).in);
+  flight_ptr all_gather(const call& c, const group& members, const view& in, parcels received) override {
+    return meet(c, members, {&in, nullptr, {}}, [&] {
+      for (const parcel& to : received) copy(*space_, to.data, *offer_of(members, members.rank(to.member)).in);
     });
   }
 
-  void all_to_all(const call& c, const group& members, parcels sent, parcels received) override {
-    meet(c, members, {nullptr, nullptr, sent}, [&] {
+  flight_ptr all_to_all(const call& c, const group& members, parcels sent, parcels received) override {
+    return meet(c, members, {nullptr, nullptr, sent}, [&] {
       for (std::size_t next = 0; next < received.size();) {
-        const offer& theirs = place_->offer_of(members.rank(received[next].member));
+        const offer& theirs = offer_of(members, members.rank(received[next].member));
         const parcels mine = parcels_of(theirs.sent, members.self);
         for (const parcel& from : mine) copy(*space_, received[next++].data, from.data);
       }
@@ -86,22 +89,31 @@ class thread_transport final : public transport {
   error abandon(const error& cause) override { return place_->poison(thrown_error(rank_, cause)); }
 
  private:
+  rendezvous::table seats_of(const group& members) {
+    rendezvous::table& known = tables_[members.axes];
+    if (known.seats.empty()) known = place_->table_for(members.axes);
+    return known;
+  }
+
+  const offer& offer_of(const group& members, int rank) { return seats_of(members)[rank].offered; }
+
   // Each rank has a stream of its own, so its data must be finished before others look, and its reading of theirs
   // before it lets them go.
-  void meet(const call& c, const group& members, const offer& mine, function_ref<void()> work) {
+  flight_ptr meet(const call& c, const group& members, const offer& mine, function_ref<void()> work) {
     space_->fence();
-    place_->meet(c, members, mine, [&] {
+    place_->meet(c, members, seats_of(members), mine, [&] {
       work();
       space_->fence();
     });
+    return nullptr;
   }
 
   // This rank's own addend goes first, because `out` may be the memory that holds it.
   void reduce(const group& members, reduce_op op, const view& out, function_ref<view(const offer&)> addend) {
-    view total = addend(place_->offer_of(rank_));
+    view total = addend(offer_of(members, rank_));
     for (const int peer : members.ranks) {
       if (peer == rank_) continue;
-      reduce_pair(*space_, op, out, total, addend(place_->offer_of(peer)));
+      reduce_pair(*space_, op, out, total, addend(offer_of(members, peer)));
       total = out;
     }
   }
@@ -109,6 +121,7 @@ class thread_transport final : public transport {
   std::shared_ptr<rendezvous> place_;
   int rank_;
   executor* space_;
+  std::map<axis_set, rendezvous::table> tables_;
 };
 
 }  // namespace gshard::detail

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "gshard/core/impl/gradient_reductions.hpp"
 #include "gshard/core/reshard.hpp"
 #include "gshard/core/tape.hpp"
 
@@ -14,9 +15,10 @@ namespace gshard::detail {
 
 class backward_pass {
  public:
-  static constexpr const char* operation = "the backward pass";
+  static constexpr const char* operation = gradient_reductions::operation;
 
-  explicit backward_pass(tape& record) : tape_(&record) {}
+  /// If more passes are `to_come`, a parameter's gradient that needs only an all-reduce is left as addends.
+  explicit backward_pass(tape& record, bool to_come = false) : tape_(&record), reductions_(record), to_come_(to_come) {}
 
   /// A sum that has had many addends goes on in a wider type, where small ones are not rounded away.
   void add(value_id to, array gradient) {
@@ -57,6 +59,9 @@ class backward_pass {
       }
     }
   }
+
+  /// Waits for the parameters' gradients, which can be settled after that.
+  void finish() { reductions_.finish(); }
 
  private:
   static dtype wider(dtype a, dtype b) {
@@ -133,11 +138,23 @@ class backward_pass {
   void finish_reading(index_t index) {
     tape::value& value = (*tape_)[index];
     if (--value.readers > 0 || !value.is_parameter || value.addends.empty()) return;
+    std::vector<array> addends;
+    for (array& addend : std::exchange(value.addends, {})) merge(addends, std::move(addend));
+    const bool is_one_sum =
+        addends.size() == 1 && value.form.ranks->spans_ranks(addends[0].placed.partial) && !value.form.ragged;
+    const axis_set unit = value.form.ranks->unit_axes();
+    const bool can_wait =
+        to_come_ && is_one_sum && addends[0].placed.without(unit).splits == value.form.placed.without(unit).splits;
+    if (is_one_sum && !can_wait) return reductions_.start(index, std::move(addends[0]));
+    value.addends = std::move(addends);
+    if (can_wait) return;
     array total = settled(index);
     value.addends.push_back(std::move(total));
   }
 
   tape* tape_;
+  gradient_reductions reductions_;
+  bool to_come_;
 };
 
 }  // namespace gshard::detail

@@ -34,6 +34,7 @@ inline std::function<void()> link_gpus([[maybe_unused]] context& self, [[maybe_u
   if (threads ? wanted : all_reduce_host<index_t>(self, "mesh", wanted ? 1 : 0, reduce_op::min) == 1) {
     const auto links = std::make_shared<nccl_communicators>(self.rank(), settings.timeout);
     self.connect(std::make_unique<nccl_transport<engine>>(self.disconnect(), self.space(), self.space(), links));
+    self.overlap = {true, !settings.overlaps};
     return [links] { links->close(); };
   }
 #endif

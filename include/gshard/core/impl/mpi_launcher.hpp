@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdio>
 #include <cstdlib>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
@@ -29,7 +31,7 @@ inline void start_mpi(int* argc, char*** argv) {
   MPI_Initialized(&initialized);
   if (initialized != 0) return;
   int provided = 0;
-  check_mpi(MPI_Init_thread(argc, argv, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
+  check_mpi(MPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
   std::atexit([] {
     if (mpi_is_running()) MPI_Finalize();
   });
@@ -94,6 +96,25 @@ auto sharing_failure(const Work& work, seconds timeout = run_settings::default_t
   }
 }
 
+/// A mesh that the program owns may outlive MPI, but its collectives and its courier's thread must not.
+inline void drain_at_mpi_finalize(const std::shared_ptr<mpi_link>& link) {
+  static std::mutex mutex;
+  static std::vector<std::weak_ptr<mpi_link>> links;
+  const auto drain_all = [] {
+    for (const std::weak_ptr<mpi_link>& each : links) {
+      try {
+        if (const auto live = each.lock()) live->watch->drain();
+      } catch (const error& fault) {
+        std::fprintf(stderr, "gshard: %s\n", fault.what());
+      }
+    }
+  };
+  const std::scoped_lock lock(mutex);
+  if (links.empty()) at_mpi_finalize(drain_all);
+  std::erase_if(links, [](const auto& each) { return each.expired(); });
+  links.push_back(link);
+}
+
 /// A collective over `ranks`. What it throws, it throws on all of them.
 inline context_ptr join_mpi(MPI_Comm ranks, const grid& mesh, const run_settings& settings, engine_setup setup,
                             bool may_abort) {
@@ -112,11 +133,14 @@ inline context_ptr join_mpi(MPI_Comm ranks, const grid& mesh, const run_settings
   } catch (const std::exception& cause) {
     throw watch->abandon({error_kind::mesh, cause.what()});
   }
-  watch->agree(meeting("the start of the run", mesh), 0);
+  watch->begin(self->space());
+  self->overlap = {true, !settings.overlaps};
   self->pads_slots = settings.pads_slots.value_or(self->pads_slots);
   self->ranks_on_memory = self->processes_on_node = node.size();
-  self->connect(
-      std::make_unique<mpi_transport>(std::move(watch), self->space(), settings.max_mpi_count, settings.gpu_aware_mpi));
+  const auto link = std::make_shared<mpi_link>(
+      mpi_link{std::move(watch), &self->space(), settings.mpi_message_bytes, settings.gpu_aware_mpi, {}});
+  self->connect(std::make_unique<mpi_transport>(link));
+  if (!may_abort) drain_at_mpi_finalize(link);
 #ifdef GSHARD_DETAIL_GPU
   self->ranks_on_memory = node.ranks_on_gpu(self->space());
   // A mesh that the program owns ends whenever its last handle goes, which is not at one time on all ranks.

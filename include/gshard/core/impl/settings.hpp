@@ -2,7 +2,6 @@
 
 // What the environment says about how a mesh starts.
 
-#include <climits>
 #include <optional>
 
 #include "gshard/base/impl/environment.hpp"
@@ -20,7 +19,8 @@ struct run_settings {
   std::optional<bool> pads_slots = switch_setting("GSHARD_PAD_SLOTS");
   const char* trace_file = environment("GSHARD_TRACE");
   const char* dry_run_sizes = environment("GSHARD_DRY_RUN");
-  index_t max_mpi_count = INT_MAX;
+  bool overlaps = switch_setting("GSHARD_OVERLAP").value_or(true);
+  index_t mpi_message_bytes = index_t{256} << 10;  // a multiple of every element's size
 };
 
 }  // namespace gshard::detail

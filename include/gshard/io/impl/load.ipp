@@ -23,9 +23,9 @@
 namespace gshard::detail {
 
 inline void fill_in(variable& target, array values) {
-  const bool is_frozen = target.is_frozen;
-  target = std::move(values);
-  target.is_frozen = is_frozen;
+  static_cast<array&>(target) = std::move(values);
+  target.id = {};
+  target.absent = absence::none;
 }
 
 /// Reads all that this rank needs before any of the tree changes.
@@ -53,7 +53,11 @@ class load_job {
                 "', but the tree does not; give the tree that entry, or set allow_unused to go without it");
     }
     for (std::size_t i = 0; i < pieces_.size(); ++i) {
-      const array& target = *tree_->tensors[i].value;
+      const variable& target = *tree_->tensors[i].value;
+      if (target.absent == absence::other_stage) {
+        tensors_.emplace_back();
+        continue;
+      }
       array values = read_tensor(source, forms_[i], pieces_[i]);
       tensors_.push_back((values.shape == target.shape ? packed_like : from_portable_form)(operation, target, values));
       // The pool would else keep the largest plain copy for good.
@@ -65,7 +69,7 @@ class load_job {
   void commit() {
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       variable& target = *tree_->tensors[i].value;
-      fill_in(target, reshard(operation, std::move(tensors_[i]), target.placed));
+      if (tensors_[i].ranks) fill_in(target, reshard(operation, std::move(tensors_[i]), target.placed));
     }
     for (std::size_t i = 0; i < plains_.size(); ++i) tree_->plains[i].assign(tree_->plains[i].address, plains_[i]);
   }
@@ -216,7 +220,7 @@ GSHARD_DETAIL_INLINE void load_tree(const std::filesystem::path& path, const sav
   if (ranks && ranks->space().is_dry()) {
     for (const leaf& part : tree.tensors) {
       variable& target = *part.value;
-      if (target.absent == absence::none) continue;
+      if (target.absent == absence::none || target.absent == absence::other_stage) continue;
       fill_in(target,
               packed_like(load_job::operation, target, uninitialized_like(load_job::operation, target, target.type)));
     }

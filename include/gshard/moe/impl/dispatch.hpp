@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "gshard/moe/impl/dispatch_plan.hpp"
+#include "gshard/moe/impl/row_exchange.hpp"
 
 namespace gshard::detail {
 
@@ -15,10 +15,10 @@ enum class row_content : std::uint8_t {
   weighted,    // the same, and each row is multiplied by its routing weight
 };
 
-/// Makes a row of each of the tokens' assignments, and sends it to its expert.
+/// Makes a row of each of the tokens' assignments, and starts to send it to its expert.
 template <class T>
-array to_experts(const char* operation, const array& x, const std::shared_ptr<const dispatch_plan>& plan,
-                 row_content content);
+row_exchange to_experts(const char* operation, const array& x, const std::shared_ptr<const dispatch_plan>& plan,
+                        row_content content);
 
 /// Sums each token's rows, which have come back. Replicas of the groups hold addends, which are accumulators.
 template <class T>
@@ -28,12 +28,24 @@ array to_tokens(const char* operation, const array& rows, const dispatch_plan& p
 struct deferred_dispatch final : deferred {
   variable x;  // with the plan's groups
   std::shared_ptr<const dispatch_plan> plan;
-  array (*gather)(const char*, const array&, const std::shared_ptr<const dispatch_plan>&, row_content) = nullptr;
+  row_exchange (*gather)(const char*, const array&, const std::shared_ptr<const dispatch_plan>&, row_content) = nullptr;
 
  private:
   array make(bool /*is_last_use*/) override {
     const operation_span span(x, "moe::dispatch");
-    return gather("moe::dispatch", x, plan, row_content::tokens);
+    return gather("moe::dispatch", x, plan, row_content::tokens).take();
+  }
+};
+
+/// The rows of a dispatch that are on their way. A block takes each chunk as it comes.
+struct travelling_dispatch final : deferred {
+  row_exchange rows;
+  value_id input;  // of the dispatch
+
+ private:
+  array make(bool is_last_use) override {
+    const operation_span span(rows.rows(), "moe::dispatch");
+    return (is_last_use ? std::move(rows) : row_exchange(rows)).take();
   }
 };
 

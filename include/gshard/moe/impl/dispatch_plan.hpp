@@ -14,10 +14,19 @@ namespace gshard::detail {
 struct row_stretch {
   int member = 0;
   interval rows;
+  index_t chunk = 0;
+};
+
+inline constexpr index_t every_chunk = -1;
+
+/// Some of a rank's experts, counted from its first, and their incoming rows. Of a single expert it may have only some.
+struct expert_rows {
+  interval experts;
+  interval rows;
 };
 
 /// Outgoing rows are ordered by expert, group and slot, member by member unless they are padded; incoming ones by
-/// expert, member, group and slot.
+/// expert, chunk, member, group and slot.
 struct dispatch_plan {
   ragged_rows ragged;  // of the rows at the experts
   std::shared_ptr<const slot_table> route;
@@ -33,7 +42,9 @@ struct dispatch_plan {
   index_t outgoing_rows = 0;
   std::vector<row_stretch> outgoing;
   std::vector<row_stretch> incoming;
+  std::vector<expert_rows> chunks;  // of the incoming rows, in order; every rank has equally many
 
+  [[nodiscard]] bool overlaps() const { return chunks.size() > 1; }
   [[nodiscard]] bool has_unused_rows() const { return padded || table->router.declined_use_slots; }
 
   /// The incoming rows of some of this rank's experts, counted from its first.
@@ -48,10 +59,8 @@ bool cheaper_to_gather(const slot_table& table, int members);
 
 array gathered_groups(const char* operation, const array& x, axis_set axes);
 
+/// `row_bytes` decide how many chunks there are.
 std::shared_ptr<const dispatch_plan> plan_dispatch(const std::shared_ptr<const slot_table>& route,
-                                                   axis_list expert_split);
-
-/// Sends the rows out to their experts, or back from them.
-array exchange_rows(const char* operation, array rows, const dispatch_plan& plan, bool outward);
+                                                   axis_list expert_split, index_t row_bytes);
 
 }  // namespace gshard::detail

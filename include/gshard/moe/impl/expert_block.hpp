@@ -14,6 +14,7 @@
 
 #include "gshard/moe/blocks.hpp"
 #include "gshard/moe/impl/expert_products.hpp"
+#include "gshard/moe/impl/row_exchange.hpp"
 #include "gshard/moe/impl/token_rows.hpp"
 #include "gshard/moe/impl/waves.hpp"
 #include "gshard/ops/impl/math_functors.hpp"
@@ -33,7 +34,8 @@ struct row_weighing {
 using block_sources = std::array<value_id, 7>;
 
 /// The input and the output are each rows [R, features], or tokens [G, S, features] for a plan that keeps its rows in
-/// waves.
+/// waves. Rows are taken a chunk at a time, as they arrive. Given somewhere to go `home`, each chunk of the result is
+/// sent back there as soon as it is made.
 class expert_block {
  public:
   /// A bias is [E, 1, N], so that it is the weight of a feature that is always 1.
@@ -55,9 +57,13 @@ class expert_block {
   [[nodiscard]] array output_form() const { return in_.rows_form(addend_layout(), weights_[output].shape[2]); }
 
   /// Given a weight for each row, it gives each token's weighted sum. Only the input projections' gradients read x.
-  array forward(const array& x, bool keep, bool keeps_input, const array& row_weights = {}) {
+  array forward(const row_exchange& input, bool keep, bool keeps_input, const array& row_weights = {},
+                row_exchange* home = nullptr) {
+    const array& x = input.rows();
     if (is_tokens(x) || row_weights.ranks) tokens_ = tokens_of_rows(operation_, *plan_);
-    waves_ = waves_of(*plan_, x.space(), weights_[first].local.shape[2] * bytes_of(type_));
+    waves_.clear();
+    for (const expert_rows& chunk : plan_->chunks)
+      waves_.push_back(waves_of(*plan_, chunk, x.space(), weights_[first].local.shape[2] * bytes_of(type_)));
     if (std::ranges::any_of(std::span(weights_).subspan(biases), [](const array& b) { return b.ranks != nullptr; }))
       ones_ = constants_.ones();
     if (keep) {
@@ -65,31 +71,33 @@ class expert_block {
       kept_ = new_inputs(in_);
     }
     result y(*this, static_cast<bool>(row_weights.ranks), x, weights_[output].shape[2], row_weights);
-    run_waves(x.space(), waves_, [&](std::size_t i) {
-      const expert_products in = in_.only(waves_[i].experts);
+    run_chunks(input, &y, home, [&](std::size_t number, const expert_rows& part) {
+      const expert_products in = in_.only(part);
       const array hidden = hidden_of(in, rows_of(x, in), keep);
-      y.write(i, [&](const array& rows) { project(out_.only(waves_[i].experts), hidden, output, rows); });
+      y.write(number, part, [&](const array& rows) { project(out_.only(part), hidden, output, rows); });
     });
     return y.take();
   }
 
-  /// The inputs are those of `block_sources`.
-  void backward(pullback& back, array dy, const row_weighing* weighing = nullptr) const {
-    if (weighing != nullptr && !is_tokens(dy)) dy = writable(operation_, std::move(dy));
+  /// The inputs are those of `block_sources`. With a `weighing`, rows of `gradient` are written over. With a `home`,
+  /// the first input's gradient goes there instead.
+  void backward(pullback& back, const row_exchange& gradient, const row_weighing* weighing = nullptr,
+                row_exchange* home = nullptr) const {
+    const array& dy = gradient.rows();
     std::optional<result> dx;
     if (back.wants(0)) dx.emplace(*this, is_tokens(x_), dy, weights_[first].shape[1], array{});
     block_parts<array> dw = new_gradients(back);
-    run_waves(dy.space(), waves_, [&](std::size_t wave) {
-      const expert_products in = in_.only(waves_[wave].experts);
-      const std::array<array, 2> gradients = through_output(waves_[wave].experts, rows_of(dy, in), dw, weighing);
+    run_chunks(gradient, dx ? &*dx : nullptr, home, [&](std::size_t number, const expert_rows& part) {
+      const expert_products in = in_.only(part);
+      const std::array<array, 2> gradients = through_output(part, rows_of(dy, in), dw, weighing);
       const array x = dw[0].ranks || dw[1].ranks ? rows_of(x_, in) : array{};
       for (std::size_t i = 0; i < input_count(); ++i) projection_gradient(in, x, i, gradients[i], dw);
       if (!dx) return;
-      dx->write(wave, [&](const array& rows) {
+      dx->write(number, part, [&](const array& rows) {
         for (std::size_t i = 0; i < input_count(); ++i) in.input_gradient(gradients[i], weights_[i], rows, i > 0);
       });
     });
-    if (dx) back.give(0, dx->take());
+    if (dx && home == nullptr) back.give(0, dx->take());
     for (std::size_t i = 0; i < dw.size(); ++i) {
       if (dw[i].ranks) back.give(1 + i, i < biases ? std::move(dw[i]) : squeezed(std::move(dw[i]), 1));
     }
@@ -113,7 +121,7 @@ class expert_block {
         const layout of_tokens{{slots.placed[0], axis_list{}, axis_list{}}, placed.partial | plan.replicas};
         sums_.emplace(zero_filled(block.operation_, slots.ranks, accumulator_of(block.type_), of_tokens,
                                   with_size(slots.shape, 2, features)),
-                      block.tokens_, weights, block.waves_.size());
+                      block.tokens_, weights, block.waves_.front().size());
       } else if (!is_tokens(spent) && spent.can_donate() && spent.shape[1] == features) {
         rows_ = spent;
         rows_.placed = placed;
@@ -122,15 +130,16 @@ class expert_block {
       }
     }
 
-    void write(std::size_t wave, function_ref<void(const array&)> fill) {
+    void write(std::size_t wave, const expert_rows& part, function_ref<void(const array&)> fill) {
       if (!sums_) return fill(rows_);
-      array rows = block_->in_.only(block_->waves_[wave].experts).rows_form(layout::replicated(2), features_);
+      array rows = block_->in_.only(part).rows_form(layout::replicated(2), features_);
       rows.type = accumulator_of(rows.type);
       allocate(block_->operation_, rows);
       fill(rows);
       sums_->add(wave, std::move(rows));
     }
 
+    [[nodiscard]] const array& rows() const { return rows_; }
     [[nodiscard]] array take() { return sums_ ? sums_->take() : std::move(rows_); }
 
    private:
@@ -139,6 +148,17 @@ class expert_block {
     array rows_;
     std::optional<token_sums> sums_;
   };
+
+  /// Calls run(a wave's number in its chunk, its rows).
+  void run_chunks(const row_exchange& input, const result* made, row_exchange* home,
+                  function_ref<void(std::size_t, const expert_rows&)> run) const {
+    for (std::size_t chunk = 0; chunk < waves_.size(); ++chunk) {
+      input.await(chunk);
+      run_waves(input.rows().space(), waves_[chunk], [&](std::size_t i) { run(i, waves_[chunk][i].part); });
+      if (made != nullptr && home != nullptr)
+        home->send("moe::combine", made->rows(), *plan_, false, static_cast<index_t>(chunk));
+    }
+  }
 
   static bool is_tokens(const array& x) { return x.shape.size() == 3; }
 
@@ -175,7 +195,7 @@ class expert_block {
                gemm_epilogue epilogue = {}) const {
     const array& bias = weights_[biases + position];
     epilogue.accumulate = bias.ranks != nullptr;
-    if (bias.ranks) constants_.only(products.experts()).multiply(ones_, bias, y);
+    if (bias.ranks) constants_.only(products.part()).multiply(ones_, bias, y);
     products.multiply(x, weights_[position], y, epilogue);
   }
 
@@ -183,7 +203,7 @@ class expert_block {
                            const block_parts<array>& dw) const {
     const array& by_bias = dw[biases + position];
     if (dw[position].ranks) products.weight_gradient(x, dy, dw[position]);
-    if (by_bias.ranks) constants_.only(products.experts()).weight_gradient(ones_, dy, by_bias);
+    if (by_bias.ranks) constants_.only(products.part()).weight_gradient(ones_, dy, by_bias);
   }
 
   [[nodiscard]] array hidden_of(const expert_products& in, const array& x, bool keep) const {
@@ -209,9 +229,9 @@ class expert_block {
   }
 
   /// Gives the routing weights their gradient, and multiplies the others by them. The output's bias adds dy·bias to it.
-  void weigh(const row_weighing& weighing, interval experts, const array& dy, bool scales_dy, const array& hidden,
-             const array& by_hidden) const {
-    const expert_products constants = constants_.only(experts);
+  void weigh(const row_weighing& weighing, const expert_rows& part, const array& dy, bool scales_dy,
+             const array& hidden, const array& by_hidden) const {
+    const expert_products constants = constants_.only(part);
     const array& bias = weights_[biases + output];
     array by_bias;
     if (bias.ranks) {
@@ -227,16 +247,16 @@ class expert_block {
   }
 
   /// Gives the gradients of the activation's inputs.
-  [[nodiscard]] std::array<array, 2> through_output(interval experts, const array& dy, const block_parts<array>& dw,
-                                                    const row_weighing* weighing) const {
-    const expert_products out = out_.only(experts);
+  [[nodiscard]] std::array<array, 2> through_output(const expert_rows& part, const array& dy,
+                                                    const block_parts<array>& dw, const row_weighing* weighing) const {
+    const expert_products out = out_.only(part);
     std::array<array, 2> gradients = new_inputs(out);
     const array redone = activation_.is_relu ? array{} : new_hidden(out);
     const array& hidden = redone.ranks ? redone : kept_[first];
     out.input_gradient(dy, weights_[output], gradients[first]);
     if (weighing != nullptr) {
       if (redone.ranks) run_activation(out.rows(), kept_, redone, {});
-      weigh(*weighing, experts, dy, dw[output].ranks || dw[biases + output].ranks, hidden, gradients[first]);
+      weigh(*weighing, part, dy, dw[output].ranks || dw[biases + output].ranks, hidden, gradients[first]);
     }
     run_activation(out.rows(), kept_, weighing != nullptr ? array{} : redone, gradients);
     projection_gradient(out, hidden, output, dy, dw);
@@ -253,8 +273,8 @@ class expert_block {
   expert_products out_;
   expert_products constants_;  // of `ones_` and the biases
   array ones_;
-  std::vector<wave> waves_;
-  array tokens_;  // of the rows, if the waves gather or sum them
+  std::vector<std::vector<wave>> waves_;  // of each chunk
+  array tokens_;                          // of the rows, if the waves gather or sum them
   array x_;
   std::array<array, 2> kept_;
 };
@@ -262,13 +282,14 @@ class expert_block {
 /// A block's output. `combine` does not read it, but runs the block for itself.
 struct deferred_block final : deferred {
   std::shared_ptr<expert_block> block;
-  array x;
+  row_exchange x;
   block_sources sources;
+  std::optional<value_id> tokens;  // the dispatch's input, if x is on its way from there
 
  private:
   array make(bool is_last_use) override {
-    const operation_span span(x, block->operation());
-    return block->forward(is_last_use ? std::exchange(x, {}) : array(x), any_traced(sources), sources[1] || sources[2]);
+    const operation_span span(x.rows(), block->operation());
+    return block->forward(is_last_use ? std::move(x) : row_exchange(x), any_traced(sources), sources[1] || sources[2]);
   }
 };
 

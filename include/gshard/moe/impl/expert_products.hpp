@@ -22,19 +22,19 @@ class expert_products {
       : operation_(operation),
         plan_(std::move(plan)),
         type_(type),
-        experts_{0, plan_->experts.size},
+        part_{{0, plan_->experts.size}, {0, plan_->offsets.back()}},
         depth_split_(depth_split),
         depth_(ranks()->mesh().interval_of(ranks()->rank(), depth_split, depth)) {}
 
-  /// The same for some of this rank's experts, counted from its first.
-  [[nodiscard]] expert_products only(interval experts) const {
+  /// The same for some of this rank's rows.
+  [[nodiscard]] expert_products only(const expert_rows& part) const {
     expert_products some = *this;
-    some.experts_ = experts;
+    some.part_ = part;
     return some;
   }
 
-  [[nodiscard]] interval experts() const { return experts_; }
-  [[nodiscard]] interval rows() const { return plan_->rows_of(experts_); }
+  [[nodiscard]] const expert_rows& part() const { return part_; }
+  [[nodiscard]] interval rows() const { return part_.rows; }
 
   /// These experts' rows, with no storage.
   [[nodiscard]] array rows_form(const layout& placed, index_t features) const {
@@ -73,15 +73,17 @@ class expert_products {
         [&](index_t e) { return matrix_product{outputs(dy, e), weights(w, e).transposed(), inputs(dx, e)}; });
   }
 
+  /// The later rows of an expert add to what its first ones gave.
   void weight_gradient(const array& x, const array& dy, const array& dw) const {
-    run({}, [&](index_t e) { return matrix_product{inputs(x, e).transposed(), outputs(dy, e), weights(dw, e)}; });
+    run({.accumulate = part_.rows.offset > plan_->rows_of(part_.experts).offset},
+        [&](index_t e) { return matrix_product{inputs(x, e).transposed(), outputs(dy, e), weights(dw, e)}; });
   }
 
  private:
   [[nodiscard]] const context_ptr& ranks() const { return plan_->table->slots.ranks; }
 
   [[nodiscard]] matrix rows_of(const array& x, index_t expert, interval columns) const {
-    const interval mine = plan_->rows_of({expert, 1});
+    const interval mine = overlap(plan_->rows_of({expert, 1}), part_.rows);
     return matrix_of(x, 0)
         .row_block(mine.offset - x.local.offset[0], mine.size)
         .column_block(columns.offset - x.local.offset[1], columns.size);
@@ -98,15 +100,15 @@ class expert_products {
 
   void run(const gemm_epilogue& epilogue, function_ref<matrix_product(index_t)> product_of) const {
     std::vector<matrix_product> products;
-    products.reserve(static_cast<std::size_t>(experts_.size));
-    for (index_t i = 0; i < experts_.size; ++i) products.push_back(product_of(experts_.offset + i));
+    products.reserve(static_cast<std::size_t>(part_.experts.size));
+    for (index_t i = 0; i < part_.experts.size; ++i) products.push_back(product_of(part_.experts.offset + i));
     gemm(ranks()->space(), {products, type_, epilogue});
   }
 
   const char* operation_;
   std::shared_ptr<const dispatch_plan> plan_;
   dtype type_;
-  interval experts_;
+  expert_rows part_;
   axis_list depth_split_;
   interval depth_;
 };

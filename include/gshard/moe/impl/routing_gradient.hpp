@@ -8,6 +8,7 @@
 #include "gshard/backend/fold.hpp"
 #include "gshard/backend/strips.hpp"
 #include "gshard/moe/impl/expert_block.hpp"
+#include "gshard/moe/impl/row_exchange.hpp"
 
 namespace gshard::detail {
 

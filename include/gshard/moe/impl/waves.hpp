@@ -12,38 +12,42 @@
 namespace gshard::detail {
 
 struct wave {
-  interval experts;
+  expert_rows part;
   bool is_shared;  // it is too much for one worker, so all work on each of its steps
 };
 
-/// They cover all of the rank's experts, in order. `row_bytes` are those of a hidden row.
-inline std::vector<wave> waves_of(const dispatch_plan& plan, const executor& space, index_t row_bytes) {
-  if (!space.tiles_for_cache()) return {{{0, plan.experts.size}, true}};
+/// They cover a chunk, in order. `row_bytes` are those of a hidden row.
+inline std::vector<wave> waves_of(const dispatch_plan& plan, const expert_rows& chunk, const executor& space,
+                                  index_t row_bytes) {
+  if (!space.tiles_for_cache()) return {{chunk, true}};
+  const index_t first = chunk.experts.offset;
+  const auto rows_of = [&](index_t expert) { return overlap(plan.rows_of({expert, 1}), chunk.rows); };
   const index_t workers = space.workers();
   // With few rows, the time goes on reading the weights.
   const auto effort_of = [&](index_t expert) {
-    const index_t rows = plan.rows_of({expert, 1}).size;
+    const index_t rows = rows_of(expert).size;
     return rows == 0 ? 0 : rows + 4;
   };
   index_t total = 0;
-  for (index_t expert = 0; expert < plan.experts.size; ++expert) total += effort_of(expert);
+  for (index_t expert = first; expert < first + chunk.experts.size; ++expert) total += effort_of(expert);
 
   std::vector<wave> found;
   index_t effort = 0;  // of the last wave
-  for (index_t expert = 0; expert < plan.experts.size; ++expert) {
+  for (index_t expert = first; expert < first + chunk.experts.size; ++expert) {
     constexpr index_t enough_to_cut = 256;
     const index_t own = effort_of(expert);
     const bool is_hot = own * workers * (own < enough_to_cut ? 1 : 4) > total && workers > 1;
     const auto has_room = [&](const wave& last) {
-      const index_t bytes = plan.rows_of(last.experts).size * row_bytes;
+      const index_t bytes = last.part.rows.size * row_bytes;
       if (is_hot) return last.is_shared && bytes < workers * (index_t{16} << 20);
       return !last.is_shared && bytes < index_t{128} << 10 && (workers == 1 || (effort + own) * 2 * workers <= total);
     };
     if (found.empty() || (own > 0 && !has_room(found.back()))) {
-      found.push_back({{expert, 0}, is_hot});
+      found.push_back({{{expert, 0}, {rows_of(expert).offset, 0}}, is_hot});
       effort = 0;
     }
-    ++found.back().experts.size;
+    ++found.back().part.experts.size;
+    found.back().part.rows.size += rows_of(expert).size;
     effort += own;
   }
   return found;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gshard/backend/rows.hpp"
+#include "gshard/nn/impl/sequence_shards.hpp"
 #include "gshard/nn/stray_rows.hpp"
 
 namespace gshard::detail {
@@ -47,7 +48,7 @@ array without_stray_rows(const char* operation, const array& x, const Ignored& i
   bool* const stray = as<bool>(marks.data.data);
   space.for_each(count, rows.width / 4, stray_row_kernel<T, Ignored>{ignored, x.local.shape[1], rows, stray});
   if (host_reads_tensors && (space.is_dry() || std::find(stray, stray + count, true) == stray + count)) return x;
-  array result = uninitialized_like(operation, x, x.type);
+  array result = blank_like(operation, x, x.type);
   write_rows(space, count, rows.width, cleared_rows<T>{rows, stray}, result.values<T>());
   return result;
 }

@@ -1,7 +1,8 @@
 #pragma once
 
-// Attention on one rank, a tile of scores at a time. The labels are b for the batch, g for the key-value heads, r for
-// the query heads that share one, q and k for positions, d for the depth of queries and keys, and e for that of values.
+// A rank's queries against one block of keys, a tile of scores at a time. The labels are b for the batch, g for the
+// key-value heads, r for the query heads that share one, q and k for positions, d for the depth of queries and keys,
+// and e for that of values.
 
 #include <algorithm>
 #include <cmath>
@@ -12,37 +13,47 @@
 #include "gshard/backend/fold.hpp"
 #include "gshard/nn/attention.hpp"
 #include "gshard/nn/impl/attention_kernels.hpp"
+#include "gshard/nn/impl/sequence_shards.hpp"
 #include "gshard/nn/impl/stray_rows.hpp"
 #include "gshard/ops/impl/contraction.hpp"
 
 namespace gshard::detail {
+
+/// Those of the inputs that need none are empty.
+struct attention_gradients {
+  array y;
+  scratch queries;
+  array q, k, v, bias;
+};
 
 template <class T>
 class tiled_attention {
  public:
   static constexpr const char* operation = "nn::attention";
 
-  /// k and v have the heads that this rank's queries need. Each head of q, and of the bias, stands for `folded` of
-  /// them.
-  tiled_attention(array q, array k, array v, attention_call options, index_t folded)
+  /// The padding, mask and bias are those of these queries and keys alone.
+  tiled_attention(array q, array k, array v, attention_call options, index_t folded, progression queries,
+                  progression keys)
       : q_(std::move(q)),
         k_(std::move(k)),
         v_(std::move(v)),
         options_(std::move(options)),
         heads_{q_.local.offset[2] * folded, q_.local.shape[2] * folded},
         group_size_(q_.shape[2] * folded / std::max<index_t>(k_.shape[2], 1)),
-        y_(uninitialized(operation, q_.ranks, q_.type, q_.placed, with_size(q_.shape, 3, v_.shape[3] * folded))),
-        states_(q_.space(), operation, dtype_of<A>, {row_count(), 2}) {
-    if (!may_have_padding()) return;
-    const unseen_keys unseen{options_.padding.values<bool>(), options_.mask.values<bool>(), q_.shape[1], key_count()};
+        queries_(queries),
+        keys_(keys) {
+    if (!options_.padding.ranks && !options_.mask.ranks) return;
+    const unseen_keys unseen{options_.padding.values<bool>(), options_.mask.values<bool>(), queries_.count,
+                             keys_here(key_count())};
     k_ = without_stray_rows<T>(operation, k_, unseen);
     v_ = without_stray_rows<T>(operation, v_, unseen);
   }
 
-  [[nodiscard]] array output() const {
-    auto* const states = as<softmax_state<A>>(states_.data.data);
+  /// Fills the means of the values, and each query's softmax_state.
+  void attend(const array& y, const view& all_states) const {
+    auto* const states = as<softmax_state<A>>(all_states.data);
     const index_t depth = v_.shape[3];
-    clear(space(), states_.data);
+    clear(space(), all_states);
     each_block([&](const block& at) {
       const factor means = per_query(at, 'e', depth, dtype_of<A>);
       const bool sees_keys = each_tile(at, [&](interval keys, bool is_first) {
@@ -53,33 +64,13 @@ class tiled_attention {
                                            as<A>(means.data.data), depth});
         multiply(weights, keys_of(v_, at, keys, 'e'), means, !is_first);
       });
-      write(y_, at, means, sees_keys);
+      write(y, at, means, sees_keys);
     });
-    return y_;
   }
 
-  void operator()(pullback& back) {
-    gradients d{back.take(), {space(), operation, dtype_of<A>, {row_count(), 3}}, {}, {}, {}, {}};
-    const index_t depth = v_.shape[3];
-    space().for_each(row_count(), depth,
-                     query_gradient_kernel<T>{as<softmax_state<A>>(states_.data.data),
-                                              {y_.values<T>(), depth},
-                                              {d.y.template values<T>(), depth},
-                                              as<query_gradient<A>>(d.queries.data.data)});
-    y_ = {};
-    if (may_have_padding()) {
-      const unused_queries<T> unused{{d.y.template values<T>(), product(d.y.local.shape, 2)}, q_.shape[1]};
-      q_ = without_stray_rows<T>(operation, q_, unused);
-    }
-    if (back.wants(0)) d.q = uninitialized_like(operation, q_, q_.type);
-    if (back.wants(1)) d.k = zero_addends(k_);
-    if (back.wants(2)) d.v = zero_addends(v_);
-    if (back.wants(3)) d.bias = zero_addends(options_.bias);
+  /// It writes the queries' gradient, and adds to the others.
+  void add_gradients(const attention_gradients& d) const {
     each_block([&](const block& at) { add_gradients(at, d); });
-    back.give(0, d.q);
-    back.give(1, d.k);
-    back.give(2, d.v);
-    back.give(3, d.bias);
   }
 
  private:
@@ -88,7 +79,7 @@ class tiled_attention {
   static constexpr index_t queries_per_tile = 128;
 
   /// Decoding has so few queries that starting a tile would else take much of its time.
-  [[nodiscard]] index_t keys_per_tile() const { return q_.shape[1] <= 4 ? 2048 : 512; }
+  [[nodiscard]] index_t keys_per_tile() const { return queries_.count <= 4 ? 2048 : 512; }
 
   /// Some of this rank's queries, whose sequences have equally many keys, and whose groups equally many heads here.
   struct block {
@@ -99,16 +90,8 @@ class tiled_attention {
     index_t keys;
   };
 
-  /// Those of the inputs that need none are empty.
-  struct gradients {
-    array y;
-    scratch queries;
-    array q, k, v, bias;
-  };
-
   [[nodiscard]] executor& space() const { return q_.space(); }
-  [[nodiscard]] index_t row_count() const { return product(q_.local.shape, 0, 2) * heads_.size; }
-  [[nodiscard]] bool may_have_padding() const { return options_.padding.ranks || options_.mask.ranks; }
+  [[nodiscard]] index_t keys_here(index_t in_all) const { return keys_.within({0, in_all}).size; }
   [[nodiscard]] index_t key_count() const { return options_.key_count.value_or(k_.shape[1]); }
 
   [[nodiscard]] index_t key_count_of(index_t sequence) const {
@@ -116,17 +99,13 @@ class tiled_attention {
                                        : options_.key_counts[static_cast<std::size_t>(q_.local.offset[0] + sequence)];
   }
 
-  /// The keys that query 0 would see if they existed.
+  /// The keys here that the first query here would see if they existed.
   [[nodiscard]] index_t oldest_seen(const block& at) const {
-    return at.keys - q_.shape[1] + 1 - std::min(options_.window.value_or(at.keys), at.keys);
+    return keys_.steps_to(queries_.first + at.keys - q_.shape[1] + 1 -
+                          std::min(options_.window.value_or(at.keys), at.keys));
   }
   [[nodiscard]] index_t end_of_seen(const block& at) const {
-    return options_.causal ? at.keys - q_.shape[1] + 1 : at.keys;
-  }
-
-  [[nodiscard]] array zero_addends(const array& input) const {
-    const layout placed{input.placed.splits, q_.placed.split_axes() & ~input.placed.split_axes()};
-    return zero_filled(operation, input.ranks, dtype_of<A>, placed, input.shape);
+    return options_.causal ? keys_.steps_to(queries_.first + at.keys - q_.shape[1] + 1) : keys_here(at.keys);
   }
 
   void each_block(function_ref<void(const block&)> visit) const {
@@ -137,11 +116,11 @@ class tiled_attention {
         const index_t left = heads_.size - head;
         const index_t groups = into_group == 0 ? std::max<index_t>(left / group_size_, 1) : 1;
         const index_t count = std::min(left, groups * group_size_ - into_group);
-        for (index_t query = 0; query < q_.shape[1]; query += queries_per_tile) {
+        for (index_t query = 0; query < queries_.count; query += queries_per_tile) {
           visit({{first, stop - first},
                  {head, count},
                  {(heads_.offset + head) / group_size_ - k_.local.offset[2], groups},
-                 {query, std::min(queries_per_tile, q_.shape[1] - query)},
+                 {query, std::min(queries_per_tile, queries_.count - query)},
                  key_count_of(first)});
         }
         head += count;
@@ -152,7 +131,7 @@ class tiled_attention {
   /// Leaves out the keys that the causal mask or the window hides from the whole block. False if that is all.
   [[nodiscard]] bool each_tile(const block& at, function_ref<void(interval, bool)> visit) const {
     const index_t first = std::max<index_t>(oldest_seen(at) + at.queries.offset, 0);
-    const index_t stop = std::min(end_of_seen(at) + at.queries.offset + at.queries.size - 1, at.keys);
+    const index_t stop = std::min(end_of_seen(at) + at.queries.offset + at.queries.size - 1, keys_here(at.keys));
     for (index_t key = first; key < stop; key += keys_per_tile())
       visit({key, std::min(keys_per_tile(), stop - key)}, key == first);
     return first < stop;
@@ -163,7 +142,7 @@ class tiled_attention {
             at.heads.size,
             at.queries.size,
             heads_.size,
-            q_.shape[1]};
+            queries_.count};
   }
 
   template <class Kernel>
@@ -172,7 +151,7 @@ class tiled_attention {
   }
 
   [[nodiscard]] factor queries_of(const array& x, const block& at, char label, index_t depth) const {
-    view part = view::dense(x.storage.get(), x.type, {q_.local.shape[0], q_.shape[1], heads_.size, depth})
+    view part = view::dense(x.storage.get(), x.type, {q_.local.shape[0], queries_.count, heads_.size, depth})
                     .part(dims{at.sequences.offset, at.queries.offset, at.heads.offset, 0},
                           dims{at.sequences.size, at.queries.size, at.heads.size / at.groups.size, depth});
     part.strides.insert(2, part.shape[2] * depth);
@@ -223,7 +202,7 @@ class tiled_attention {
             static_cast<A>(options_.scale.value_or(usual_scale)),
             oldest_seen(at),
             end_of_seen(at),
-            key_count(),
+            keys_here(key_count()),
             options_.bias.values<A>(),
             options_.padding.values<bool>(),
             options_.mask.values<bool>()};
@@ -238,14 +217,15 @@ class tiled_attention {
   }
 
   void add_to_bias(const block& at, interval keys, const factor& each, const array& dbias) const {
-    const view part = view::dense(dbias.storage.get(), dbias.type, {heads_.size, q_.shape[1], key_count()})
-                          .part(dims{at.heads.offset, at.queries.offset, keys.offset},
-                                dims{at.heads.size, at.queries.size, keys.size});
+    const view part =
+        view::dense(dbias.storage.get(), dbias.type, {heads_.size, queries_.count, keys_here(key_count())})
+            .part(dims{at.heads.offset, at.queries.offset, keys.offset},
+                  dims{at.heads.size, at.queries.size, keys.size});
     const scratch total = fold_dims<add_op>(space(), operation, each.data, 1);
     add_views(space(), part, part, view::dense(total.data.data, part.type, part.shape));
   }
 
-  void add_gradients(const block& at, const gradients& d) const {
+  void add_gradients(const block& at, const attention_gradients& d) const {
     const factor dy = queries_of(d.y, at, 'e', v_.shape[3]);
     const factor dq = per_query(at, 'd', k_.shape[3], dtype_of<A>);
     const bool sees_keys = each_tile(at, [&](interval keys, bool is_first) {
@@ -273,8 +253,8 @@ class tiled_attention {
   attention_call options_;
   interval heads_;  // of this rank's queries
   index_t group_size_;
-  array y_;
-  scratch states_;
+  progression queries_;
+  progression keys_;
 };
 
 }  // namespace gshard::detail

@@ -15,10 +15,10 @@ namespace gshard::detail {
 /// The blocks of one tensor, which pass from each member of a group to the one before it.
 class block_ring {
  public:
+  static constexpr const char* operation = "ring_einsum";
+
   block_ring(const array& tensor, const step& loop)
-      : form_(form_of(tensor)),
-        members_(&tensor.ranks->group_along(loop.axes)),
-        call_(call_for(collective::collective_permute, "ring_einsum", members_->axes, tensor, loop.to)) {}
+      : form_(form_of(tensor)), members_(&tensor.ranks->group_along(loop.axes)) {}
 
   [[nodiscard]] int size() const { return members_->size(); }
 
@@ -27,15 +27,14 @@ class block_ring {
     array result = form_;
     result.local = form_.box_of(members_->rank(member(places)));
     result.adopted = false;
-    allocate(call_.operation, result);
+    allocate(operation, result);
     return result;
   }
 
   void pass(const array& leaving, const array& arriving, function_ref<void()> work) const {
-    const parcel sent{member(size() - 1), leaving.data()};
-    const parcel received{member(1), arriving.data()};
-    const auto unless_empty = [](const parcel& p) { return parcels(&p, p.data.size() > 0 ? 1 : 0); };
-    form_.ranks->permute_during(call_, unless_empty(sent), unless_empty(received), work);
+    pending move = pass_round_ring(operation, *members_, leaving, arriving);
+    work();
+    move.wait();
   }
 
  private:
@@ -43,7 +42,6 @@ class block_ring {
 
   array form_;
   const group* members_;
-  call call_;
 };
 
 /// Whether the blocks of the looped operand give addends of the product, and not parts of it.

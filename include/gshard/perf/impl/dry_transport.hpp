@@ -2,53 +2,51 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <span>
 
 #include "gshard/perf/impl/cost_model.hpp"
 
 namespace gshard::detail {
 
-/// Moves nothing, and advances a clock by what the model says each collective takes.
+/// Moves nothing, and advances a clock by what the model says each collective takes. Those that overlap have the links
+/// in turn, and one that does not shares the links with them.
 class dry_transport final : public transport {
  public:
   dry_transport(cost_model& model, double& clock) : model_(&model), clock_(&clock) {}
 
   [[nodiscard]] const char* name() const override { return "dry run"; }
 
-  void barrier(const call& /*c*/, const group& members) override { *clock_ += model_->ring_seconds(members, 0); }
+  flight_ptr barrier(const call& c, const group& members) override {
+    return start(c, model_->ring_seconds(members, 0), 0);
+  }
 
-  void share(const call& c, const group& members, std::span<std::byte> /*bytes*/) override { barrier(c, members); }
+  void share(const call& /*c*/, const group& members, std::span<std::byte> /*bytes*/) override {
+    *clock_ += model_->ring_seconds(members, 0);
+  }
 
-  void all_reduce(const call& /*c*/, const group& members, const view& in, const view& /*out*/,
-                  reduce_op /*op*/) override {
+  flight_ptr all_reduce(const call& c, const group& members, const view& in, const view& /*out*/,
+                        reduce_op /*op*/) override {
     const auto bytes = static_cast<double>(in.bytes());
-    *clock_ += 2 * model_->ring_seconds(members, bytes) + model_->memory_seconds(bytes);
+    return start(c, 2 * model_->ring_seconds(members, bytes), bytes);
   }
 
-  void reduce_scatter(const call& /*c*/, const group& members, parcels sent, const view& /*out*/) override {
-    *clock_ += model_->ring_seconds(members, bytes_in(sent)) + model_->memory_seconds(bytes_in(sent));
+  flight_ptr reduce_scatter(const call& c, const group& members, parcels sent, const view& /*out*/) override {
+    return start(c, model_->ring_seconds(members, bytes_in(sent)), bytes_in(sent));
   }
 
-  void all_gather(const call& /*c*/, const group& members, const view& /*in*/, parcels received) override {
-    *clock_ += model_->ring_seconds(members, bytes_in(received)) + own_copy_seconds(members, received);
+  flight_ptr all_gather(const call& c, const group& members, const view& /*in*/, parcels received) override {
+    return start(c, model_->ring_seconds(members, bytes_in(received)),
+                 2 * bytes_in(parcels_of(received, members.self)));
   }
 
-  void all_to_all(const call& /*c*/, const group& members, parcels sent, parcels received) override {
-    *clock_ += std::max(model_->parcel_seconds(members, sent), model_->parcel_seconds(members, received)) +
-               own_copy_seconds(members, received);
-  }
-
-  void all_to_all_during(const call& c, const group& members, parcels sent, parcels received,
-                         function_ref<void()> work) override {
-    const double start = *clock_;
-    all_to_all(c, members, sent, received);
-    const double arrival = *clock_;
-    if (model_->machine().overlaps) *clock_ = start;
-    work();
-    *clock_ = std::max(*clock_, arrival);
+  flight_ptr all_to_all(const call& c, const group& members, parcels sent, parcels received) override {
+    return start(c, std::max(model_->parcel_seconds(members, sent), model_->parcel_seconds(members, received)),
+                 2 * bytes_in(parcels_of(received, members.self)));
   }
 
   void check() override {}
+  void idle(double time) override { *clock_ += time; }
 
   error abandon(const error& cause) override { return cause; }
 
@@ -59,12 +57,29 @@ class dry_transport final : public transport {
     return bytes;
   }
 
-  [[nodiscard]] double own_copy_seconds(const group& members, parcels received) const {
-    return model_->memory_seconds(2 * bytes_in(parcels_of(received, members.self)));
+  class dry_flight final : public flight {
+   public:
+    dry_flight(double& clock, double arrival) : clock_(&clock), arrival_(arrival) {}
+
+    void finish() override { *clock_ = std::max(*clock_, arrival_); }
+
+   private:
+    double* clock_;
+    double arrival_;
+  };
+
+  /// The rank itself copies or sums `local_bytes`.
+  flight_ptr start(const call& c, double on_links, double local_bytes) {
+    *clock_ += model_->memory_seconds(local_bytes);
+    const double backlog = std::max(links_free_ - *clock_, 0.0);
+    links_free_ = *clock_ + backlog + on_links;
+    return std::make_unique<dry_flight>(*clock_,
+                                        c.overlaps ? links_free_ : *clock_ + on_links + std::min(backlog, on_links));
   }
 
   cost_model* model_;
   double* clock_;
+  double links_free_ = 0;
 };
 
 }  // namespace gshard::detail

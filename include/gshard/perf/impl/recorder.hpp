@@ -70,7 +70,7 @@ class recorder : public trace_sink {
 
   void add_work(const work_done& work) override {
     if (open_.empty()) return add({"other", span_kind::operation, now(), 0, 0, work.flops, work.bytes, {}, {}});
-    if (open_.back().kind == span_kind::collective) return;  // a transport's own copies
+    if (open_.back().kind >= span_kind::collective) return;  // a transport's own copies
     open_.back().flops += work.flops;
     open_.back().bytes += work.bytes;
   }
@@ -106,10 +106,9 @@ class recorder : public trace_sink {
 
   void add(trace_event event) {
     if (!open_.empty()) open_.back().nested_seconds += event.seconds;
-    const bool is_overlap = event.kind == span_kind::overlap;
-    const trace_event& owner = is_overlap ? open_.front() : event;
-    trace_total& total = totals_[{owner.name, owner.kind}];
-    total.calls += is_overlap ? 0 : 1;
+    const bool is_wait = event.kind == span_kind::wait;
+    trace_total& total = totals_[{event.name, is_wait ? span_kind::collective : event.kind}];
+    total.calls += is_wait ? 0 : 1;
     total.seconds += event.seconds - event.nested_seconds;
     total.flops += event.flops;
     total.bytes += event.bytes;

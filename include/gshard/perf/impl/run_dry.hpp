@@ -88,6 +88,9 @@ class dry_rank final : public recorder {
     }
     if (totals().contains({"local_map", span_kind::operation}))
       lines.emplace_back("The functions of local_map cost nothing.");
+    if (totals().contains({"pipeline_value_and_grad", span_kind::operation}) ||
+        totals().contains({"pipeline_value", span_kind::operation}))
+      lines.emplace_back("The pipeline fills and drains at the pace of this stage; GSHARD_DRY_RANK chooses another.");
     const traffic& moved = ranks_->traffic();
     if (moved[collective::collective_permute].calls + moved[collective::exchange].calls > 0) {
       lines.emplace_back("Halos, slices and permutes may cost other ranks more; GSHARD_DRY_RANK chooses one.");
@@ -127,6 +130,7 @@ inline std::shared_ptr<dry_rank> connect_dry(context& self, const topology& mach
   auto meter = std::make_shared<dry_rank>(self, machine, max_steps, settings.trace_file != nullptr);
   self.space().sink = meter;
   self.pads_slots = settings.pads_slots.value_or(machine.pads_slots);
+  self.overlap = {machine.overlaps, !settings.overlaps};
   return meter;
 }
 

@@ -3,6 +3,7 @@
 // A recorder's events in Chrome's trace format, which Perfetto opens, and their totals as a table.
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
@@ -37,7 +38,7 @@ inline std::filesystem::path next_trace_path(const char* name) {
 }
 
 inline const char* category_of(span_kind kind) {
-  return kind == span_kind::collective ? "collective" : kind == span_kind::gradient ? "gradient" : "operation";
+  return std::array{"operation", "gradient", "collective", "wait"}[static_cast<std::size_t>(kind)];
 }
 
 /// Entries of the list "traceEvents". Each rank is a process there.
