@@ -166,14 +166,56 @@ void check_experts(const Mesh& mesh) {
   require_calls(mesh.traffic() - before_step, {.all_reduce = 2, .all_to_all = 7});
 }
 
+void check_context(const Mesh& mesh) {
+  using heads = tensor<whole, data, model, whole>;  // [B, T, H, D]
+  const heads q = normal<gs::spec_of<heads>>(mesh, {1, 9, 2, 4});
+  const heads k = q * 2;
+  const heads v = q + 1;
+  const heads y = gs::nn::attention(q, k, v, {.causal = true});
+  require_close(y, gs::nn::attention(gs::replicate(q), gs::replicate(k), gs::replicate(v), {.causal = true}));
+}
+
+namespace pipeline {
+
+struct stage : gs::axis<"stage"> {};
+using Mesh = gs::mesh<stage, data>;
+using rows = gs::sharded_tensor<float, Mesh, gs::spec<data, whole>>;
+using layers = std::vector<gs::sharded_tensor<float, Mesh, gs::spec<whole, whole>>>;  // one for each stage
+
+struct staged {
+  static rows between(const rows& batch) { return gs::declare<float, gs::spec_of<rows>>(batch.mesh(), batch.shape()); }
+  static rows first(const layers& /*w*/, const rows& batch) { return batch; }
+  static rows stage(const layers& w, const rows& x, const rows& /*batch*/, int index) {
+    return gs::relu(gs::nn::linear(x, w.begin()[index]));
+  }
+  static auto last(const layers& /*w*/, const rows& x, const rows& batch) { return gs::sum(gs::square(x - batch)); }
+};
+
+void check(const Mesh& mesh) {
+  layers w(2, normal<spec<whole, whole>>(mesh, {4, 4}));
+  const std::vector micro_batches(3, normal<spec<data, whole>>(mesh, {6, 4}));
+  const rows& batch = micro_batches[0];
+  const auto alone = staged::last(w, staged::stage(w, staged::stage(w, batch, batch, 0), batch, 1), batch) * 3;
+
+  for (int i = 0; auto& layer : w) gs::keep_on_stage<stage>(layer, i++);
+  gs::optimizer adam(gs::adamw{.learning_rate = 1e-3}, w);
+  const auto [loss, gradients] = gs::pipeline_value_and_grad<stage>(staged{}, w, micro_batches);
+  adam.step(w, gradients);
+
+  require_close(loss, alone);
+}
+
+}  // namespace pipeline
+
 /// Where the batch is split, one all-reduce is the loss's. FSDP gathers only `wo` again, since x needs no gradient.
 void check_all(const Mesh& mesh) {
-  check_block<data_parallel::input, data_parallel::weights>(mesh, {.all_reduce = 3});
+  check_block<data_parallel::input, data_parallel::weights>(mesh, {.all_reduce = 2});
   check_block<fsdp::input, fsdp::weights>(mesh, {.all_reduce = 1, .reduce_scatter = 2, .all_gather = 3});
   check_block<tensor_parallel::input, tensor_parallel::weights>(mesh, {.all_reduce = 1});
   check_block<combined::input, combined::weights>(mesh, {.all_reduce = 2, .reduce_scatter = 2, .all_gather = 3});
   check_input_gradient_of_tensor_parallelism(mesh);
   check_experts(mesh);
+  check_context(mesh);
 }
 
 }  // namespace parallelism

@@ -19,7 +19,7 @@ struct sequence_case {
 template <class T, class Positions, class Heads>
 numbers attended(const plane& mesh, const sequence_case& c) {
   using placed = spec<whole, Positions, Heads, whole>;
-  using A = gs::detail::accumulator_t<T>;
+  using A = gs::accumulator_t<T>;
   const auto keys = gs::random::split<7>(gs::random::key(5));
   const auto q = gs::random::normal<T, placed>(mesh, {2, c.queries, c.heads, 3}, keys[0]);
   const auto k = gs::random::normal<T, placed>(mesh, {2, c.keys, c.groups, 3}, keys[1]);

@@ -12,6 +12,12 @@ FIXTURES = SOURCE / "tests/fixtures/causal_lm"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
 PROMPTS = "".join(" ".join(map(str, prompt)) + "\n" for prompt in EXPECTED["prompts"])
 MESHES = {"": 1, "--model 2": 2, "--expert 2": 2, "--expert 3": 3, "--data 2 --split-weights --expert 2 --model 2": 8}
+LONG_MESHES = [
+    "--micro-batches 2",
+    "--pipeline 2 --remat",
+    "--sequence 3",
+    "--pipeline 2 --sequence 2 --data 2 --split-weights --expert 2 --model 2",
+]
 TEXT = "@/text --tokens --context 14"
 LORA = "--lora 3 --lora-alpha 5 --lora-experts --batch 3 --steps 6 --warmup 1 --learning-rate 0.02"
 
@@ -56,10 +62,15 @@ class LikeTransformers(CausalTest):
     def check_family(self, family, mesh, ranks=None):
         model = f"{self.model(family)} {mesh}"
         expected = read_tensors(FIXTURES / f"{family}.safetensors")
-        self.assertLess(distance(self.logits(f"{model} --batch 2", ranks), expected.pop("logits")[1]), 2e-5)
+        self.assertLess(distance(self.logits(f"{model} --batch 2", ranks), expected["logits"][1]), 2e-5)
         greedy = EXPECTED["models"][family]["greedy"]
         self.assertEqual(self.answers(f"{model} --max-tokens 10 --batch 3", ranks=ranks), greedy)
+        self.check_gradients(family, mesh, ranks)
 
+    def check_gradients(self, family, mesh, ranks=None):
+        model = f"{self.model(family)} {mesh}"
+        expected = read_tensors(FIXTURES / f"{family}.safetensors")
+        del expected["logits"]
         # One step of SGD moves each weight by its gradient, clipped to a norm of 1.
         step = "--in-order --batch 2 --steps 1 --warmup 0 --optimizer sgd --learning-rate 0.5 --export @/out"
         shutil.rmtree(self.folder / "out", ignore_errors=True)
@@ -85,6 +96,22 @@ class LikeTransformers(CausalTest):
     def test_under_mpi(self):
         self.check_family("qwen2_moe", "--model 2", 2)
         self.check_family("granitemoe", "--expert 3", 3)
+        self.check_gradients("qwen2_moe", "--pipeline 2 --sequence 2", 4)
+
+    def test_pipelines_and_split_sequences_have_its_gradients_beside_the_other_axes(self):
+        for family in EXPECTED["models"]:
+            for mesh in LONG_MESHES:
+                with self.subTest(f"{family} {mesh}"):
+                    self.check_gradients(family, mesh)
+        expected = read_tensors(FIXTURES / "mixtral.safetensors")["logits"][1]
+        self.assertLess(distance(self.logits(f"{self.model('mixtral')} --batch 2 --sequence 3"), expected), 2e-5)
+
+    def test_flags_that_a_pipeline_cannot_follow_are_refused(self):
+        model = self.model("llama")
+        self.refused(self.train(f"{model} --pipeline 3"), "the model's 2 blocks")
+        self.refused(self.train(f"{model} --micro-batches 5"), "--batch of 4")
+        self.refused(self.generate(f"{model} --sequence 2"), "for training and --evaluate")
+        self.refused(self.start(f"{TEXT} {model} --evaluate --pipeline 2 --logits @/a.safetensors"), "--logits")
 
     def test_rope_scalings_windows_and_defaults(self):
         expected = read_tensors(FIXTURES / "variants.safetensors")
@@ -178,10 +205,23 @@ class FineTuning(CausalTest):
     def test_lora_learns_alike_on_every_mesh_and_after_resuming(self):
         flags = f"{self.model('qwen2_moe')} {LORA}"
         expected = self.results(flags)[0]
-        for mesh in [*MESHES, "--remat"]:
+        for mesh in [*MESHES, *LONG_MESHES]:
             with self.subTest(mesh):
                 self.assertLess(distance(self.results(f"{flags} {mesh}")[0], expected), 1e-4)
         self.assert_resumes(flags, "", "")
+
+    def test_a_pipeline_saves_what_resumes_without_one_and_exports_it(self):
+        for training in (f"{LORA} --weights int8", "--steps 6 --learning-rate 0.01"):
+            flags = f"{self.model('granitemoe')} {training}"
+            expected = self.results(flags)[0]
+            for name in ("run", "out"):
+                shutil.rmtree(self.folder / name, ignore_errors=True)
+            self.results(f"{flags} --stop-at 2 --checkpoints @/run --pipeline 2")
+            self.output(self.start("--checkpoints @/run --log @/log.csv --stop-at 4"))
+            self.output(self.start("--checkpoints @/run --log @/log.csv --pipeline 2 --sequence 2 --export @/out"))
+            self.assertLess(distance(self.log("loss") + self.log("held_out_loss")[-1:], expected), 1e-4)
+            exported = self.perplexity(f"{TEXT} --pretrained @/out --held-out --pipeline 2")["loss"]
+            self.assertAlmostEqual(exported, expected[-1], 3)
 
     def test_only_adapters_are_saved_and_the_export_has_their_logits(self):
         model = self.model("granitemoe")
@@ -317,6 +357,19 @@ class Memory(CausalTest):
         self.assertEqual(self.report(f"{model} --dry-run --topology tpu-v3 --lora 8")["smallest_mesh"]["expert"], 8)
         here = self.report(f"{model} --dry-run --expert 8 --model 8 --dtype float")
         self.assertEqual(here["fits"], 64 * here["peak_bytes"] <= here["memory_bytes"])
+
+    def test_a_dry_run_models_stages_and_split_sequences(self):
+        sizes = {
+            "hidden_size": 1024,
+            "intermediate_size": 8192,
+            "num_hidden_layers": 16,
+            "max_position_embeddings": 9000,
+        }
+        flags = f"{self.model('llama', sizes)} {TEXT.split()[0]} --dry-run --topology h100 --context 8192 --batch 16"
+        alone = self.report(f"{flags} --micro-batches 16")
+        staged, split = (self.report(f"{flags} --micro-batches 16 --{axis} 4") for axis in ("pipeline", "sequence"))
+        self.assertAlmostEqual(staged["step_seconds"] / alone["step_seconds"], (16 + 3) / 16 / 4, delta=0.03)
+        self.assertLess(split["peak_bytes"], 0.6 * alone["peak_bytes"])
 
     def test_a_dense_model_that_heads_cannot_split_enough_gets_fsdp(self):
         sizes = {"hidden_size": 8192, "intermediate_size": 2**17, "num_hidden_layers": 12}

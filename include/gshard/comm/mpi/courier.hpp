@@ -8,6 +8,8 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -47,7 +49,14 @@ inline void reduce_on_host(dtype type, reduce_op op, const message& arrival) {
     const auto apply = [count = arrival.data.size() / sizeof(A), left = reinterpret_cast<const A*>(arrival.left),
                         right = reinterpret_cast<const A*>(arrival.right),
                         total = reinterpret_cast<A*>(arrival.total)](auto reduce) {
-      for (std::size_t i = 0; i < count; ++i) total[i] = reduce(left[i], right[i]);
+      // The total may be either operand, so only a loop that writes elsewhere is vectorised.
+      std::array<A, 16> some{};
+      std::size_t at = 0;
+      for (; at + some.size() <= count; at += some.size()) {
+        for (std::size_t i = 0; i < some.size(); ++i) some[i] = reduce(left[at + i], right[at + i]);
+        std::memcpy(total + at, some.data(), sizeof(some));
+      }
+      for (; at < count; ++at) total[at] = reduce(left[at], right[at]);
     };
     if (op == reduce_op::sum) return apply(add_op{});
     op == reduce_op::min ? apply(minimum_op{}) : apply(maximum_op{});

@@ -161,17 +161,17 @@ class schedule_planner {
                               std::size_t last_step) const {
     const std::size_t end = longest(addends);
     const std::size_t slot_bytes = std::min(end, message_bytes_);
-    std::vector<lane> lanes(std::min(most_lanes, (end + message_bytes_ - 1) / message_bytes_));
+    std::vector<lane> all_lanes(std::min(most_lanes, (end + message_bytes_ - 1) / message_bytes_));
     if (first_step < size() - 1) {
-      std::byte* room = reserve(2 * lanes.size() * slot_bytes);
-      for (lane& each : lanes) {
+      std::byte* room = reserve(2 * all_lanes.size() * slot_bytes);
+      for (lane& each : all_lanes) {
         for (std::byte*& slot : each.slots) slot = std::exchange(room, room + slot_bytes);
       }
     }
     schedule plan;
-    for (std::size_t start = 0; start < end; start += lanes.size() * message_bytes_) {
+    for (std::size_t start = 0; start < end; start += all_lanes.size() * message_bytes_) {
       for (std::size_t step = first_step; step < last_step; ++step) {
-        for (std::size_t at = start; lane & each : lanes) {
+        for (std::size_t at = start; lane & each : all_lanes) {
           pass_on(plan, each, {addends, totals, step, step == first_step, at});
           at += message_bytes_;
         }

@@ -17,7 +17,7 @@ namespace gshard::detail {
 /// the rest of a save sees an ordinary sharded tensor.
 inline array to_be_written(const variable& x) {
   variable portable = portable_form(save_name, x, x.absent == absence::none);
-  if (!x.stage) return std::move(portable);
+  if (!x.stage) return portable;
   portable.stage = x.stage;
   layout spread = portable.placed;
   if (const dims& shape = portable.shape; !shape.empty()) {
