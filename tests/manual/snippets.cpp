@@ -424,6 +424,7 @@ void other_layouts(const Mesh& mesh) {
 int main(int argc, char** argv) {
   return gs::launch<two_axes::Mesh>(argc, argv, {1, 1}, two_axes::plans) +
          gs::launch<parallelism::Mesh>(argc, argv, {2, 2}, parallelism::check_all) +
+         gs::launch<parallelism::pipeline::Mesh>(argc, argv, {2, 2}, parallelism::pipeline::check) +
          gs::launch<Mesh>(argc, argv, {2}, [](const Mesh& mesh) {
            for (const auto snippet : {operations, experts_layer, experts_parts, training, own_gradient, tied_weights,
                                       input, decoding, fine_tuning, packed_weights, other_layouts})

@@ -25,7 +25,8 @@ numbers attended(const plane& mesh, const sequence_case& c) {
   const auto k = gs::random::normal<T, placed>(mesh, {2, c.keys, c.groups, 3}, keys[1]);
   const auto v = gs::random::normal<T, placed>(mesh, {2, c.keys, c.groups, 2}, keys[2]);
   const auto bias = gs::random::normal<A, spec<Heads, whole, whole>>(mesh, {c.heads, c.queries, c.keys}, keys[3]);
-  gs::nn::attention_options<decltype(q)> options{.causal = c.causal, .key_counts = c.key_counts, .window = c.window};
+  gs::nn::attention_options<gs::sharded_tensor<T, plane, placed>> options{
+      .causal = c.causal, .key_counts = c.key_counts, .window = c.window};
   if (c.has_padding) options.padding = gs::random::uniform<float, spec<whole, whole>>(mesh, {2, c.keys}, keys[4]) < 0.3;
   if (c.has_mask)
     options.mask = gs::random::uniform<float, spec<whole, whole, whole>>(mesh, {2, c.queries, c.keys}, keys[5]) < 0.3;

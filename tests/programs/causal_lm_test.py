@@ -218,7 +218,7 @@ class FineTuning(CausalTest):
                 shutil.rmtree(self.folder / name, ignore_errors=True)
             self.results(f"{flags} --stop-at 2 --checkpoints @/run --pipeline 2")
             self.output(self.start("--checkpoints @/run --log @/log.csv --stop-at 4"))
-            self.output(self.start("--checkpoints @/run --log @/log.csv --pipeline 2 --sequence 2 --export @/out"))
+            self.output(self.train("--checkpoints @/run --pipeline 2 --sequence 2 --export @/out"))
             self.assertLess(distance(self.log("loss") + self.log("held_out_loss")[-1:], expected), 1e-4)
             exported = self.perplexity(f"{TEXT} --pretrained @/out --held-out --pipeline 2")["loss"]
             self.assertAlmostEqual(exported, expected[-1], 3)

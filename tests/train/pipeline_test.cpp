@@ -174,8 +174,11 @@ TEST_CASE("a stage's memory does not grow with the micro-batches, and a dry run 
   const gs::cost_report few = cost_of(8);
   const gs::cost_report many = cost_of(32);
   CHECK(many.peak_bytes == few.peak_bytes);
-  CHECK(many.step.seconds / few.step.seconds == doctest::Approx((32.0 + 3) / (8 + 3)).epsilon(0.02));
-  CHECK(few.step.traffic[gs::collective::collective_permute].bytes == std::int64_t{2} * 8 * (8192 * 4096 * 8 + 8) + 8 * 4);
+  // Three more for the four stages to fill and drain, and less than one for the tied weight's sum over them.
+  const double micro_batch_times = few.step.seconds / ((many.step.seconds - few.step.seconds) / (32 - 8));
+  CHECK((micro_batch_times > 8 + 3 && micro_batch_times < 8 + 4));
+  CHECK(few.step.traffic[gs::collective::collective_permute].bytes ==
+        std::int64_t{2} * 8 * (8192 * 4096 * 8 + 8) + 8 * 4);
 }
 
 struct shrinking_pipeline : small_pipeline {

@@ -4,12 +4,14 @@
 // chains their signatures. The chain goes into the tags of the data, so calls that differ never match, and their ranks
 // wait. A rank that has waited for a while sends a probe to find out why.
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "gshard/comm/transport.hpp"
@@ -34,6 +36,32 @@ struct probe {
   unsigned askers = 0;  // before this one
 };
 
+/// A rank's last calls in one group. One that only sends may have gone on past a call that differed.
+struct recent_calls {
+  static constexpr std::uint64_t kept = 8;
+
+  struct entry {
+    std::uint64_t chain = 0;
+    std::array<char, 200> text{};
+  };
+
+  axis_set axes = 0;
+  int first_rank = 0;
+  std::uint64_t count = 0;
+  std::array<entry, kept> entries{};
+
+  /// Of two members of one group, the first calls that differ, unless both are still in those.
+  [[nodiscard]] std::optional<std::array<std::string, 2>> earlier_difference(const recent_calls& other) const {
+    const std::uint64_t latest = std::max(count, other.count);
+    for (std::uint64_t n = std::max(latest, kept) - kept + 1; n < latest && n <= std::min(count, other.count); ++n) {
+      const entry& mine = entries[n % kept];
+      const entry& theirs = other.entries[n % kept];
+      if (mine.chain != theirs.chain) return std::array<std::string, 2>{mine.text.data(), theirs.text.data()};
+    }
+    return std::nullopt;
+  }
+};
+
 class call_order {
  public:
   struct verdict {
@@ -46,7 +74,21 @@ class call_order {
     if (calls.count == 0) calls.members = members;
     const std::uint64_t chain = (hasher(calls.chain_of(calls.count)) << c.signature()).value();
     calls.chains[++calls.count % calls.chains.size()] = chain;
+    calls.last[calls.count % calls.last.size()] = c;
     return {members.axes, calls.count, chain};
+  }
+
+  [[nodiscard]] recent_calls recent(axis_set axes, const grid& mesh) const {
+    const auto known = groups_.find(axes);
+    if (known == groups_.end()) return {};
+    const history& calls = known->second;
+    recent_calls found{axes, calls.members.rank(0), calls.count, {}};
+    for (std::uint64_t n = calls.count; n > 0 && n + recent_calls::kept > calls.count; --n) {
+      recent_calls::entry& each = found.entries[n % recent_calls::kept];
+      each.chain = calls.chain_of(n);
+      describe(calls.last[n % recent_calls::kept], mesh).copy(each.text.data(), each.text.size() - 1);
+    }
+    return found;
   }
 
   /// For a rank that waits in this call.
@@ -83,6 +125,7 @@ class call_order {
     group members;
     std::uint64_t count = 0;
     std::array<std::uint64_t, 1024> chains{};
+    std::array<call, recent_calls::kept> last;
 
     [[nodiscard]] std::uint64_t chain_of(std::uint64_t number) const { return chains[number % chains.size()]; }
   };

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <exception>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -123,6 +124,7 @@ class mpi_watch {
     int threw = 0;
     error_kind kind = error_kind::rank_failed;
     std::array<char, 1000> message{};
+    recent_calls calls;  // in the group where it waits
   };
 
   /// All that MPI may still read or write after a timeout.
@@ -206,7 +208,8 @@ class mpi_watch {
     std::vector<report>& reports = lent_->reports;
     reports.resize(static_cast<std::size_t>(mesh_.size()));
     report& mine = reports[static_cast<std::size_t>(rank_)];
-    if (cause != nullptr) mine = {1, cause->kind(), {}};
+    if (cause != nullptr) mine = {1, cause->kind(), {}, {}};
+    mine.calls = order_.recent(current_.axes & ~mesh_.unit_axes(), mesh_);
     (cause != nullptr ? cause->what() : describe(current_, mesh_)).copy(mine.message.data(), mine.message.size() - 1);
     complete("MPI_Iallgather", [&](MPI_Request* request) {
       return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, reports.data(), sizeof(report), MPI_BYTE, everyone(),
@@ -221,7 +224,18 @@ class mpi_watch {
       if (theirs.threw != 0) return fault_.emplace(thrown_error(rank, {theirs.kind, theirs.message.data()}));
       places.push_back({rank, theirs.message.data()});
     }
-    return fault_.emplace(mismatch_error(places));
+    return fault_.emplace(mismatch_error(earlier_difference().value_or(places)));
+  }
+
+  [[nodiscard]] std::optional<std::vector<whereabouts>> earlier_difference() const {
+    std::map<std::pair<axis_set, int>, int> first_of_group;
+    for (int rank = 0; const report& theirs : lent_->reports) {
+      const int first = first_of_group.try_emplace({theirs.calls.axes, theirs.calls.first_rank}, rank).first->second;
+      if (const auto calls = lent_->reports[static_cast<std::size_t>(first)].calls.earlier_difference(theirs.calls))
+        return std::vector<whereabouts>{{first, (*calls)[0]}, {rank, (*calls)[1]}};
+      ++rank;
+    }
+    return std::nullopt;
   }
 
   /// A collective after which no message is on its way, so that the communicator and all buffers can be freed. It gives

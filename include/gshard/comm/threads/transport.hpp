@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "gshard/backend/map.hpp"
@@ -52,10 +53,11 @@ class thread_transport final : public transport {
           const dims length{std::min(fits_in_cache, mine.size - at)};
           return view::dense(whole->data + (mine.offset + at) * bytes_of(in.type), in.type, length);
         };
-        reduce(members, op, piece(&out), [&](const offer& theirs) { return piece(theirs.in); });
-        for (const int peer : members.ranks) {
-          if (peer != rank_) copy(*space_, piece(offer_of(members, peer).out), piece(&out));
-        }
+        // The first member's addend is read first, so the total may take its memory.
+        const view total = piece(offer_of(members, members.rank(0)).out);
+        reduce(members, op, total, [&](const offer& theirs) { return piece(theirs.in); });
+        for (const int peer : std::span(members.ranks).subspan(1))
+          copy(*space_, piece(offer_of(members, peer).out), total);
       }
     });
   }
@@ -108,11 +110,10 @@ class thread_transport final : public transport {
     return nullptr;
   }
 
-  // This rank's own addend goes first, because `out` may be the memory that holds it.
+  // In the members' order, so that an element's sum does not depend on where it lies in a buffer.
   void reduce(const group& members, reduce_op op, const view& out, function_ref<view(const offer&)> addend) {
-    view total = addend(offer_of(members, rank_));
-    for (const int peer : members.ranks) {
-      if (peer == rank_) continue;
+    view total = addend(offer_of(members, members.rank(0)));
+    for (const int peer : std::span(members.ranks).subspan(1)) {
       reduce_pair(*space_, op, out, total, addend(offer_of(members, peer)));
       total = out;
     }
