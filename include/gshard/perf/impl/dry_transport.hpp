@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -41,7 +42,7 @@ class dry_transport final : public transport {
   }
 
   flight_ptr all_to_all(const call& c, const group& members, parcels sent, parcels received) override {
-    return start(c, std::max(model_->parcel_seconds(members, sent), model_->parcel_seconds(members, received)),
+    return start(c, {model_->parcel_seconds(members, sent), model_->parcel_seconds(members, received)},
                  2 * bytes_in(parcels_of(received, members.self)));
   }
 
@@ -68,18 +69,26 @@ class dry_transport final : public transport {
     double arrival_;
   };
 
-  /// The rank itself copies or sums `local_bytes`.
-  flight_ptr start(const call& c, double on_links, double local_bytes) {
+  /// It takes so long to send, and to receive. The rank itself copies or sums `local_bytes`.
+  flight_ptr start(const call& c, const std::array<double, 2>& on_links, double local_bytes) {
     *clock_ += model_->memory_seconds(local_bytes);
-    const double backlog = std::max(links_free_ - *clock_, 0.0);
-    links_free_ = *clock_ + backlog + on_links;
-    return std::make_unique<dry_flight>(*clock_,
-                                        c.overlaps ? links_free_ : *clock_ + on_links + std::min(backlog, on_links));
+    double longest = 0;
+    for (std::size_t way = 0; way < on_links.size(); ++way) {
+      if (on_links[way] == 0) continue;
+      const double backlog = std::max(links_free_[way] - *clock_, 0.0);
+      links_free_[way] = *clock_ + backlog + on_links[way];
+      longest = std::max(longest, on_links[way] + (c.overlaps ? backlog : std::min(backlog, on_links[way])));
+    }
+    return std::make_unique<dry_flight>(*clock_, *clock_ + longest);
+  }
+
+  flight_ptr start(const call& c, double each_way, double local_bytes) {
+    return start(c, {each_way, each_way}, local_bytes);
   }
 
   cost_model* model_;
   double* clock_;
-  double links_free_ = 0;
+  std::array<double, 2> links_free_{};
 };
 
 }  // namespace gshard::detail
