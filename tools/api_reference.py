@@ -72,8 +72,8 @@ WIDTH = 120
 PREFACE = """# API reference
 
 `scripts/api-reference` writes this page from the headers. Include `<gshard/gshard.hpp>`; `<gshard/elementwise.hpp>` for
-`dual`, `elementwise` and `moe::block`; `<gshard/testing.hpp>` for `testing/`; and the headers of `interop/` by name. The
-other headers may move. [Backends](backends.md#inside-a-kokkos-program) has the names that need Kokkos,
+`dual`, `elementwise` and `moe::block`; `<gshard/testing.hpp>` for `testing/`; and the headers of `interop/` by name.
+The other headers may move. [Backends](backends.md#inside-a-kokkos-program) has the names that need Kokkos,
 and the macros `GSHARD_FUNCTION` and `GSHARD_LAMBDA`. The other macro is [`GSHARD_FIELDS`](training.md#trees).
 
 These stand for types that you pass or receive, but never name:

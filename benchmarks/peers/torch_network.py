@@ -1,4 +1,4 @@
-"""The jobs of benchmarks/network.cpp in PyTorch, over Gloo. It takes a job and its repeats, and prints the median time."""
+"""The jobs of benchmarks/network.cpp in PyTorch, over Gloo. It prints the median time of a job's repeats."""
 
 import json
 import statistics
