@@ -49,12 +49,11 @@ nlohmann::ordered_json predict_memory(const Mesh& alone, const options& o,
     const auto body = [&](const Mesh& mesh) { weights = rehearse(mesh); };
     return gs::dry_run<Mesh>(mesh_sizes(flags, splits, o.recipe.batch), machine, body, {.rank = rank});
   };
-  // A pipeline's first stage keeps the most activations, and its last has the head.
   gs::cost_report asked = predict(o.flags, o.splits, 0);
-  if (o.splits.pipeline > 1) {
-    const gs::cost_report last = predict(o.flags, o.splits, asked.devices - asked.devices / o.splits.pipeline);
-    asked.peak_bytes = std::max(asked.peak_bytes, last.peak_bytes);
-    asked.step.seconds = std::max(asked.step.seconds, last.step.seconds);
+  for (int index = 1; index < o.splits.pipeline; ++index) {
+    const gs::cost_report later = predict(o.flags, o.splits, asked.devices / o.splits.pipeline * index);
+    asked.peak_bytes = std::max(asked.peak_bytes, later.peak_bytes);
+    asked.step.seconds = std::max(asked.step.seconds, later.step.seconds);
   }
   const auto with_one_stage = [&](const common::run_flags& flags) { return predict(flags, {}, 0); };
   const double needed = static_cast<double>(asked.peak_bytes) * (is_here ? asked.devices : 1);

@@ -223,7 +223,8 @@ int run_program(int argc, char** argv, const options& o) {
   const job j = prepared(o);
   return common::with_gentle_signals([&] {
     return gs::launch<Mesh>(argc, argv, mesh_sizes(o.flags, o.splits, j.o.recipe.batch), [&](const Mesh& mesh) {
-      common::check_memory(mesh, [&](const Mesh& dry, common::rehearsal /*limit*/) { rehearse_in_dtype(dry, j.o); });
+      common::check_memory(
+          mesh, [&](const Mesh& dry, common::rehearsal /*limit*/) { rehearse_in_dtype(dry, j.o); }, o.splits.pipeline);
       with_dtype(o, [&]<class T>(T /*type*/) { run_rank<T>(mesh, j); });
     });
   });

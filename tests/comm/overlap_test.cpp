@@ -127,6 +127,15 @@ TEST_CASE("a pass that leaves the order of the last one gets the right weights, 
   });
 }
 
+TEST_CASE("tokens cross groups that have made different numbers of collectives") {
+  on_plane(2, 2, [](const plane& mesh) {
+    const numbers expected = last_pass<float>(mesh, 4, {}, {false}).first;
+    if (mesh.index<b>() == 1)
+      static_cast<void>(gs::all_reduce<a>(gs::zeros<float, partial<spec<whole>, a>>(mesh, {3})));
+    CHECK(last_pass<float>(mesh, 4, {}, {false}).first == expected);
+  });
+}
+
 TEST_CASE("small gradients share an all-reduce") {
   on_line(2, [](const line& mesh) {
     const std::vector weights(20, gs::full<float, spec<whole>>(mesh, {5}, 2));

@@ -56,6 +56,14 @@ class Mpi(ProgramTest):
     def test_throw_beside_a_stall(self):
         self.refused(fault("throw-and-stall", 4), "rank 3 stalled", "rank 0 threw: planned")
 
+    @mostly_waits
+    def test_throw_with_a_collective_in_flight(self):
+        self.refused(fault("in-flight", 4), "rank 0 threw: planned", "rank 1 stalled")
+
+    def test_no_message_outlives_a_mesh_on_a_borrowed_communicator(self):
+        self.assertEqual(self.output(fault("reuse", 3)), "")
+        self.assertIn("made different collectives", fault("one-way", 2).stderr)
+
     def test_death(self):
         done = fault("die", 4)
         self.assertNotEqual(done.returncode, 0)

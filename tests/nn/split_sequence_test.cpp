@@ -96,6 +96,13 @@ TEST_CASE("an attention layer over a split sequence has the gradients of finite 
   });
 }
 
+TEST_CASE("an axis that splits the heads may split the layer's input along the sequence") {
+  check_gradients<spec<whole, axes<a, b>, whole>>("attention_layer", {smooth({1, 5, 3}, 1)}, [](const auto& in) {
+    return gs::nn::attention_layer<double, plane, b>::random(in.mesh(), {3, 2, 2}, gs::random::key(1))
+        .self(in, {.causal = true});
+  });
+}
+
 TEST_CASE("under a causal mask every rank does the same work, and holds no more as the ranks and the sequence grow") {
   const auto cost_on = [](int ranks, int rank) {
     const auto body = [](const line& mesh) {

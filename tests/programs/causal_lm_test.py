@@ -370,6 +370,9 @@ class Memory(CausalTest):
         staged, split = (self.report(f"{flags} --micro-batches 16 --{axis} 4") for axis in ("pipeline", "sequence"))
         self.assertAlmostEqual(staged["step_seconds"] / alone["step_seconds"], (16 + 3) / 16 / 4, delta=0.03)
         self.assertLess(split["peak_bytes"], 0.6 * alone["peak_bytes"])
+        # Of 16 blocks, the first of 15 stages has one, and of 9 stages too; but there the second has two.
+        few, many = (self.report(f"{flags} --micro-batches 16 --pipeline {n}")["peak_bytes"] for n in (9, 15))
+        self.assertGreater(few, 1.4 * many)
 
     def test_a_dense_model_that_heads_cannot_split_enough_gets_fsdp(self):
         sizes = {"hidden_size": 8192, "intermediate_size": 2**17, "num_hidden_layers": 12}

@@ -207,6 +207,14 @@ TEST_CASE("pitfall: what does not fit a pipeline is refused") {
         gs::pipeline_value<a>(shrinking_pipeline{}, staged_weights::random(mesh), micro_batches(mesh, 2, 2)));
   };
   CHECK_ERROR(on_plane(2, 1, shrinks), shape, "stage 0 gave [1, 3], but between() declares [2, 3]");
+  const auto reassigns = [](const plane& mesh) {
+    staged_weights w = staged_weights::random(mesh).kept();
+    for (auto& layer : w.layers) {
+      if (gs::is_on_this_stage(layer.first)) layer.first = layer.first * 2;
+    }
+    static_cast<void>(gs::pipeline_value_and_grad<a>(small_pipeline{}, w, micro_batches(mesh, 2)));
+  };
+  CHECK_ERROR(on_plane(2, 1, reassigns), collective_mismatch, "call keep_on_stage again");
   const auto disagrees = [](const plane& mesh) {
     static_cast<void>(
         gs::pipeline_value<a>(small_pipeline{}, staged_weights::random(mesh), micro_batches(mesh, 2 + mesh.rank())));

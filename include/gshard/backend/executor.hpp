@@ -36,7 +36,7 @@ class executor : public engine {
   [[nodiscard]] bool tiles_for_cache() const { return tiles_for_cache_; }
   std::byte* zeros(index_t bytes);
   [[nodiscard]] memory_stats memory() const;
-  void stop_recycling();
+  [[nodiscard]] std::shared_ptr<void> hold_freed_blocks();
   /// Gives cached blocks back to the system.
   void trim();
   buffer allocate(const char* operation, index_t bytes, bool lasts = false);

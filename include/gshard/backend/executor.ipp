@@ -37,7 +37,7 @@ GSHARD_DETAIL_INLINE std::byte* executor::zeros(index_t bytes) { return zeros_->
 
 GSHARD_DETAIL_INLINE memory_stats executor::memory() const { return pool_->stats(); }
 
-GSHARD_DETAIL_INLINE void executor::stop_recycling() { pool_->stop_recycling(); }
+GSHARD_DETAIL_INLINE std::shared_ptr<void> executor::hold_freed_blocks() { return pool_->hold_freed_blocks(); }
 
 GSHARD_DETAIL_INLINE void executor::trim() { pool_->trim(); }
 

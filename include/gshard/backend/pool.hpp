@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "gshard/backend/engine.hpp"
@@ -33,10 +34,11 @@ class pool : public std::enable_shared_from_this<pool> {
     return {taken.data, [owner = shared_from_this(), size = taken.size](std::byte* data) { owner->give(data, size); }};
   }
 
-  /// From now on freed blocks are neither reused nor released, because an abandoned transfer may still touch them.
-  void stop_recycling() {
+  /// While the result lasts, freed blocks are neither reused nor released, because a transfer may still touch them.
+  std::shared_ptr<void> hold_freed_blocks() {
     const std::scoped_lock lock(mutex_);
-    recycling_ = false;
+    ++holds_;
+    return {this, [owner = shared_from_this()](void* /*self*/) { owner->end_hold(); }};
   }
 
   void trim() {
@@ -105,24 +107,31 @@ class pool : public std::enable_shared_from_this<pool> {
 
   void give(std::byte* data, index_t size) {
     const std::scoped_lock lock(mutex_);
-    if (recycling_) cached_[size].push_back(data);
+    holds_ == 0 ? cached_[size].push_back(data) : held_.push_back({data, size});
     stats_.bytes_in_use -= size;
+  }
+
+  void end_hold() {
+    const std::scoped_lock lock(mutex_);
+    if (--holds_ > 0) return;
+    for (const block& freed : std::exchange(held_, {})) cached_[freed.size].push_back(freed.data);
   }
 
   void release_cached() {
     for (const auto& [size, blocks] : cached_) {
-      if (dry_) break;
+      stats_.reserved_bytes -= size * std::ssize(blocks);
+      if (dry_) continue;
       for (std::byte* data : blocks) engine::release(data, size);
     }
     cached_.clear();
-    stats_.reserved_bytes = stats_.bytes_in_use;
   }
 
   mutable std::mutex mutex_;
   std::map<index_t, std::vector<std::byte*>> cached_;
   memory_stats stats_;
   bool dry_;
-  bool recycling_ = true;
+  int holds_ = 0;
+  std::vector<block> held_;
 };
 
 }  // namespace gshard::detail

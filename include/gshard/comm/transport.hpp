@@ -85,7 +85,8 @@ struct parcel {
 /// from it, and none is empty.
 using parcels = std::span<const parcel>;
 
-/// A collective that has started. Dropping it waits until it no longer touches memory, but may not give its results.
+/// A collective that has started. Dropping it gives no results, but makes it safe to free the pool's memory that it
+/// uses.
 class flight {
  public:
   flight() = default;
@@ -111,6 +112,9 @@ class transport {
   virtual ~transport() = default;
 
   [[nodiscard]] virtual const char* name() const = 0;
+
+  /// Whether a flight that overlaps goes on while the rank makes no call of this transport.
+  [[nodiscard]] virtual bool moves_unattended() const { return true; }
 
   [[nodiscard]] virtual flight_ptr barrier(const call& c, const group& members) = 0;
 

@@ -7,9 +7,8 @@ namespace gshard::detail {
 
 /// Marks an array whose first dimension has a different length on each rank, because that depends on the data.
 struct ragged_rows {
-  index_t id = 0;      // on this rank, shared by the arrays that have the same rows; 0 if the array is not ragged
-  index_t serial = 0;  // stands for the length when ranks compare their calls
-  axis_set axes = 0;   // along which ranks hold different rows
+  index_t id = 0;     // on this rank, shared by the arrays that have the same rows; 0 if the array is not ragged
+  axis_set axes = 0;  // along which ranks hold different rows
 
   explicit operator bool() const { return id != 0; }
 };

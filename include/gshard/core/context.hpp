@@ -55,6 +55,9 @@ class context {
   /// Ranks whose `arguments` differ throw.
   void barrier(const char* name, std::uint64_t arguments = 0);
 
+  /// The same for a group, with no wait for the rank's own kernels.
+  void agree(const char* name, axis_set axes, std::uint64_t arguments);
+
   // These have ended when they return, unless the call overlaps.
 
   pending all_gather(const call& c, const view& in, parcels received);
@@ -75,7 +78,8 @@ class context {
   const char* current_operation = nullptr;  // only while something listens
   tape* recording = nullptr;                // see core/tape.hpp
   index_t tapes_started = 0;
-  index_t ragged_shapes = 0;  // made so far
+  index_t ragged_shapes = 0;               // made so far
+  std::map<axis_set, index_t> dispatches;  // so far, along each group
   unawaited_work unawaited;
   int ranks_on_memory = 1;  // that share this one's GPU or, on the CPU, its node
   int processes_on_node = 1;

@@ -33,11 +33,16 @@ GSHARD_DETAIL_INLINE const group& context::group_along(axis_set axes) {
 
 GSHARD_DETAIL_INLINE void context::barrier(const char* name, std::uint64_t arguments) {
   space_.fence();
-  if (mesh_.size() == 1) return;
+  agree(name, mesh_.all_axes(), arguments);
+}
+
+GSHARD_DETAIL_INLINE void context::agree(const char* name, axis_set axes, std::uint64_t arguments) {
+  if (!spans_ranks(axes)) return;
   const trace_span span(space_.sink.get(), "fence", span_kind::collective);
   call c = meeting(name, mesh_);
+  c.axes = axes;
   c.arguments = arguments;
-  if (const flight_ptr work = link().barrier(c, group_along(mesh_.all_axes()))) work->finish();
+  if (const flight_ptr work = link().barrier(c, group_along(axes))) work->finish();
 }
 
 GSHARD_DETAIL_INLINE pending context::all_gather(const call& c, const view& in, parcels received) {

@@ -13,7 +13,7 @@ namespace gshard::detail {
 class context;
 
 /// A collective that may still be in flight, and the stages that follow it. An empty one has ended. Its owner keeps the
-/// results' memory for longer than it. Dropping it waits for the flight, but gives no result and starts no stage.
+/// results' memory for longer than it. Dropping it gives no result and starts no stage.
 class pending {
  public:
   pending() = default;

@@ -19,12 +19,7 @@ namespace gshard::detail {
 
 GSHARD_DETAIL_INLINE call call_for(collective kind, const char* operation, axis_set axes, const array& x,
                                    const layout& to) {
-  call c{name_of(kind), operation, axes, x.type, x.shape, (hasher() << x.placed << to).value()};
-  if (x.ragged) {  // each group of ranks has its own number of rows
-    c.shape.erase(0);
-    c.arguments += static_cast<std::uint64_t>(x.ragged.serial);
-  }
-  return c;
+  return {name_of(kind), operation, axes, x.type, x.shape, (hasher() << x.placed << to).value()};
 }
 
 GSHARD_DETAIL_INLINE std::vector<parcel> overlaps(const array& x, const group& members, box_of_rank theirs) {
@@ -72,6 +67,7 @@ inline pending start_all_reduce(const char* operation, array& x, axis_set axes, 
 inline pending start_move(const char* operation, array& x, const step& move, axis_set axes, bool is_overlapped) {
   call c = call_for(move.kind, operation, axes, x, move.to);
   c.overlaps = is_overlapped;
+  if (is_overlapped && move.kind != collective::all_gather) x = in_own_memory(operation, std::move(x));
   const group& members = x.ranks->group_along(axes);
   const array source = std::exchange(x, uninitialized_like(operation, x, x.type, move.to, x.shape));
   pending work;
@@ -153,12 +149,13 @@ GSHARD_DETAIL_INLINE pending pass_round_ring(const char* operation, const group&
                                              const array& arriving) {
   call c = call_for(collective::collective_permute, operation, members.axes, leaving, leaving.placed);
   c.overlaps = true;
-  const parcel sent{(members.self + members.size() - 1) % members.size(), leaving.data()};
+  const array source = in_own_memory(operation, leaving);
+  const parcel sent{(members.self + members.size() - 1) % members.size(), source.data()};
   const parcel received{(members.self + 1) % members.size(), arriving.data()};
   const auto unless_empty = [](const parcel& p) { return parcels(&p, p.data.size() > 0 ? 1 : 0); };
   pending work =
       leaving.ranks->all_to_all(collective::collective_permute, c, unless_empty(sent), unless_empty(received));
-  work.keep(leaving.storage);
+  work.keep(source.storage);
   return work;
 }
 

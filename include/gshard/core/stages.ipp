@@ -39,6 +39,22 @@ GSHARD_DETAIL_INLINE void keep_leaves_on_stage(const leaves& tree, stage_mark st
   for (const leaf& part : tree) put_on_stage(*part.value, stage);
 }
 
+GSHARD_DETAIL_INLINE void check_stages_agree(const leaves& tree) {
+  axis_set axes = 0;
+  hasher all;
+  for (const leaf& part : tree) {
+    const variable& x = *part.value;
+    axes |= x.stage ? only(x.stage.axis) : 0;
+    all << x.stage.axis << x.stage.index << x.is_frozen << (x.packed ? 1 + static_cast<int>(x.packed.format) : 0);
+    for (const index_t size : x.shape) all << size;
+  }
+  if (axes == 0) return;
+  tree.front().value->ranks->agree(
+      "the check that all stages know each tensor's stage, shape, packing and freezing (after assigning to one, call "
+      "keep_on_stage again on every rank)",
+      axes, all.value());
+}
+
 GSHARD_DETAIL_INLINE array from_stage(const char* operation, const variable& x, const layout& to) {
   const axis_set axes = only(x.stage.axis);
   const group& members = x.ranks->group_along(axes);
@@ -54,6 +70,7 @@ GSHARD_DETAIL_INLINE array from_stage(const char* operation, const variable& x, 
 
 GSHARD_DETAIL_INLINE void gather_leaves_from_stages(const leaves& tree) {
   constexpr const char* operation = "gather_from_stages";
+  check_stages_agree(tree);
   for (const leaf& part : tree) {
     variable& x = *part.value;
     if (!x.stage || x.absent == absence::gradient_of_frozen) continue;

@@ -218,14 +218,13 @@ GSHARD_DETAIL_INLINE std::shared_ptr<const dispatch_plan> plan_dispatch(const st
   const axis_set both = expert_split.set() & route->slots.placed[0].set();
   auto plan = std::make_shared<dispatch_plan>();
   plan->route = route;
-  // The count of calls is the same on every rank, and different for each dispatch that crosses ranks.
-  plan->ragged = {++ranks.ragged_shapes, ranks.traffic().total().calls,
-                  expert_split.set() | route->slots.placed[0].set()};
+  plan->ragged = {++ranks.ragged_shapes, expert_split.set() | route->slots.placed[0].set()};
   plan->expert_split = expert_split;
 
   plan->gathered = cheaper_to_gather(*route, ranks.mesh().size(both)) ? both : 0;
   plan->table = plan->gathered == 0 ? route : gathered_table(*route, both);
   plan->across = both & ~plan->gathered;
+  plan->serial = ++ranks.dispatches[plan->across & ~ranks.unit_axes()];
   plan->replicas = expert_split.set() & ~plan->across;
   plan->experts = ranks.mesh().interval_of(ranks.rank(), expert_split, experts);
   plan->chunks.resize(chunk_count(*plan, row_bytes));

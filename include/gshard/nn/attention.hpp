@@ -38,8 +38,7 @@ constexpr auto check_attention() {
   static_assert(four_dims, "nn::attention: queries, keys and values must be [B, T, H, D]; reshape them");
   static_assert(splits_fit || !four_dims || !types_fit,
                 "nn::attention: only batch, positions and heads may be split, in the keys and values alike, and as in "
-                "the queries or "
-                "less; shard them");
+                "the queries or less; shard them");
   return types_fit && four_dims && splits_fit;
 }
 

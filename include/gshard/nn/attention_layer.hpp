@@ -32,11 +32,14 @@ struct attention_layer {
 
   GSHARD_FIELDS(wq, wk, wv, wo)
 
-  /// The [B, T, H, D] projections of an X.
+  /// The [B, T, H, D] projections of an X. An axis that splits both its positions and the heads gathers the positions.
   template <tensor X>
-  using heads_for = sharded_tensor<element_of<X>, Mesh,
-                                   spec<detail::split_for<Mesh, detail::layout_of<X>[0].code>,
-                                        detail::split_for<Mesh, detail::layout_of<X>[1].code>, Heads, whole>>;
+  using heads_for = sharded_tensor<
+      element_of<X>, Mesh,
+      spec<detail::split_for<Mesh, detail::layout_of<X>[0].code>,
+           detail::split_for<Mesh,
+                             detail::layout_of<X>[1].without(detail::spec_layout<Mesh, spec<Heads>>[0].set()).code>,
+           Heads, whole>>;
   template <tensor X>
   using cache_for = kv_cache<heads_for<X>>;
 

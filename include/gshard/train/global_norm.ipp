@@ -7,6 +7,7 @@
 
 #include "gshard/backend/fold.hpp"
 #include "gshard/core/impl/reshard.hpp"
+#include "gshard/core/stages.hpp"
 #include "gshard/ops/impl/broadcast.hpp"
 #include "gshard/ops/impl/math_functors.hpp"
 #include "gshard/train/global_norm.hpp"
@@ -46,6 +47,7 @@ struct norm_gradient {
 GSHARD_DETAIL_INLINE variable norm_of_leaves(const leaves& tree, dtype type) {
   static constexpr const char* operation = "global_norm";
   const operation_span span(*ranks_of(operation, tree), operation);
+  check_stages_agree(tree);
   std::vector<variable> weights;
   std::vector<value_id> sources;
   for (const leaf& part : tree) {

@@ -36,6 +36,7 @@ GSHARD_DETAIL_INLINE void start_optimizer(optimizer_core& self, const leaves& pa
   }
   if (!(self.options.clip_norm.value_or(1) > 0))
     fail(error_kind::invalid_argument, optimizer_name, ": clip_norm must be positive");
+  check_stages_agree(params);
   const auto start = [&](const auto& rule) {
     check_rule(rule);
     check_option("weight_decay", rule.weight_decay);

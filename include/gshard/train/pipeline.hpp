@@ -14,8 +14,8 @@
 
 namespace gshard {
 
-/// A model that is cut into stages, for micro-batches of type `Batch`. What passes between stages is a tensor or a
-/// tree.
+/// A model that is cut into stages, for micro-batches of type `Batch`. What passes between stages is a tensor or a tree
+/// of tensors.
 ///
 /// - `between(batch)` gives that with no values, from `declare`, so that each stage knows what to expect.
 /// - `first(params, batch)` makes it, on the first stage.
@@ -47,6 +47,14 @@ struct pipeline_call {
 /// Gives the sum of the losses. If it differentiates, it replaces each parameter by its gradient.
 array run_pipeline(const leaves& params, const pipeline_call& program);
 
+struct only_tensors {
+  template <class X>
+  void operator()(const tree_place& /*place*/, const X& /*part*/) const {
+    static_assert(tensor<X>,
+                  "pipeline: only tensors pass between stages; make a number a scalar tensor, or put it in the batch");
+  }
+};
+
 template <class Axis, class Model, class Params, class Batch>
 auto through_pipeline(const char* operation, bool differentiates, const Model& model, Params& params,
                       const std::vector<Batch>& batches) {
@@ -75,7 +83,11 @@ auto through_pipeline(const char* operation, bool differentiates, const Model& m
   };
   pipeline_call program{operation, axis, differentiates, dtype_of<element_of<loss_type>>, layout_of<loss_type>,
                         {},        run};
-  for (const Batch& batch : batches) program.between.push_back(values_of(leaves_of(operation, model.between(batch))));
+  for (const Batch& batch : batches) {
+    const auto forms = model.between(batch);
+    walk_tree({}, only_tensors{}, forms);
+    program.between.push_back(values_of(leaves_of(operation, forms)));
+  }
   return access::make<sharded_tensor<element_of<loss_type>, mesh_type, spec<>>>(run_pipeline(weights, program));
 }
 

@@ -38,6 +38,7 @@ class pipeline_run {
       }
     }
     signature_ = all.value();
+    check_stages_agree(params);
     if (program.differentiates) tapes_.emplace(operation_, params, program.axis);
   }
 
@@ -141,6 +142,7 @@ class pipeline_run {
     into.take();
     const int from = stages_->self - direction;
     std::vector<parcel> sent;
+    for (array& x : made) x = in_own_memory(operation_, std::move(x));
     for (const array& x : made) sent.push_back({stages_->self + direction, bytes_in(x)});
     std::vector<parcel> received;
     if (exists(expected) && from >= 0 && from < stages_->size()) {

@@ -33,6 +33,7 @@ struct delivery {
   reduce_op op = reduce_op::sum;
   schedule plan;
   std::vector<std::vector<std::byte>> host_memory;
+  std::shared_ptr<void> held_memory;  // if its flight has gone
   std::atomic<bool> has_ended = false;
 
   /// The sends or the receives that have started, and how many of those have ended.
@@ -80,6 +81,8 @@ class courier {
     MPI_Query_thread(&level);
     may_have_thread_ = level == MPI_THREAD_MULTIPLE;
   }
+
+  [[nodiscard]] bool may_have_thread() const { return may_have_thread_; }
 
   void start(const std::shared_ptr<delivery>& work) {
     {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <span>
@@ -34,8 +36,13 @@ class mpi_flight final : public flight {
     work_->op = op;
   }
 
+  // An exception must get to where it is reported, however long the other ranks take. So its messages go on alone.
   ~mpi_flight() override {
     try {
+      if (std::uncaught_exceptions() > exceptions_at_start_ && !work_->has_ended) {
+        work_->held_memory = link_->space->hold_freed_blocks();
+        return;
+      }
       if (work_->place.number > 0) link_->watch->await(*work_);
       for (auto& block : work_->host_memory) link_->spare_memory.push_back(std::move(block));
     } catch (...) {  // NOLINT(bugprone-empty-catch): the mesh is poisoned, so its next use throws
@@ -96,6 +103,7 @@ class mpi_flight final : public flight {
   }
 
   std::shared_ptr<mpi_link> link_;
+  int exceptions_at_start_ = std::uncaught_exceptions();
   std::shared_ptr<delivery> work_ = std::make_shared<delivery>();
   std::vector<std::pair<memory_span, const std::byte*>> results_;  // and their copies on the host
 };
@@ -106,6 +114,8 @@ class mpi_transport final : public transport {
   explicit mpi_transport(std::shared_ptr<mpi_link> link) : link_(std::move(link)) {}
 
   [[nodiscard]] const char* name() const override { return "MPI"; }
+
+  [[nodiscard]] bool moves_unattended() const override { return link_->watch->moves_unattended(); }
 
   flight_ptr barrier(const call& c, const group& members) override {
     auto work = std::make_unique<mpi_flight>(link_, c);

@@ -19,8 +19,7 @@
 
 #include "gshard/backend/executor.hpp"
 #include "gshard/comm/faults.hpp"
-#include "gshard/comm/mpi/courier.hpp"
-#include "gshard/comm/mpi/notes.hpp"
+#include "gshard/comm/mpi/settlement.hpp"
 
 namespace gshard::detail {
 
@@ -34,9 +33,12 @@ class mpi_watch {
     check_mpi(MPI_Comm_rank(ranks, &rank_), "MPI_Comm_rank");
     if (failed != nullptr) unreported_ = thrown_error(rank_, *failed);
     current_ = meeting("the start of the run", mesh);
-    complete("MPI_Comm_idup", [&](MPI_Request* request) { return MPI_Comm_idup(ranks, everyone_.out(), request); });
-    check_mpi(MPI_Comm_set_errhandler(everyone(), MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
-    lent_->notes = std::make_unique<mailbox>(everyone());
+    retired_estates::all().sweep(seconds(0));
+    for (communicator* own : {&estate_->everyone, &estate_->farewell}) {
+      complete("MPI_Comm_idup", [&](MPI_Request* request) { return MPI_Comm_idup(ranks, own->out(), request); });
+      check_mpi(MPI_Comm_set_errhandler(own->get(), MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+    }
+    estate_->notes = std::make_unique<mailbox>(everyone());
     courier_ = std::make_unique<courier>(everyone(), mesh.sizes.size());
     if (has_mesh_) compare_meshes();
   }
@@ -49,15 +51,25 @@ class mpi_watch {
   ~mpi_watch() {
     if (!is_running_ || !mpi_is_running()) return;
     try {
-      if (!may_abort_ && std::uncaught_exceptions() > exceptions_at_start_) tell_everyone(note::subject::unwinding);
-      while (lent_->notes->collect()) continue;
-      if (lent_->notes->tidy() > 0) leave_to_mpi();
+      const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_start_;
+      if (is_unwinding) tell_everyone(note::subject::unwinding);
+      retire(is_unwinding);
     } catch (...) {
       leave_to_mpi();
     }
   }
 
-  [[nodiscard]] MPI_Comm everyone() const { return everyone_.get(); }
+  [[nodiscard]] MPI_Comm everyone() const { return estate_->everyone.get(); }
+
+  /// Whether a collective goes on while the rank does other things.
+  [[nodiscard]] bool moves_unattended() const { return courier_->may_have_thread(); }
+
+  /// Ends a mesh that the program owns, with no wait for the other ranks.
+  void retire(bool has_failed = false) {
+    if (!std::exchange(is_running_, false)) return;
+    estate_->start_settling(*courier_, order_.checksum(), has_failed);
+    retired_estates::all().add(std::move(estate_));
+  }
 
   /// The second vote, once every rank has its executor, whose buffers MPI will be given.
   void begin(executor& space) {
@@ -95,10 +107,9 @@ class mpi_watch {
     listen(nullptr);
   }
 
-  /// Waits for the collectives that nothing else has waited for, and ends the courier's thread.
+  /// Waits for the collectives that nothing else has waited for.
   void drain() {
-    while (const std::shared_ptr<delivery> work = courier_->oldest()) await(*work);
-    courier_->stop();
+    while (const std::shared_ptr<delivery> work = is_running_ ? courier_->oldest() : nullptr) await(*work);
   }
 
   /// A collective. It finds the calls that differed without making any rank wait.
@@ -106,7 +117,9 @@ class mpi_watch {
     drain();
     current_ = meeting("the end of the run", mesh_);
     is_running_ = false;
-    if (!vote(0) || settle() != 0) throw compare_reports(nullptr);
+    if (!vote(0)) throw compare_reports(nullptr);
+    settle();
+    if (estate_->calls_differed()) throw compare_reports(nullptr);
   }
 
   error abandon(const error& cause) {
@@ -119,21 +132,6 @@ class mpi_watch {
 
  private:
   using clock = std::chrono::steady_clock;
-
-  struct report {
-    int threw = 0;
-    error_kind kind = error_kind::rank_failed;
-    std::array<char, 1000> message{};
-    recent_calls calls;  // in the group where it waits
-  };
-
-  /// All that MPI may still read or write after a timeout.
-  struct lent_memory {
-    std::array<std::uint64_t, 3> ballot{};
-    std::vector<report> reports;
-    std::unique_ptr<mailbox> notes;
-    std::vector<std::shared_ptr<delivery>> stopped;
-  };
 
   static constexpr seconds patience{0.05};
   static constexpr seconds roll_call_length{1};
@@ -150,7 +148,7 @@ class mpi_watch {
         next_probe = patience;
       }
       const seconds waited = clock::now() - since;
-      if (waited > patience / 50 && lent_->notes) listen(place);
+      if (waited > patience / 50 && estate_->notes) listen(place);
       if (waited > next_probe && place != nullptr) {
         act_on(order_.ask(*place, rank_));
         next_probe += std::min(next_probe, longest_silence);
@@ -174,17 +172,12 @@ class mpi_watch {
     wait([] { return false; }, is_over, nullptr);
   }
 
-  std::array<std::uint64_t, 3> tally(const std::array<std::uint64_t, 3>& mine, MPI_Op op) {
-    lent_->ballot = mine;
-    complete("MPI_Iallreduce", [&](MPI_Request* request) {
-      return MPI_Iallreduce(MPI_IN_PLACE, lent_->ballot.data(), 3, MPI_UINT64_T, op, everyone(), request);
-    });
-    return lent_->ballot;
-  }
-
   /// True if every rank has this opinion. To have none is to object.
   bool vote(std::optional<std::uint64_t> opinion) {
-    const auto bits = tally({opinion.value_or(UINT64_MAX), ~opinion.value_or(0), 0}, MPI_BOR);
+    auto& bits = estate_->votes = {opinion.value_or(UINT64_MAX), ~opinion.value_or(0)};
+    complete("MPI_Iallreduce", [&](MPI_Request* request) {
+      return MPI_Iallreduce(MPI_IN_PLACE, bits.data(), 2, MPI_UINT64_T, MPI_BOR, everyone(), request);
+    });
     return bits[0] == ~bits[1];
   }
 
@@ -199,27 +192,29 @@ class mpi_watch {
 
   error join_inquiry(const error* cause) {
     is_running_ = false;
-    lent_->stopped = courier_->stop();
+    estate_->stop(*courier_);
     vote(std::nullopt);
     return compare_reports(cause);
   }
 
   error compare_reports(const error* cause) {
-    std::vector<report>& reports = lent_->reports;
+    std::vector<fault_report>& reports = estate_->reports;
     reports.resize(static_cast<std::size_t>(mesh_.size()));
-    report& mine = reports[static_cast<std::size_t>(rank_)];
+    fault_report& mine = reports[static_cast<std::size_t>(rank_)];
     if (cause != nullptr) mine = {1, cause->kind(), {}, {}};
     mine.calls = order_.recent(current_.axes & ~mesh_.unit_axes(), mesh_);
     (cause != nullptr ? cause->what() : describe(current_, mesh_)).copy(mine.message.data(), mine.message.size() - 1);
     complete("MPI_Iallgather", [&](MPI_Request* request) {
-      return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, reports.data(), sizeof(report), MPI_BYTE, everyone(),
-                            request);
+      return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, reports.data(), sizeof(fault_report), MPI_BYTE,
+                            everyone(), request);
     });
     settle();
-    const auto is_mine = [&](const report& theirs) { return theirs.threw != 0 && theirs.message == mine.message; };
+    const auto is_mine = [&](const fault_report& theirs) {
+      return theirs.threw != 0 && theirs.message == mine.message;
+    };
     if (!has_mesh_ && std::ranges::all_of(reports, is_mine)) return fault_.emplace(*cause);
     std::vector<whereabouts> places;
-    for (const report& theirs : reports) {
+    for (const fault_report& theirs : reports) {
       const auto rank = static_cast<int>(places.size());
       if (theirs.threw != 0) return fault_.emplace(thrown_error(rank, {theirs.kind, theirs.message.data()}));
       places.push_back({rank, theirs.message.data()});
@@ -229,40 +224,28 @@ class mpi_watch {
 
   [[nodiscard]] std::optional<std::vector<whereabouts>> earlier_difference() const {
     std::map<std::pair<axis_set, int>, int> first_of_group;
-    for (int rank = 0; const report& theirs : lent_->reports) {
+    for (int rank = 0; const fault_report& theirs : estate_->reports) {
       const int first = first_of_group.try_emplace({theirs.calls.axes, theirs.calls.first_rank}, rank).first->second;
-      if (const auto calls = lent_->reports[static_cast<std::size_t>(first)].calls.earlier_difference(theirs.calls))
+      if (const auto calls = estate_->reports[static_cast<std::size_t>(first)].calls.earlier_difference(theirs.calls))
         return std::vector<whereabouts>{{first, (*calls)[0]}, {rank, (*calls)[1]}};
       ++rank;
     }
     return std::nullopt;
   }
 
-  /// A collective after which no message is on its way, so that the communicator and all buffers can be freed. It gives
-  /// the sum of the ranks' checksums.
-  std::uint64_t settle() {
-    mailbox& notes = *lent_->notes;
-    for (const auto& work : lent_->stopped) {
-      for (MPI_Request request : std::exchange(work->sends.requests, {})) notes.adopt(request, false);
-      for (MPI_Request request : std::exchange(work->receives.requests, {})) notes.adopt(request, true);
-    }
-    for (;;) {
-      notes.discard_arrivals();
-      const std::size_t unfinished = notes.tidy();
-      const auto balance = static_cast<std::uint64_t>(notes.balance() + courier_->balance());
-      const auto sums = tally({unfinished, balance, order_.checksum()}, MPI_SUM);
-      if (sums[0] == 0 && sums[1] == 0) return sums[2];
-    }
+  void settle() {
+    estate_->start_settling(*courier_, order_.checksum(), false);
+    wait([] { return false; }, [&] { return estate_->is_settled(); }, nullptr);
   }
 
   void tell_everyone(note::subject about) const {
     for (int rank = 0; rank < mesh_.size(); ++rank) {
-      if (rank != rank_) lent_->notes->post(rank, {about, rank_, {}});
+      if (rank != rank_) estate_->notes->post(rank, {about, rank_, {}});
     }
   }
 
   void act_on(const call_order::verdict& found) {
-    if (found.onward) lent_->notes->post(found.onward->first, {note::subject::probe, rank_, found.onward->second});
+    if (found.onward) estate_->notes->post(found.onward->first, {note::subject::probe, rank_, found.onward->second});
     if (!found.differs) return;
     tell_everyone(note::subject::fault);
     throw join_inquiry(nullptr);
@@ -270,8 +253,8 @@ class mpi_watch {
 
   void listen(const call_place* waiting) {
     last_listened_ = clock::now();
-    if (is_running_) lent_->notes->tidy();
-    while (const std::optional<note> heard = lent_->notes->collect()) {
+    if (is_running_) estate_->notes->tidy();
+    while (const std::optional<note> heard = estate_->notes->collect()) {
       if (heard->about == note::subject::unwinding) {
         walk_away(thrown_error(
             heard->sender, {error_kind::rank_failed, text("its mesh was gone before ", describe(current_, mesh_))}));
@@ -290,7 +273,7 @@ class mpi_watch {
       if (rank != rank_ && rank != caller) missing.insert(rank);
     }
     for (const auto start = clock::now(); clock::now() - start < roll_call_length; std::this_thread::yield()) {
-      const std::optional<note> heard = lent_->notes->collect();
+      const std::optional<note> heard = estate_->notes->collect();
       if (heard && heard->about == note::subject::present) missing.erase(heard->sender);
     }
     return {missing.begin(), missing.end()};
@@ -303,7 +286,7 @@ class mpi_watch {
 
   [[noreturn]] void give_up(int caller = -1) {
     print_unreported();
-    const std::vector<int> missing = lent_->notes ? call_the_roll(caller) : std::vector<int>{};
+    const std::vector<int> missing = estate_->notes ? call_the_roll(caller) : std::vector<int>{};
     const error fault = timeout_error(missing, describe(current_, mesh_), timeout_);
     if (may_abort_) {
       // The lowest rank that answered speaks for all, and the rest leave it time to.
@@ -317,15 +300,14 @@ class mpi_watch {
   }
 
   /// For good, so that no later communicator inherits the messages.
-  void leave_to_mpi() noexcept {
-    *everyone_.out() = MPI_COMM_NULL;
-    [[maybe_unused]] const lent_memory* kept = lent_.release();
-  }
+  void leave_to_mpi() noexcept { [[maybe_unused]] const mpi_estate* kept = estate_.release(); }
 
+  /// Ranks that have only heard of another's exception can still settle with it.
   [[noreturn]] void walk_away(const error& fault) {
     fault_ = fault;
-    if (std::exchange(is_running_, false)) lent_->stopped = courier_->stop();
-    if (space_ != nullptr) space_->stop_recycling();
+    if (space_ != nullptr) estate_->held_memory = space_->hold_freed_blocks();
+    if (fault.kind() != error_kind::timeout) retire(true);
+    if (std::exchange(is_running_, false)) estate_->stop(*courier_);
     leave_to_mpi();
     throw error(fault);
   }
@@ -336,8 +318,7 @@ class mpi_watch {
   bool has_mesh_;
   bool is_running_ = false;  // between the votes
   int rank_ = 0;
-  communicator everyone_;
-  std::unique_ptr<lent_memory> lent_ = std::make_unique<lent_memory>();
+  std::unique_ptr<mpi_estate> estate_ = std::make_unique<mpi_estate>();
   std::unique_ptr<courier> courier_;
   call_order order_;
   call current_;

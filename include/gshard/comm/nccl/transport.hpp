@@ -167,10 +167,11 @@ class nccl_transport final : public transport {
     if (join_latest_) std::exchange(join_latest_, nullptr)();
   }
 
-  void compare(const call& c, const group& members) {
+  void compare(call c, const group& members) {
     constexpr std::size_t most_unanswered = 64;
+    c.arguments += std::exchange(c.overlaps, true) ? 1 : 0;
     if (flight_ptr answer = barrier(c, members)) comparisons_.push_back(std::move(answer));
-    await_comparisons(most_unanswered);
+    await_comparisons(hosts_->moves_unattended() ? most_unanswered : 0);
   }
 
   void await_comparisons(std::size_t left) {

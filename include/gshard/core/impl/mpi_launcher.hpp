@@ -96,21 +96,26 @@ auto sharing_failure(const Work& work, seconds timeout = run_settings::default_t
   }
 }
 
-/// A mesh that the program owns may outlive MPI, but its collectives and its courier's thread must not.
-inline void drain_at_mpi_finalize(const std::shared_ptr<mpi_link>& link) {
+/// A mesh that the program owns may outlive MPI, but its messages and its courier's thread must not.
+inline void retire_at_mpi_finalize(const std::shared_ptr<mpi_link>& link) {
   static std::mutex mutex;
   static std::vector<std::weak_ptr<mpi_link>> links;
-  const auto drain_all = [] {
-    for (const std::weak_ptr<mpi_link>& each : links) {
-      try {
-        if (const auto live = each.lock()) live->watch->drain();
-      } catch (const error& fault) {
-        std::fprintf(stderr, "gshard: %s\n", fault.what());
+  const auto retire_all = [] {
+    // A rank that has timed out never settles, and nothing is lost by not waiting for one that is only late.
+    constexpr seconds patience{5};
+    try {
+      for (const std::weak_ptr<mpi_link>& each : links) {
+        const auto live = each.lock();
+        if (live) live->watch->drain();
+        if (live) live->watch->retire();
       }
+      retired_estates::all().sweep(patience);
+    } catch (const error& fault) {
+      std::fprintf(stderr, "gshard: %s\n", fault.what());
     }
   };
   const std::scoped_lock lock(mutex);
-  if (links.empty()) at_mpi_finalize(drain_all);
+  if (links.empty()) at_mpi_finalize(retire_all);
   std::erase_if(links, [](const auto& each) { return each.expired(); });
   links.push_back(link);
 }
@@ -134,13 +139,13 @@ inline context_ptr join_mpi(MPI_Comm ranks, const grid& mesh, const run_settings
     throw watch->abandon({error_kind::mesh, cause.what()});
   }
   watch->begin(self->space());
-  self->overlap = {true, !settings.overlaps};
+  self->overlap = {true, !settings.overlaps || !watch->moves_unattended()};
   self->pads_slots = settings.pads_slots.value_or(self->pads_slots);
   self->ranks_on_memory = self->processes_on_node = node.size();
   const auto link = std::make_shared<mpi_link>(
       mpi_link{std::move(watch), &self->space(), settings.mpi_message_bytes, settings.gpu_aware_mpi, {}});
   self->connect(std::make_unique<mpi_transport>(link));
-  if (!may_abort) drain_at_mpi_finalize(link);
+  if (!may_abort) retire_at_mpi_finalize(link);
 #ifdef GSHARD_DETAIL_GPU
   self->ranks_on_memory = node.ranks_on_gpu(self->space());
   // A mesh that the program owns ends whenever its last handle goes, which is not at one time on all ranks.

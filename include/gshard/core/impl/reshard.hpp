@@ -37,6 +37,11 @@ struct arriving {
 /// `run_steps` with overlap. If the last step is a reduction, the result is left in the type that it was summed in.
 arriving start_steps(const char* operation, array x, std::span<const step> steps, dtype type);
 
+/// After an exception a transfer may outlast its call, and so a user's memory.
+inline array in_own_memory(const char* operation, array x) {
+  return x.adopted && x.ranks->overlap.is_on() ? writable(operation, std::move(x)) : x;
+}
+
 /// Starts to send a block to the member before this one, and to receive the next one's.
 pending pass_round_ring(const char* operation, const group& members, const array& leaving, const array& arriving);
 

@@ -35,6 +35,7 @@ GSHARD_DETAIL_INLINE std::unique_ptr<save_job> start_save(const std::filesystem:
   }
   if (ranks->space().is_dry()) return nullptr;
   const operation_span span(*ranks, save_name);
+  check_stages_agree(given.tensors);
   saved_tree tree = given;
   std::deque<variable> portable;
   for (leaf& part : tree.tensors) {

@@ -29,6 +29,7 @@ struct expert_rows {
 /// expert, chunk, member, group and slot.
 struct dispatch_plan {
   ragged_rows ragged;  // of the rows at the experts
+  index_t serial = 0;  // among the dispatches along `across`, by which ranks know that they mean the same
   std::shared_ptr<const slot_table> route;
   std::shared_ptr<const slot_table> table;  // the route, with its groups gathered along `gathered`
   axis_list expert_split;

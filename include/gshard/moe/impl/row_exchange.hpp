@@ -38,7 +38,7 @@ class row_exchange {
                  plan.across,
                  from.type,
                  {slots.shape[0], slots.shape[1], from.shape[1]},
-                 (hasher(outward ? 1 : 0) << from.placed << plan.ragged.serial << chunk).value(),
+                 (hasher(outward ? 1 : 0) << from.placed << plan.serial << chunk).value(),
                  chunk != every_chunk};
     pending& move = chunks_->emplace_back(from.ranks->all_to_all(
         collective::all_to_all, c, parcels_for(outward ? plan.outgoing : plan.incoming, from.data(), chunk),
