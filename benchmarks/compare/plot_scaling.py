@@ -4,6 +4,7 @@ Usage: plot_scaling.py GSHARD_BENCH OUTPUT.svg
 """
 
 import json
+import os
 import subprocess
 import sys
 from typing import Any
@@ -17,7 +18,7 @@ FLOATS_IN_8_MB = 1 << 21
 
 def dry_run(cores: int, job: str) -> dict[str, Any]:
     command = [sys.argv[1], *job.split(), f"--mesh=x={cores}", "--dry-run", "--topology=tpu-v3", "--json"]
-    return dict(json.loads(subprocess.check_output(command)))
+    return dict(json.loads(subprocess.check_output(command, env=os.environ | {"GSHARD_OVERLAP": "0"})))
 
 
 def layer(cores: int) -> dict[str, Any]:

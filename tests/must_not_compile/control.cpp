@@ -264,10 +264,25 @@ struct half_listed {
   GSHARD_FIELDS(listed)
 };
 
+/// One that carries a plain number, which could not travel.
+struct numbered_stages {
+  template <class X>
+  static std::pair<X, int> between(const X& batch) {
+    return {batch, 0};
+  }
+  static auto first(const auto& /*w*/, const auto& batch) { return between(batch); }
+  static auto stage(const auto& /*w*/, auto x, const auto& /*batch*/, int /*index*/) { return x; }
+  static auto last(const auto& /*w*/, const auto& x, const auto& /*batch*/) { return gs::sum(x.first); }
+};
+
 void training(const inputs& t) {
   const auto total = [](const auto& w) { return gs::sum(w); };
   // wrong: use(gs::value_and_grad([](const auto& w) { return w; }, t.rows));
   // error: value_and_grad: the loss is not a floating-point scalar
+  // wrong: use(gs::pipeline_value<b>(total, t.rows, std::vector{t.rows}));
+  // error: pipeline: the model is not a staged_model
+  // wrong: use(gs::pipeline_value<b>(numbered_stages{}, t.rows, std::vector{t.rows}));
+  // error: pipeline: only tensors pass between stages
   // wrong: gs::save("folder", half_listed{});
   // error: GSHARD_FIELDS: a field is not listed
   // wrong: gs::save("folder", t);

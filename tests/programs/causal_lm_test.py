@@ -213,15 +213,15 @@ class FineTuning(CausalTest):
     def test_a_pipeline_saves_what_resumes_without_one_and_exports_it(self):
         for training in (f"{LORA} --weights int8", "--steps 6 --learning-rate 0.01"):
             flags = f"{self.model('granitemoe')} {training}"
-            expected = self.results(flags)[0]
-            for name in ("run", "out"):
+            for name in ("run", "plain", "out"):
                 shutil.rmtree(self.folder / name, ignore_errors=True)
+            expected = self.results(f"{flags} --export @/plain")[0]
             self.results(f"{flags} --stop-at 2 --checkpoints @/run --pipeline 2")
             self.output(self.start("--checkpoints @/run --log @/log.csv --stop-at 4"))
             self.output(self.train("--checkpoints @/run --pipeline 2 --sequence 2 --export @/out"))
             self.assertLess(distance(self.log("loss") + self.log("held_out_loss")[-1:], expected), 1e-4)
-            exported = self.perplexity(f"{TEXT} --pretrained @/out --held-out --pipeline 2")["loss"]
-            self.assertAlmostEqual(exported, expected[-1], 3)
+            exported = self.perplexity(f"{TEXT} --pretrained @/out --batch 4 --pipeline 2")["loss"]
+            self.assertAlmostEqual(exported, self.perplexity(f"{TEXT} --pretrained @/plain")["loss"], 4)
 
     def test_only_adapters_are_saved_and_the_export_has_their_logits(self):
         model = self.model("granitemoe")

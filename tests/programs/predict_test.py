@@ -91,7 +91,9 @@ class DryRun(InFolder):
 
     def test_the_papers_layer_from_128_to_2048_cores(self):
         small, large = (
-            self.record(f"{PAPER_LAYER} --mesh x={d} --experts {d} --groups {d} --tokens {1024 * d}")
+            self.record(
+                f"{PAPER_LAYER} --mesh x={d} --experts {d} --groups {d} --tokens {1024 * d}", GSHARD_OVERLAP="0"
+            )
             for d in (128, 2048)
         )
         seconds = [report["step"]["collectives"]["all_to_all"]["seconds"] for report in (small, large)]

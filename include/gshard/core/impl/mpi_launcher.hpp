@@ -99,7 +99,7 @@ auto sharing_failure(const Work& work, seconds timeout = run_settings::default_t
 /// A mesh that the program owns may outlive MPI, but its messages and its courier's thread must not.
 inline void retire_at_mpi_finalize(const std::shared_ptr<mpi_link>& link) {
   static std::mutex mutex;
-  static std::vector<std::weak_ptr<mpi_link>> links;
+  static auto& links = *new std::vector<std::weak_ptr<mpi_link>>;  // MPI may end at exit, after any static
   const auto retire_all = [] {
     // A rank that has timed out never settles, and nothing is lost by not waiting for one that is only late.
     constexpr seconds patience{5};
