@@ -75,9 +75,10 @@ inline interval chunks_of_expert(index_t expert, index_t experts, index_t chunks
   return {first, std::max<index_t>((expert + 1) * chunks / experts - first, 1)};
 }
 
-inline interval even_part(interval all, index_t parts, index_t part) {
-  const index_t start = part * all.size / parts;
-  return {all.offset + start, (part + 1) * all.size / parts - start};
+/// Each sender rounds in its own way, so that the pieces are even though each sends only a row or two.
+inline interval even_part(interval all, index_t parts, index_t part, int sender) {
+  const auto start_of = [&](index_t nth) { return (nth * all.size + sender % parts) / parts; };
+  return {all.offset + start_of(part), start_of(part + 1) - start_of(part)};
 }
 
 inline void order_incoming(dispatch_plan& plan, const std::vector<index_t>& counts, int members) {
@@ -90,7 +91,7 @@ inline void order_incoming(dispatch_plan& plan, const std::vector<index_t>& coun
       if (chunk.experts.size++ == 0) chunk = {{expert, 1}, {row, 0}};
       for (int member = 0; member < members; ++member) {
         const index_t all = counts[static_cast<std::size_t>(member * plan.experts.size + expert)];
-        const index_t count = even_part({0, all}, own.size, piece).size;
+        const index_t count = even_part({0, all}, own.size, piece, member).size;
         plan.incoming.push_back({member, {std::exchange(row, row + count), count}, own.offset + piece});
         chunk.rows.size += count;
       }
@@ -103,8 +104,9 @@ inline void order_incoming(dispatch_plan& plan, const std::vector<index_t>& coun
 /// Adds the rows for the n-th of a member's experts.
 inline void add_outgoing(dispatch_plan& plan, const row_stretch& experts, index_t nth, interval rows) {
   const interval own = chunks_of_expert(nth, experts.rows.size, std::ssize(plan.chunks));
+  const int self = plan.table->slots.ranks->group_along(plan.across).self;
   for (index_t piece = 0; piece < own.size; ++piece)
-    plan.outgoing.push_back({experts.member, even_part(rows, own.size, piece), own.offset + piece});
+    plan.outgoing.push_back({experts.member, even_part(rows, own.size, piece, self), own.offset + piece});
 }
 
 struct place_kernel {
