@@ -178,7 +178,7 @@ TEST_CASE("a stage's memory does not grow with the micro-batches, and a dry run 
   const double micro_batch_times = few.step.seconds / ((many.step.seconds - few.step.seconds) / (32 - 8));
   CHECK((micro_batch_times > 8 + 3 && micro_batch_times < 8 + 4));
   CHECK(few.step.traffic[gs::collective::collective_permute].bytes ==
-        std::int64_t{2} * 8 * (8192 * 4096 * 8 + 8) + 8 * 4);
+        8 * (2 * (std::int64_t{8192} * 4096 * 8 + 8) + 4));
 }
 
 struct shrinking_pipeline : small_pipeline {

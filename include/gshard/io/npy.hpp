@@ -11,7 +11,7 @@ namespace gshard {
 namespace detail {
 
 array read_npy(const std::filesystem::path& path, const context_ptr& ranks, dtype type, const layout& placed);
-void write_npy(const std::filesystem::path& path, const array& x);
+void write_npy(const std::filesystem::path& given, const array& x);
 
 }  // namespace detail
 

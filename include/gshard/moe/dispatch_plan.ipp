@@ -98,7 +98,7 @@ inline void order_incoming(dispatch_plan& plan, const std::vector<index_t>& coun
     }
     plan.offsets.push_back(row);
   }
-  std::ranges::stable_sort(plan.incoming, {}, &row_stretch::member);
+  std::ranges::sort(plan.incoming, {}, [](const row_stretch& s) { return std::pair(s.member, s.rows.offset); });
 }
 
 /// Adds the rows for the n-th of a member's experts.

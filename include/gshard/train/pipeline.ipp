@@ -6,7 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -39,7 +39,7 @@ class pipeline_run {
     }
     signature_ = all.value();
     check_stages_agree(params);
-    if (program.differentiates) tapes_.emplace(operation_, params, program.axis);
+    if (program.differentiates) tapes_ = std::make_unique<stage_tapes>(operation_, params, program.axis);
   }
 
   array run() {
@@ -142,6 +142,7 @@ class pipeline_run {
     into.take();
     const int from = stages_->self - direction;
     std::vector<parcel> sent;
+    sent.reserve(made.size());
     for (array& x : made) x = in_own_memory(operation_, std::move(x));
     for (const array& x : made) sent.push_back({stages_->self + direction, bytes_in(x)});
     std::vector<parcel> received;
@@ -175,7 +176,7 @@ class pipeline_run {
   index_t count_;
   array loss_;
   std::uint64_t signature_ = 0;
-  std::optional<stage_tapes> tapes_;
+  std::unique_ptr<stage_tapes> tapes_;
   transit activations_;
   transit gradients_;
   double busy_seconds_ = 0;  // for a dry run

@@ -11,6 +11,7 @@
 #include <set>
 #include <span>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "gshard/base/function_ref.hpp"
@@ -49,8 +50,8 @@ class rendezvous {
     seat& operator[](int rank) const { return seats[static_cast<std::size_t>(rank)]; }
   };
 
-  rendezvous(const grid& mesh, seconds timeout, bool core_per_rank)
-      : mesh_(mesh), timeout_(timeout), spins_(core_per_rank ? 4096 : 0) {}
+  rendezvous(grid mesh, seconds timeout, bool core_per_rank)
+      : mesh_(std::move(mesh)), timeout_(timeout), spins_(core_per_rank ? 4096 : 0) {}
 
   table table_for(axis_set axes) {
     const std::scoped_lock lock(mutex_);
@@ -154,6 +155,7 @@ class rendezvous {
     for (; ranks.insert(next).second; next = sleepers_.at(next).peer) {
       if (!sleepers_.contains(next) || sleepers_.at(next).is_over()) return std::nullopt;
     }
+    circle.reserve(ranks.size());
     for (const int each : ranks) circle.push_back({each, describe(*sleepers_.at(each).c, mesh_)});
     return mismatch_error(circle);
   }

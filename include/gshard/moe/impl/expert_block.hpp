@@ -289,7 +289,8 @@ struct deferred_block final : deferred {
  private:
   array make(bool is_last_use) override {
     const operation_span span(x.rows(), block->operation());
-    return block->forward(is_last_use ? std::move(x) : row_exchange(x), any_traced(sources), sources[1] || sources[2]);
+    return block->forward(is_last_use ? std::exchange(x, row_exchange()) : row_exchange(x), any_traced(sources),
+                          sources[1] || sources[2]);
   }
 };
 
