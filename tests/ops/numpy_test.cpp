@@ -149,8 +149,8 @@ TEST_CASE("a sort is stable in either order, on lines of any length") {
       };
       position order(static_cast<std::size_t>(length));
       std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, {},
-                               [&](std::int64_t i) { return (descends ? -1 : 1) * value.values[offset(i)]; });
+      std::ranges::sort(order, {},
+                        [&](std::int64_t i) { return std::pair((descends ? -1 : 1) * value.values[offset(i)], i); });
       for (std::int64_t i = 0; const std::int64_t from : order) {
         indices.values[offset(i)] = static_cast<double>(from);
         sorted.values[offset(i++)] = value.values[offset(from)];

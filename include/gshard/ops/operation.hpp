@@ -64,7 +64,8 @@ template <class... Xs>
 constexpr std::array<layout, sizeof...(Xs)> layouts_for(std::span<const labels> terms) {
   const input_set narrow = one_value_per_row(terms, ragged_inputs<Xs...>());
   std::array<layout, sizeof...(Xs)> layouts{layout_of<Xs>...};
-  for (int i = 0; layout & placed : layouts) {
+  int i = 0;  // in the loop's head, nvcc would not take it for a constant
+  for (layout& placed : layouts) {
     if (has(narrow, i++) && placed[1].empty()) placed = placed.without_dim(1);
   }
   return layouts;
