@@ -67,7 +67,7 @@ class Mpi(ProgramTest):
     def test_death(self):
         done = fault("die", 4)
         self.assertNotEqual(done.returncode, 0)
-        self.assertRegex(done.stdout + done.stderr, "(?i)rank 3")
+        self.assertRegex(done.stdout + done.stderr, r"(?i)rank 3|PID \d+ RUNNING AT")  # as Open MPI and MPICH name it
 
     def test_an_error_is_printed_once(self):
         done = fault("exhaust", 4)

@@ -47,13 +47,14 @@ class mpi_watch {
   mpi_watch& operator=(const mpi_watch&) = delete;
 
   // On a borrowed communicator no launcher catches a rank's exception, so unwinding is the only sign of it. The rank
-  // must not wait, since the others may have nothing more to do on this mesh.
+  // must not wait long, since the others may have nothing more to do on this mesh.
   ~mpi_watch() {
     if (!is_running_ || !mpi_is_running()) return;
     try {
       const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_start_;
       if (is_unwinding) tell_everyone(note::subject::unwinding);
       retire(is_unwinding);
+      if (is_unwinding) retired_estates::all().sweep(roll_call_length);  // MPI may yet have to connect
     } catch (...) {
       leave_to_mpi();
     }
