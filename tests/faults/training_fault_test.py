@@ -134,4 +134,6 @@ class Mpi(Threads):
     ranks = 4
 
     def check_killed(self, done, rank):
-        self.assertRegex(done.stderr, f"(?i)rank {rank} .*signal 9")
+        self.assertRegex(
+            done.stdout + done.stderr, f"(?i)rank {rank} .*signal 9|Killed .signal 9"
+        )  # MPICH names no rank

@@ -81,8 +81,9 @@ constexpr signature_fault expand_signature(operation_plan& plan, std::span<const
   bool fits = true;
   for (labels& term : signature.outputs) fits = expand_ellipsis(term, plan.ellipsis_dims) && fits;
   if (!one_each) return signature_fault::count;
-  for (std::size_t i = 0; labels & term : signature.inputs)
-    fits = expand_ellipsis(term, plan.ellipsis_dims) && term.size() == operands[i++].ndim() && fits;
+  std::size_t position = 0;
+  for (labels& term : signature.inputs)
+    fits = expand_ellipsis(term, plan.ellipsis_dims) && term.size() == operands[position++].ndim() && fits;
   return fits ? signature_fault::none : signature_fault::ndim;
 }
 
@@ -108,7 +109,8 @@ constexpr bool keeps_rows_apart(std::span<const labels> inputs, std::span<const 
   if (ragged == 0) return true;
   const char rows = inputs[static_cast<std::size_t>(std::countr_zero(ragged))][0];
   const auto leads = [&](const labels& term) { return term[0] == rows && std::ranges::count(term, rows) == 1; };
-  for (int i = 0; const labels& term : inputs) {
+  int i = 0;
+  for (const labels& term : inputs) {
     if (has(ragged, i++) ? !leads(term) : term.contains(rows)) return false;
   }
   return (whole & only_label(rows)) == 0 && std::ranges::all_of(outputs, leads);
