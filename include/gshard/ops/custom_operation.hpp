@@ -22,7 +22,12 @@ namespace gshard {
 /// A label in square brackets must be whole, and the others may be split. An output that lacks a label is a sum over
 /// it. `Outputs` are the outputs' element types, which by default, or as `void`, are the first input's.
 template <detail::fixed_string Name, detail::fixed_string Terms, class... Outputs>
-struct signature {};
+struct signature {
+  // nvcc cannot deduce the strings in a partial specialisation.
+  static constexpr auto gshard_name = Name;
+  static constexpr auto gshard_terms = Terms;
+  using gshard_outputs = detail::type_list<Outputs...>;
+};
 
 /// The size of each label of a signature.
 class operation_sizes {
@@ -64,16 +69,16 @@ box folded_box(const array& x, const labels& term);
 void run_users_kernel(const kernel_call& call, operation_cost cost, bool needs_zeros,
                       function_ref<void(const execution_space&)> kernel);
 
-template <class Op, class Signature = typename Op::signature>
+template <class Op, class Outputs = typename Op::signature::gshard_outputs>
 struct declared;
 
-template <class Op, fixed_string Name, fixed_string Terms, class... Outputs>
-struct declared<Op, signature<Name, Terms, Outputs...>> {
-  static constexpr auto name = Name;
+template <class Op, class... Outputs>
+struct declared<Op, type_list<Outputs...>> {
+  static constexpr auto name = Op::signature::gshard_name;
 
   static constexpr std::optional<operation_signature> parsed() {
     operation_signature found;
-    if (!parse_signature(Terms.view(), found)) return std::nullopt;
+    if (!parse_signature(Op::signature::gshard_terms.view(), found)) return std::nullopt;
     if constexpr (requires { Op::linear_in; }) {
       for (const int input : Op::linear_in) found.linear |= only(input);
     }
