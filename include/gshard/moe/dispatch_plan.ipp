@@ -75,13 +75,13 @@ inline interval chunks_of_expert(index_t expert, index_t experts, index_t chunks
   return {first, std::max<index_t>((expert + 1) * chunks / experts - first, 1)};
 }
 
-/// Each sender rounds in its own way, so that the pieces are even though each sends only a row or two.
-inline interval even_part(interval all, index_t parts, index_t part, int sender) {
-  const auto start_of = [&](index_t nth) { return (nth * all.size + sender % parts) / parts; };
+/// The rounding depends on the sum of the two `members`, so that chunks are even though each pair trades only a row.
+inline interval even_part(interval all, index_t parts, index_t part, int members) {
+  const auto start_of = [&](index_t nth) { return (nth * all.size + members % parts) / parts; };
   return {all.offset + start_of(part), start_of(part + 1) - start_of(part)};
 }
 
-inline void order_incoming(dispatch_plan& plan, const std::vector<index_t>& counts, int members) {
+inline void order_incoming(dispatch_plan& plan, const std::vector<index_t>& counts, const group& members) {
   plan.offsets = {0};
   index_t row = 0;
   for (index_t expert = 0; expert < plan.experts.size; ++expert) {
@@ -89,9 +89,9 @@ inline void order_incoming(dispatch_plan& plan, const std::vector<index_t>& coun
     for (index_t piece = 0; piece < own.size; ++piece) {
       expert_rows& chunk = plan.chunks[static_cast<std::size_t>(own.offset + piece)];
       if (chunk.experts.size++ == 0) chunk = {{expert, 1}, {row, 0}};
-      for (int member = 0; member < members; ++member) {
+      for (int member = 0; member < members.size(); ++member) {
         const index_t all = counts[static_cast<std::size_t>(member * plan.experts.size + expert)];
-        const index_t count = even_part({0, all}, own.size, piece, member).size;
+        const index_t count = even_part({0, all}, own.size, piece, member + members.self).size;
         plan.incoming.push_back({member, {std::exchange(row, row + count), count}, own.offset + piece});
         chunk.rows.size += count;
       }
@@ -106,7 +106,8 @@ inline void add_outgoing(dispatch_plan& plan, const row_stretch& experts, index_
   const interval own = chunks_of_expert(nth, experts.rows.size, std::ssize(plan.chunks));
   const int self = plan.table->slots.ranks->group_along(plan.across).self;
   for (index_t piece = 0; piece < own.size; ++piece)
-    plan.outgoing.push_back({experts.member, even_part(rows, own.size, piece, self), own.offset + piece});
+    plan.outgoing.push_back(
+        {experts.member, even_part(rows, own.size, piece, experts.member + self), own.offset + piece});
 }
 
 struct place_kernel {
@@ -239,7 +240,7 @@ GSHARD_DETAIL_INLINE std::shared_ptr<const dispatch_plan> plan_dispatch(const st
   }
   // Counts are free to read on the CPU. A GPU would have to be waited for, which only dropless routing is worth.
   plan->padded = ranks.pads_slots && route->router.capacity < route->tokens();
-  order_incoming(*plan, (plan->padded ? plan_all_slots : plan_used_slots)(*plan, experts_of_members), members.size());
+  order_incoming(*plan, (plan->padded ? plan_all_slots : plan_used_slots)(*plan, experts_of_members), members);
   return plan;
 }
 
