@@ -13,7 +13,7 @@ from support import compiler
 from support.programs import BUILD, ProgramTest, needs_mpi, run
 
 MATMUL = "einsum ab,bc->ac --size a=64,b=32,c=256"
-PAPER_LAYER = "moe --width 1024 --hidden 8192 --dry-run --topology tpu-v3 --json"
+PAPER_LAYER = "moe --width 1024 --hidden 8192 --dry-run --json"
 
 
 def bench(line, **options):
@@ -90,11 +90,13 @@ class DryRun(InFolder):
         self.assertEqual(halos, [4 * 64 * (side**2 - 128**2) for side in (129, 130)])
 
     def test_the_papers_layer_from_128_to_2048_cores(self):
+        # TPU v3, with each all-to-all in one piece, as the paper has it.
+        rates = {"float_flops": 61.5e12, "memory_bandwidth": 450e9, "node_bandwidth": 450e9, "link_bandwidth": 70e9}
+        shape = {"name": "tpu", "memory_bytes": 2**34, "devices_per_node": 2, "torus_dimensions": 2, "overlaps": False}
+        (self.folder / "tpu.json").write_text(json.dumps(rates | shape))
+        layer = f"{PAPER_LAYER} --topology {self.folder}/tpu.json"
         small, large = (
-            self.record(
-                f"{PAPER_LAYER} --mesh x={d} --experts {d} --groups {d} --tokens {1024 * d}", GSHARD_OVERLAP="0"
-            )
-            for d in (128, 2048)
+            self.record(f"{layer} --mesh x={d} --experts {d} --groups {d} --tokens {1024 * d}") for d in (128, 2048)
         )
         seconds = [report["step"]["collectives"]["all_to_all"]["seconds"] for report in (small, large)]
         self.assertAlmostEqual(seconds[1] / seconds[0], 16**0.5, delta=0.1)
