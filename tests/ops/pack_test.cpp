@@ -2,6 +2,7 @@
 
 #include "support/folders.hpp"
 #include "support/gradients.hpp"
+#include "support/sweeps.hpp"
 
 namespace test {
 namespace {

@@ -56,15 +56,8 @@ struct only_tensors {
 };
 
 template <class Axis, class Model, class Params, class Batch>
-auto through_pipeline(const char* operation, bool differentiates, const Model& model, Params& params,
-                      const std::vector<Batch>& batches) {
-  static_assert(
-      staged_model<Model, Params, Batch>,
-      "pipeline: the model is not a staged_model; give it const members between(batch), first(params, batch), "
-      "stage(params, x, batch, index) and last(params, x, batch), of which three return one type and the last a "
-      "scalar");
-  static_assert(!borrows<Params>(),
-                "pipeline: the parameters have references, pointers or const fields; use std::tuple for std::tie");
+auto through_stages(const char* operation, bool differentiates, const Model& model, Params& params,
+                    const std::vector<Batch>& batches) {
   using loss_type = decltype(model.last(params, model.between(batches[0]), batches[0]));
   using mesh_type = mesh_of<loss_type>;
   constexpr int axis = stage_axis<mesh_type, Axis>();
@@ -89,6 +82,23 @@ auto through_pipeline(const char* operation, bool differentiates, const Model& m
     program.between.push_back(values_of(leaves_of(operation, forms)));
   }
   return access::make<sharded_tensor<element_of<loss_type>, mesh_type, spec<>>>(run_pipeline(weights, program));
+}
+
+template <class Axis, class Model, class Params, class Batch>
+auto through_pipeline(const char* operation, bool differentiates, const Model& model, Params& params,
+                      const std::vector<Batch>& batches) {
+  static_assert(
+      staged_model<Model, Params, Batch>,
+      "pipeline: the model is not a staged_model; give it const members between(batch), first(params, batch), "
+      "stage(params, x, batch, index) and last(params, x, batch), of which three return one type and the last a "
+      "scalar");
+  static_assert(!borrows<Params>(),
+                "pipeline: the parameters have references, pointers or const fields; use std::tuple for std::tie");
+  if constexpr (staged_model<Model, Params, Batch>) {
+    return through_stages<Axis>(operation, differentiates, model, params, batches);
+  } else {
+    return sharded_tensor<float, decltype(first_mesh(find_tensor_types<Params>())), spec<>>{};
+  }
 }
 
 }  // namespace detail
