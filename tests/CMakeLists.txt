@@ -4,12 +4,12 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 set(suites
   base/constants base/short_float
   sharding/operator_table sharding/planner
-  backend/device backend/gemm backend/map backend/packing backend/work
+  backend/cuts backend/device backend/gemm backend/map backend/packing backend/teams backend/waits backend/work
   comm/overlap comm/schedule
   core/assignment core/mesh core/reshard core/scale core/tensor
   ops/custom_operation ops/einsum ops/einsum_order ops/element_types ops/elementwise ops/gradient ops/input ops/layout
   ops/movement ops/numpy ops/pack ops/precision ops/random ops/reduction ops/ring
-  nn/attention nn/decoding nn/generate nn/nn nn/palm_model nn/positions nn/split_sequence nn/window
+  nn/attention nn/decoding nn/fused_attention nn/generate nn/nn nn/palm_model nn/positions nn/split_sequence nn/window
   moe/dispatch moe/experts moe/fused_block moe/moe_gradient moe/routing moe/tokens
   train/fine_tuning train/optimizer train/pipeline train/tape train/transformer train/vjp
   io/checkpoint io/npy io/series io/stored io/stream
@@ -30,7 +30,7 @@ target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/examples)
 target_compile_definitions(test_support
   PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS GSHARD_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_link_libraries(test_support PUBLIC gshard::compiled doctest::doctest)
-add_executable(gshard-tests ${sources} support/main.cpp support/mixed_model.cpp)
+add_executable(gshard-tests ${sources} support/main.cpp support/mixed_model.cpp support/warm_costs.cpp)
 target_compile_options(gshard-tests PRIVATE ${GSHARD_TEST_FLAGS})
 set_source_files_properties(base/constants_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(gshard-tests PRIVATE test_support)
@@ -52,6 +52,14 @@ if(NOT gshard_uses_gpu)
   add_test(NAME threads/workers
     COMMAND gshard-tests --source-file-exclude=*/gradient_test.cpp,*/planner_test.cpp,*/reshard_test.cpp,*/scale_test.cpp)
   set_tests_properties(threads/workers PROPERTIES LABELS "threads;workers" ENVIRONMENT GSHARD_THREADS=3)
+endif()
+
+# With several threads to a row, as on a GPU.
+if(Kokkos_ENABLE_OPENMP AND NOT gshard_uses_gpu)
+  add_test(NAME threads/teams_of_3
+    COMMAND gshard-tests --source-file=*/teams_test.cpp,*/attention_test.cpp,*/split_sequence_test.cpp,*/decoding_test.cpp,*/generate_test.cpp,*/nn_test.cpp,*/reduction_test.cpp,*/routing_test.cpp,*/fused_block_test.cpp)
+  set_tests_properties(threads/teams_of_3
+    PROPERTIES LABELS threads ENVIRONMENT "GSHARD_THREADS=3;GSHARD_TEST_TEAM_SIZE=3;OMP_WAIT_POLICY=passive")
 endif()
 
 set(environment GSHARD_TEST_BUILD=${PROJECT_BINARY_DIR} GSHARD_TEST_GUARDED=${GSHARD_GUARD_MEMORY} PYTHONDONTWRITEBYTECODE=1)
@@ -96,7 +104,7 @@ if(GSHARD_MPI AND MPI_CXX_FOUND)
   endif()
   if(TARGET inside_kokkos)
     add_test(NAME inside_kokkos COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3 $<TARGET_FILE:inside_kokkos>)
-    set_tests_properties(inside_kokkos PROPERTIES ENVIRONMENT "${environment}")
+    set_tests_properties(inside_kokkos PROPERTIES LABELS "mpi;example" ENVIRONMENT "${environment}")
   endif()
 endif()
 

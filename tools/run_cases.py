@@ -45,8 +45,8 @@ def unittest_cases(test: Case) -> list[Case]:
     return [Case(f"{test.name}: {name}", [*test.command, name], test.environment) for name in names]
 
 
-def cases_of(build: Path, pattern: str) -> list[Case]:
-    listing = subprocess.check_output(["ctest", "--test-dir", build, "--show-only=json-v1", "--tests-regex", pattern])
+def cases_of(build: Path, selection: list[str]) -> list[Case]:
+    listing = subprocess.check_output(["ctest", "--test-dir", build, "--show-only=json-v1", *selection])
     cases = []
     for entry in json.loads(listing[listing.index(b"{") :])["tests"]:
         settings: list[str] = next((p["value"] for p in entry.get("properties", []) if p["name"] == "ENVIRONMENT"), [])
@@ -99,7 +99,9 @@ def run_stage(options: argparse.Namespace) -> Path:
     deadline = time.monotonic() + options.minutes * 60
     cases = [Case(command, ["sh", "-c", command], {}) for command in options.command]
     if options.tests:
-        cases += cases_of(options.build, options.tests)
+        cases += cases_of(options.build, ["--tests-regex", options.tests])
+    if options.label:
+        cases += cases_of(options.build, ["--label-regex", options.label])
     record = record_of(options.build, options.stage)
     record.parent.mkdir(parents=True, exist_ok=True)
     built = max((program.stat().st_mtime for program in options.build.glob("bin/*")), default=0)
@@ -153,6 +155,7 @@ def main() -> None:
     parser.add_argument("--summary", nargs="+", metavar="STAGE", help="run nothing, and list these stages' outcomes")
     parser.add_argument("--always", action="store_true", help="run even what has passed")
     parser.add_argument("--tests", help="a regular expression for CTest's names")
+    parser.add_argument("--label", help="the same for its labels")
     parser.add_argument("--command", action="append", default=[], help="a shell command to run as one case")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=9, help="for the whole stage")

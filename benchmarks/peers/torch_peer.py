@@ -26,7 +26,10 @@ def median_ms(step: Callable[[], object], runs: int) -> float:
 
 
 def routed(w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The gates [tokens, k], the assignments that are kept, in the order of their experts, and each expert's count."""
+    """The gates [tokens, k], the assignments that are kept, in the order of their experts, and where each expert's end.
+
+    Without a capacity it reads nothing on the host, as bincount would.
+    """
     groups, experts, k = w["groups"], w["experts"], w["k"]
     gate, choice = (x @ wg).softmax(-1, dtype=torch.float32).topk(k)
     if k > 1:
@@ -37,7 +40,7 @@ def routed(w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor) -> tuple[torch.
         slot = ((chosen.cumsum(1) - 1) * chosen).sum(-1).view(groups, k, -1).transpose(1, 2)
         kept = kept[slot.flatten() < w["capacity"]]
     order = kept[choice.flatten()[kept].argsort(stable=True)]
-    return gate.to(x.dtype), order, choice.flatten()[order].bincount(minlength=experts)
+    return gate.to(x.dtype), order, torch.searchsorted(choice.flatten()[order], torch.arange(experts), right=True).int()
 
 
 def activated(w: dict[str, Any], hidden: torch.Tensor) -> torch.Tensor:
@@ -49,7 +52,8 @@ def activated(w: dict[str, Any], hidden: torch.Tensor) -> torch.Tensor:
 
 def layer(w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
     """A loop over the experts, whose matrices alternate in `weights`."""
-    gate, order, counts = routed(w, x, wg)
+    gate, order, ends = routed(w, x, wg)
+    counts = ends.diff(prepend=ends.new_zeros(1))
     tokens = order // w["k"]
     outputs = [
         activated(w, rows @ weights[2 * e]) @ weights[2 * e + 1]
@@ -61,8 +65,7 @@ def layer(w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor, *weights: torch.
 
 def grouped_layer(w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
     """PyTorch's grouped GEMM, which is for bfloat16 on a GPU. It drops nothing."""
-    gate, order, counts = routed(w, x, wg)
-    ends = counts.cumsum(0, dtype=torch.int32)
+    gate, order, ends = routed(w, x, wg)
     hidden = activated(w, F.grouped_mm(x[order // w["k"]], weights[0], offs=ends))
     outputs = F.grouped_mm(hidden, weights[1], offs=ends)
     return torch.bmm(gate[:, None], outputs[order.argsort()].view(len(x), w["k"], -1))[:, 0]

@@ -12,7 +12,7 @@ GSHARD_FOR_NUMBERS(cumsum_variable)
 GSHARD_FOR_NUMBERS(largest_variable)
 GSHARD_FOR_FLOAT_ACCUMULATORS(largest_per_shard)
 GSHARD_FOR_FLOAT_ACCUMULATORS(normalize_exponentials)
-GSHARD_FOR_FLOAT_ACCUMULATORS(normalize_variable)
+GSHARD_FOR_FLOATS(normalize_variable)
 GSHARD_FOR_FLOAT_ACCUMULATORS(variance_variable)
 
 }  // namespace gshard::detail

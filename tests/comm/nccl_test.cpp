@@ -5,6 +5,7 @@
 
 #include "comm/mock_nccl/queue.hpp"
 #include "support/reference.hpp"
+#include "support/warm_costs.hpp"
 
 namespace test {
 namespace {
@@ -87,6 +88,15 @@ TEST_CASE("over NCCL a ring's transfers go on a second stream") {
     CHECK(values_of(gs::ring_einsum<"a,b->a", spec<x>>(t, t)) == numbers{0, 6, 12, 18});
     CHECK((queue.forks == 2 && queue.joins >= 2 && queue.side_marks == 2));
   });
+}
+
+TEST_CASE("over NCCL a training step with a capacity makes no wait and no allocation") {
+  if (!can_run_threads()) return;
+  for (const int count : {2, 3}) {
+    on_mock_nccl({count}, [](const context_ptr& ranks, mock::queue& /*queue*/) {
+      check_training_is_free_of_waits(gs::detail::access::make<line>(ranks));
+    });
+  }
 }
 
 /// Calls the transport of two ranks directly, so that nothing runs a stream but the transport and the test.

@@ -224,7 +224,8 @@ TEST_CASE("pitfall: slots carry on after the second choice") {
     };
     CHECK(values_of(assign({0, 1, 2, 1, 2, 0, 2, 0, 1}).slots()) == numbers{0, 1, 2, 0, 1, 2, 0, 1, 2});
     CHECK(values_of(assign({0, -1, -1, -1, -1, -1, 0, 2, -1}).gates()) == numbers{1, 0, 0, 0, 0, 0, 1, 1, 0});
-    CHECK_ERROR(assign({0, 1, 3, 1, 2, 0, 2, 2, 1}), invalid_argument, "2 tokens choose one expert twice, or one past");
+    CHECK_ERROR(values_of(assign({0, 1, 3, 1, 2, 0, 2, 2, 1}).slots()), invalid_argument,
+                "2 tokens choose one expert twice, or one past");
     const auto stray = gs::cast<std::int64_t>(one_group(mesh, 3, {0, 3, 0}));
     CHECK(values_of(gs::moe::assign_slots(logits, stray, gs::cast<double>(stray), {.check_choices = false}).slots()) ==
           numbers{0, -1, 1});

@@ -50,6 +50,72 @@ TEST_CASE("a gradient that is not finite on one rank skips the step on all, and 
   });
 }
 
+TEST_CASE("queued steps skip on the device, and the schedule goes on from the last update") {
+  on_lines([](const line& mesh) {
+    vector w = vector_of(mesh, {0, 0});
+    gs::optimizer descent(gs::sgd{.learning_rate = [](std::int64_t n) { return std::pow(10, n); }}, w);
+    std::vector<gs::queued_step> steps;
+    for (const double g : {1.0, inf, nan, 2.0, inf, 3.0})
+      steps.push_back(descent.queue_step(w, vector_of(mesh, {static_cast<float>(g), 0})));
+    CHECK(values_of(w) == numbers{-321, 0});
+    numbers rates;
+    for (const gs::queued_step& step : steps)
+      rates.push_back(step.report().outcome == gs::step_outcome::updated ? step.report().learning_rate : 0);
+    CHECK(rates == numbers{1, 0, 0, 10, 0, 100});
+    gs::optimizer copy = descent;
+    CHECK((descent.updates() == 3 && descent.skipped() == 3));
+    CHECK(std::get<0>(copy.gshard_fields()) == 3);  // what a checkpoint would hold
+    CHECK(copy.step(w, vector_of(mesh, {0, 1})).learning_rate == 1000);
+  });
+}
+
+TEST_CASE("with every rule, a run with skipped steps ends as one that never had them") {
+  on_line(1, [](const line& mesh) {
+    const gs::linear_decay rate{.peak = 0.1, .steps = 9};
+    for (const auto& rule : std::vector<gs::detail::optimizer_rule>{
+             gs::sgd{rate, 0.9, 0.1}, gs::adamw{.learning_rate = rate, .weight_decay = 0.1},
+             gs::adafactor{.learning_rate = rate, .min_size_to_factor = 2, .momentum = 0.5, .weight_decay = 0.1}}) {
+      const auto trained = [&](bool has_skips) {
+        const auto draw = [&](std::uint64_t seed, double scale) {
+          const auto values = gs::random::normal<float, spec<x, whole>>(mesh, {3, 4}, gs::random::key(seed)) * scale;
+          return std::pair(values, gs::cast<gs::bfloat16>(gs::sum<1>(values)));
+        };
+        auto w = draw(9, 1);
+        gs::optimizer optimizer(rule, w, {.clip_norm = 2});
+        for (std::uint64_t i = 0; i < 5; ++i) {
+          if (has_skips) optimizer.queue_step(w, draw(i, i % 2 == 0 ? inf : nan));
+          if (has_skips) optimizer.queue_step(w, draw(i, 1));
+          if (!has_skips) optimizer.step(w, draw(i, 1));
+        }
+        return std::vector{values_of(w.first), values_of(w.second)};
+      };
+      CHECK(trained(true) == trained(false));
+    }
+  });
+}
+
+TEST_CASE("any number of steps may go unread") {
+  on_line(1, [](const line& mesh) {
+    vector w = vector_of(mesh, {0});
+    gs::optimizer descent(gs::sgd{.learning_rate = [](std::int64_t n) { return static_cast<double>(n); }}, w);
+    const std::array gradients{vector_of(mesh, {-1}), vector_of(mesh, {static_cast<float>(nan)})};
+    for (std::size_t i = 0; i < 2200; ++i) descent.queue_step(w, gradients.at(i % 2));
+    CHECK(values_of(w) == numbers{1099.0 * 1100 / 2});
+    CHECK((descent.updates() == 1100 && descent.skipped() == 1100));
+  });
+}
+
+TEST_CASE("a bad index that a GPU has yet to report leaves the weights as they were") {
+  on_line(1, [](const line& mesh) {
+    vector w = vector_of(mesh, {1, 2});
+    gs::optimizer descent(gs::sgd{.learning_rate = 1}, w);
+    const auto indices = gs::iota<std::int32_t, spec<whole>>(mesh, {3});
+    const auto loss = [&](const vector& at) { return gs::sum(gs::take<0>(gs::replicate(at), indices)); };
+    CHECK_ERROR(descent.step(w, gs::value_and_grad(loss, w).gradients), invalid_argument, "the index 2");
+    CHECK((values_of(w) == numbers{1, 2} && descent.updates() == 0));
+  });
+}
+
 TEST_CASE("weights change in place unless shared, and state is split as they are") {
   on_line(4, [](const line& mesh) {
     vector w = gs::zeros<float, spec<x>>(mesh, {4096});

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "gshard/backend/engine.hpp"
 #include "gshard/backend/memory.hpp"
@@ -13,16 +15,17 @@
 
 namespace gshard::detail {
 
+class attention_library;
 class pool;
 class zero_pages;
 struct count_lock;
 
-/// What a kernel found out of range: `length` elements from `index`, in a dimension of `size`.
-struct bad_index {
+/// A fault that a kernel found in its input.
+struct bad_input {
   const char* operation;  // null if it found nothing
-  index_t index;
-  index_t length;
-  index_t size;
+  std::string (*describe)(const bad_input&);
+  index_t found;
+  std::array<index_t, 2> limits;
 };
 
 /// One rank's engine and memory. Outside kernels and GEMM, only to_host and to_device touch a tensor's memory. In a dry
@@ -41,15 +44,17 @@ class executor : public engine {
   void trim();
   buffer allocate(const char* operation, index_t bytes, bool lasts = false);
 
-  /// Calls kernel(i) for each i below `items`. `cost` is roughly the elements that one call touches. Unless the
-  /// kernel's `bytes` are given, it is taken to read and write a float for each.
+  /// Calls kernel(i) for each i below `items`. `cost` is roughly the elements that one call touches.
   template <class Kernel>
   void for_each(index_t items, index_t cost, const Kernel& kernel, index_t bytes = -1) {
-    if (sink && items > 0) {
-      const double guess = 8 * static_cast<double>(items) * static_cast<double>(cost);
-      count({bytes < 0 ? guess : static_cast<double>(bytes)});
-    }
+    count_kernel(items, cost, bytes);
     if (!dry_) engine::for_each(items, cost, kernel);
+  }
+
+  /// Unless its `bytes` are given, a kernel is taken to read and write a float for each element that it touches.
+  void count_kernel(index_t items, index_t cost, index_t bytes = -1) {
+    if (!sink || items == 0) return;
+    count({bytes < 0 ? 8 * static_cast<double>(items) * static_cast<double>(cost) : static_cast<double>(bytes)});
   }
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): a dry run counts them in turn
@@ -68,6 +73,7 @@ class executor : public engine {
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the engine's must not be reached in a dry run
   void to_device(std::byte* to, const void* from, index_t bytes) {
+    if (bytes > largest_queued_upload) ++host_waits_;
     if (!dry_) engine::to_device(to, from, bytes);
   }
 
@@ -75,15 +81,16 @@ class executor : public engine {
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): a transport that must not throw calls the engine's
   void fence() {
+    ++host_waits_;
     engine::fence();
-    throw_if_bad_index();
+    throw_if_bad_input();
   }
 
-  /// Reads `first_bad_index`, if a kernel may have written it. On a GPU that waits, so it is left to the next wait.
-  void throw_if_bad_index();
+  /// Reads `first_bad_input`, if a kernel may have written it. On a GPU that waits, so it is left to the next wait.
+  void throw_if_bad_input();
 
-  /// Each makes the host wait for a GPU.
-  [[nodiscard]] index_t reads_by_host() const { return reads_by_host_; }
+  /// The calls so far that make the host wait for a GPU. Every backend counts them.
+  [[nodiscard]] index_t host_waits() const { return host_waits_; }
 
   buffer upload(const char* operation, const void* from, index_t bytes);
 
@@ -92,8 +99,9 @@ class executor : public engine {
     return upload(operation, values.data(), static_cast<index_t>(values.size_bytes()));
   }
 
-  buffer first_bad_index;            // since the host last waited
-  std::shared_ptr<trace_sink> sink;  // null unless something listens
+  buffer first_bad_input;                        // since the host last waited
+  std::shared_ptr<attention_library> attention;  // made when it is first needed, if the build has one
+  std::shared_ptr<trace_sink> sink;              // null unless something listens
 
  private:
   std::shared_ptr<pool> pool_;
@@ -102,7 +110,7 @@ class executor : public engine {
   std::shared_ptr<zero_pages> zeros_;
   std::shared_ptr<count_lock> counting_;
   double flops_ = 0;
-  index_t reads_by_host_ = 0;
+  index_t host_waits_ = 0;
 };
 
 }  // namespace gshard::detail

@@ -52,21 +52,18 @@ GSHARD_DETAIL_INLINE buffer executor::upload(const char* operation, const void* 
 }
 
 GSHARD_DETAIL_INLINE void executor::to_host(void* to, const std::byte* from, index_t bytes) {
-  ++reads_by_host_;
+  ++host_waits_;
   if (dry_) std::fill_n(static_cast<std::byte*>(to), bytes, std::byte{0});
   if (!dry_ && bytes > 0) read(to, from, bytes);
-  throw_if_bad_index();
+  throw_if_bad_input();
 }
 
-GSHARD_DETAIL_INLINE void executor::throw_if_bad_index() {
-  if (!first_bad_index) return;
-  bad_index found{};
-  if (!dry_) read(&found, first_bad_index.get(), sizeof(found));
-  first_bad_index = nullptr;
-  if (found.operation == nullptr) return;
-  fail(error_kind::invalid_argument, found.operation, ": the index ", found.index,
-       found.length == 1 ? "" : text(", with ", found.length, " elements from there,"),
-       " is out of range for a size of ", found.size);
+GSHARD_DETAIL_INLINE void executor::throw_if_bad_input() {
+  if (!first_bad_input) return;
+  bad_input fault{};
+  if (!dry_) read(&fault, first_bad_input.get(), sizeof(fault));
+  first_bad_input = nullptr;
+  if (fault.operation != nullptr) fail(error_kind::invalid_argument, fault.operation, ": ", fault.describe(fault));
 }
 
 }  // namespace gshard::detail

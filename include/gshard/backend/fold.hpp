@@ -1,43 +1,67 @@
 #pragma once
 
+// Folds go in pieces of a fixed length, which keeps rounding error small and makes the result independent of the number
+// of workers.
+
 #include "gshard/backend/rows.hpp"
+#include "gshard/backend/teams.hpp"
 
 namespace gshard::detail {
 
-/// Folds each chunk of the middle dimension, from [outer, length, inner] to [outer, chunks, inner].
+inline constexpr index_t steps_per_total = 128;
+
+/// The most of a row that one team takes.
+inline constexpr index_t longest_team_row = 32768;
+
+/// Folds some columns of a row. Every member gets the result.
+template <class Op, class A, class Source>
+GSHARD_FUNCTION A fold_row(const row_team& team, const Source& source, index_t row, index_t start, index_t stop) {
+  A total = Op::template neutral<A>;
+  index_t at = start + team.first();
+  while (at + pack_length <= stop) {
+    const index_t end = std::min(stop, at + steps_per_total * team.step());
+    pack<A> totals = source(row, at, pack_length);
+    for (at += team.step(); at + pack_length <= end; at += team.step())
+      totals = apply_to_packs(Op{}, totals, source(row, at, pack_length));
+    total = Op{}(total, fold_lanes(Op{}, totals));
+  }
+  if (!on_gpu && at < stop) {
+    const pack<A> tail = source(row, at, stop - at);
+    for (index_t i = 0; i < stop - at; ++i) total = Op{}(total, tail[static_cast<std::size_t>(i)]);
+  }
+  return team.combined(Op{}, total);
+}
+
+/// From [rows, length] to [rows, chunks].
 template <class Op, class Source, class A>
-struct fold_kernel {
+struct fold_rows_kernel {
+  index_t length;
+  index_t chunks;
+  Source source;
+  A* out;
+
+  GSHARD_FUNCTION void operator()(index_t item, const row_team& team) const {
+    const index_t row = chunks == 1 ? item : item / chunks;
+    const index_t start = (item - row * chunks) * longest_team_row;
+    const A total = fold_row<Op, A>(team, source, row, start, std::min(start + longest_team_row, length));
+    if (team.leads()) out[item] = total;
+  }
+};
+
+/// From [outer, length, inner] to [outer, chunks, inner].
+template <class Op, class Source, class A>
+struct fold_columns_kernel {
   around_dim sizes;
-  bool along_rows;
-  index_t chunk;
   index_t chunks;
   row_runs columns;  // of the result, a pack at a time
   Source source;
   A* out;
 
-  [[nodiscard]] GSHARD_FUNCTION A fold_along_row(index_t row, index_t at, index_t stop) const {
-    A total = Op::template neutral<A>;
-    if (stop - at >= pack_length) {
-      pack<A> totals = source(row, at, pack_length);
-      for (at += pack_length; at + pack_length <= stop; at += pack_length)
-        totals = apply_to_packs(Op{}, totals, source(row, at, pack_length));
-      total = fold_lanes(Op{}, totals);
-    }
-    if (at == stop) return total;
-    const pack<A> tail = source(row, at, stop - at);
-    for (index_t i = 0; i < stop - at; ++i) total = Op{}(total, tail[static_cast<std::size_t>(i)]);
-    return total;
-  }
-
   GSHARD_FUNCTION void operator()(index_t item) const {
     const auto [row, column, count] = columns.at(item);
     const index_t outer = chunks == 1 ? row : row / chunks;
-    const index_t start = (row - outer * chunks) * chunk;
-    const index_t stop = std::min(start + chunk, sizes.length);
-    if (along_rows) {
-      out[row] = fold_along_row(outer, start, stop);
-      return;
-    }
+    const index_t start = (row - outer * chunks) * steps_per_total;
+    const index_t stop = std::min(start + steps_per_total, sizes.length);
     pack<A> totals = uniform_pack<A>(Op::template neutral<A>);
     for (index_t i = start; i < stop; ++i) {
       totals = apply_to_packs(Op{}, totals, source(outer * sizes.length + i, column, count));
@@ -56,22 +80,40 @@ stored_rows<T> rows_around(around_dim sizes, const T* data) {
 template <class Op, class T>
 void fold(executor& space, around_dim sizes, const T* in, accumulator_t<T>* out);
 
-/// Folds the middle dimension of [outer, length, inner] into [outer, inner]. It goes in chunks of a fixed length, which
-/// keeps rounding error small and makes the result independent of the number of workers. The source's rows are `length`
-/// wide if the fold is `along_rows`, and else `inner` wide.
+/// Calls launch(the number of chunks, room for their totals), and folds those totals into `out`.
+template <class Op, class A>
+void fold_in_chunks(executor& space, around_dim sizes, index_t chunk, A* out, function_ref<void(index_t, A*)> launch) {
+  const index_t chunks = ceil_div(sizes.length, chunk);
+  if (chunks <= 1) return launch(1, out);
+  const scratch totals(space, "sum", dtype_of<A>, {sizes.outer, chunks, sizes.inner});
+  launch(chunks, as<A>(totals.data.data));
+  fold<Op, A>(space, {sizes.outer, chunks, sizes.inner}, as<A>(totals.data.data), out);
+}
+
+/// Folds each row of a source [rows, length].
 template <class Op, class Source, class A>
-void fold_source(executor& space, around_dim sizes, bool along_rows, const Source& source, A* out) {
-  constexpr index_t steps_per_lane = 128;
-  const index_t chunk = along_rows ? steps_per_lane * pack_length : steps_per_lane;
-  const index_t chunks = std::max<index_t>(ceil_div(sizes.length, chunk), 1);
-  const around_dim rest{sizes.outer, chunks, sizes.inner};
-  scratch totals;
-  if (chunks > 1) totals = scratch(space, "sum", dtype_of<A>, {sizes.outer, chunks, sizes.inner});
-  A* const first = chunks > 1 ? as<A>(totals.data.data) : out;
-  const row_runs columns(sizes.outer * chunks, sizes.inner, pack_length);
-  space.for_each(columns.size(), columns.cost() * std::min(chunk, sizes.length),
-                 fold_kernel<Op, Source, A>{sizes, along_rows, chunk, chunks, columns, source, first});
-  if (chunks > 1) fold<Op, A>(space, rest, first, out);
+void fold_rows(executor& space, index_t rows, index_t length, const Source& source, A* out) {
+  fold_in_chunks<Op, A>(space, {rows, length, 1}, longest_team_row, out, [&](index_t chunks, A* totals) {
+    for_teams(space, rows * chunks, std::min(length, longest_team_row),
+              fold_rows_kernel<Op, Source, A>{length, chunks, source, totals});
+  });
+}
+
+/// Folds a source [outer · length, inner] into [outer, inner].
+template <class Op, class Source, class A>
+void fold_columns(executor& space, around_dim sizes, const Source& source, A* out) {
+  fold_in_chunks<Op, A>(space, sizes, steps_per_total, out, [&](index_t chunks, A* totals) {
+    const row_runs columns(sizes.outer * chunks, sizes.inner, pack_length);
+    space.for_each(columns.size(), columns.cost() * std::min(steps_per_total, sizes.length),
+                   fold_columns_kernel<Op, Source, A>{sizes, chunks, columns, source, totals});
+  });
+}
+
+/// Folds the middle dimension of [outer, length, inner]. The source has the rows that `rows_around` gives.
+template <class Op, class Source, class A>
+void fold_source(executor& space, around_dim sizes, const Source& source, A* out) {
+  if (sizes.inner == 1) return fold_rows<Op>(space, sizes.outer, sizes.length, source, out);
+  fold_columns<Op>(space, sizes, source, out);
 }
 
 template <class T>

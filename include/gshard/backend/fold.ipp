@@ -9,12 +9,12 @@ namespace gshard::detail {
 
 template <class Op, class T>
 void fold(executor& space, around_dim sizes, const T* in, accumulator_t<T>* out) {
-  fold_source<Op>(space, sizes, sizes.inner == 1, rows_around(sizes, in), out);
+  fold_source<Op>(space, sizes, rows_around(sizes, in), out);
 }
 
 template <class T>
 void sum_squares(executor& space, index_t count, const T* in, double* out) {
-  fold_source<add_op>(space, {1, count, 1}, true, squared_rows<double_rows<stored_rows<T>>>{{{in, count}}}, out);
+  fold_rows<add_op>(space, 1, count, squared_rows<double_rows<stored_rows<T>>>{{{in, count}}}, out);
 }
 
 template <class Op>

@@ -30,6 +30,24 @@ struct gemm_epilogue {
   }
 };
 
+/// Cuts one product into parts whose sizes the host does not know. Either the rows of a and c are cut, and each part
+/// has its own b, or the depth is, and each has its own c.
+struct device_cuts {
+  const index_t* offsets = nullptr;  // on the device: where each part starts, and then the whole size
+  index_t count = 0;
+  index_t stride = 0;  // from one part's own matrix to the next's
+  bool along_depth = false;
+
+  [[nodiscard]] GSHARD_FUNCTION index_t part_at(index_t position) const {
+    index_t part = 0;
+    for (index_t end = count; end - part > 1;) {
+      const index_t middle = (part + end) / 2;
+      (offsets[middle] <= position ? part : end) = middle;
+    }
+    return part;
+  }
+};
+
 struct gemm_problem {
   /// One product, or several of any sizes, such as the experts'. They share their types. Each matrix suits GEMM,
   /// unless the executor tiles for a cache. A b may be packed, and then neither loop below may move it.
@@ -43,6 +61,8 @@ struct gemm_problem {
   strided_loops<3> batch = {};  // NOLINT(readability-redundant-member-init)
   /// Each product is summed over these offsets of a and b.
   strided_loops<2> depth = {};  // NOLINT(readability-redundant-member-init)
+  /// For a single floating-point product that is not packed, with neither loop, and only if `takes_cuts` says so.
+  device_cuts cuts = {};  // NOLINT(readability-redundant-member-init)
 };
 
 /// Any size may be 0. The work is counted for traces, and skipped in a dry run.
@@ -59,7 +79,16 @@ int panel_columns(const executor& space);
 /// If not, `gemm` unpacks b for it, a slab at a time.
 bool multiplies_packed(const gemm_problem& problem, const matrix_product& product);
 
-/// The backend's part of `gemm`, in which no size is 0.
+/// Whether the backend has a fast product with cuts for this type.
+bool reads_sizes_on_device(executor& space, dtype type);
+
+/// Whether this problem can keep its cuts. If not, the caller must read them and give a group.
+bool takes_cuts(const gemm_problem& problem);
+
+/// The backend's part of `gemm` for a problem with cuts, less the activation.
+void launch_cut_gemm(executor& space, const gemm_problem& problem);
+
+/// The backend's part of `gemm` for any other, in which no size is 0.
 void launch_gemm(executor& space, const gemm_problem& problem);
 
 /// The library that multiplies this floating-point type.

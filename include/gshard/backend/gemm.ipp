@@ -51,7 +51,7 @@ inline scratch convert_factor(executor& space, const gemm_problem& problem, std:
                               std::size_t which) {
   const auto factor_of = [which](matrix_product& product) -> matrix& { return which == 0 ? product.a : product.b; };
   const matrix& first = factor_of(group.front());
-  if (space.tiles_for_cache() || first.type == problem.factor_type || first.packed) return {};
+  if (first.type == problem.factor_type || first.packed) return {};
   const index_t last_pass =
       problem.batch.at(problem.batch.size() - 1)[which] + problem.depth.at(problem.depth.size() - 1)[which];
   const auto extent = [&](const matrix& x) { return last_pass + x.offset_of(x.rows - 1, x.columns - 1) + 1; };
@@ -89,7 +89,26 @@ inline void multiply_unpacked(executor& space, gemm_problem problem, const matri
   }
 }
 
+inline void gemm_with_cuts(executor& space, gemm_problem problem) {
+  std::array whole{problem.group.front()};
+  const auto& [a, b, c] = whole.front();
+  const device_cuts& cuts = problem.cuts;
+  if (c.rows == 0 || c.columns == 0) return;
+  problem.group = whole;
+  gemm_problem parts = problem;
+  parts.batch.nest({cuts.count, {0, cuts.along_depth ? 0 : cuts.stride, 0}});
+  std::array<scratch, 2> copies;
+  if (a.columns > 0) copies = {convert_factor(space, parts, whole, 0), convert_factor(space, parts, whole, 1)};
+  work_done work = work_of(problem);
+  work.bytes += static_cast<double>((cuts.count - 1) * cuts.stride * bytes_of((cuts.along_depth ? c : b).type));
+  space.count(work);
+  if (!space.is_dry()) launch_cut_gemm(space, problem);
+  if (problem.epilogue.activation != nullptr)
+    run_map(space, problem.epilogue.activation, nullptr, std::array{c.as_view(), c.as_view()});
+}
+
 GSHARD_DETAIL_INLINE void gemm(executor& space, const gemm_problem& problem) {
+  if (problem.cuts.offsets != nullptr) return gemm_with_cuts(space, problem);
   std::vector<matrix_product> group;
   for (const matrix_product& product : problem.group) {
     if (product.c.rows == 0 || product.c.columns == 0 || problem.batch.size() == 0) continue;
@@ -102,7 +121,9 @@ GSHARD_DETAIL_INLINE void gemm(executor& space, const gemm_problem& problem) {
     }
   }
   if (group.empty()) return;
-  const std::array copies{convert_factor(space, problem, group, 0), convert_factor(space, problem, group, 1)};
+  std::array<scratch, 2> copies;
+  if (!space.tiles_for_cache())
+    copies = {convert_factor(space, problem, group, 0), convert_factor(space, problem, group, 1)};
   gemm_problem ready = problem;
   ready.group = group;
   space.count(work_of(ready));

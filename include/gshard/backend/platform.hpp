@@ -10,6 +10,7 @@
 #endif
 
 #include <concepts>
+#include <cstdint>
 
 namespace gshard {
 
@@ -45,6 +46,12 @@ inline constexpr bool host_reads_tensors = std::same_as<memory_space, host_space
 static_assert(on_gpu || std::same_as<Kokkos::DefaultExecutionSpace::memory_space, host_space>,
               "gshard: this Kokkos runs on a device other than CUDA or HIP; build with GSHARD_BACKEND=tbb");
 #endif
+
+/// Of the threads that share a row; see teams.hpp.
+inline constexpr int largest_team = 512;
+
+/// A larger copy to a GPU makes the host wait.
+inline constexpr std::int64_t largest_queued_upload = std::int64_t{8} << 20;
 
 struct kernel_set;
 

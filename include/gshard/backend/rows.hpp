@@ -50,6 +50,13 @@ struct multiplied_rows {
   }
 };
 
+/// Writes the packs of a row that start at `at`, and `step` apart from there.
+template <class Source, class T>
+GSHARD_FUNCTION void write_run(const Source& source, index_t row, index_t at, index_t stop, index_t step, T* out) {
+  for (; at + pack_length <= stop; at += step) store(source(row, at, pack_length), out + at, pack_length);
+  if (!on_gpu && at < stop) store(source(row, at, stop - at), out + at, stop - at);
+}
+
 template <class Source, class T>
 struct write_rows_kernel {
   row_runs runs;
@@ -59,12 +66,7 @@ struct write_rows_kernel {
 
   GSHARD_FUNCTION void operator()(index_t item) const {
     const auto [row, start, length] = runs.at(item);
-    index_t at = start;
-    for (; at + pack_length <= start + length; at += pack_length) {
-      store(source(row, at, pack_length), out + row * width + at, pack_length);
-    }
-    const index_t tail = start + length - at;
-    if (tail > 0) store(source(row, at, tail), out + row * width + at, tail);
+    write_run(source, row, start, start + length, pack_length, out + row * width);
   }
 };
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <string>
+
 #include "gshard/moe/assign_slots.hpp"
+#include "gshard/ops/impl/index_check.hpp"
 
 namespace gshard::detail {
 
@@ -23,6 +26,10 @@ struct bad_choice_kernel {
   }
 };
 
+inline std::string describe_bad_choices(const bad_input& fault) {
+  return text(fault.found, " tokens choose one expert twice, or one past the last of ", fault.limits[0]);
+}
+
 GSHARD_DETAIL_INLINE void check_choices(const router_choices& router) {
   constexpr const char* operation = "moe::assign_slots";
   const operation_span span(router.choices, operation);
@@ -32,10 +39,8 @@ GSHARD_DETAIL_INLINE void check_choices(const router_choices& router) {
   bad.space().for_each(bad.local.size(), choices.shape[2],
                        bad_choice_kernel{choices.shape[2], router.experts, choices.values<index_t>(),
                                          router.padding.values<bool>(), bad.values<index_t>()});
-  const index_t count = host_copy<index_t>(operation, reduce_variable(operation, bad, 0b11, false, {})).front();
-  if (count == 0) return;
-  fail(error_kind::invalid_argument, operation, ": ", count,
-       " tokens choose one expert twice, or one past the last of ", router.experts);
+  const array total = reduce_variable(operation, bad, 0b11, false, {});
+  report_unless(total.space(), {operation, describe_bad_choices, 0, {router.experts, 0}}, total.values<index_t>(), 0);
 }
 
 }  // namespace gshard::detail

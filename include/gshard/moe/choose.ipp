@@ -11,19 +11,32 @@
 
 namespace gshard::detail {
 
+/// The sum of a group's two best scores.
 template <class F>
 struct group_score_kernel {
+  struct best_two {
+    F first;
+    F second;
+  };
+
+  /// A NaN reaches the first.
+  struct merge_op {
+    GSHARD_FUNCTION best_two operator()(const best_two& a, const best_two& b) const {
+      return {maximum_op{}(a.first, b.first),
+              maximum_op{}(minimum_op{}(a.first, b.first), maximum_op{}(a.second, b.second))};
+    }
+  };
+
   index_t size;
   const F* scores;
   F* out;
 
-  GSHARD_FUNCTION void operator()(index_t group) const {
-    const F* members = scores + group * size;
-    index_t best = 0;
-    for (index_t i = 1; i < size; ++i) best = members[i] > members[best] ? i : best;
-    F second = size > 1 ? maximum_op::neutral<F> : 0;
-    for (index_t i = 0; i < size; ++i) second = i == best ? second : maximum_op{}(second, members[i]);
-    out[group] = members[best] + second;
+  GSHARD_FUNCTION void operator()(index_t group, const row_team& team) const {
+    constexpr F none = maximum_op::neutral<F>;
+    best_two best{none, none};
+    for (index_t i = team.rank(); i < size; i += team.size()) best = merge_op{}(best, {scores[group * size + i], none});
+    best = team.combined(merge_op{}, best);
+    if (team.leads()) out[group] = best.first + (size > 1 ? best.second : 0);
   }
 };
 
@@ -37,8 +50,8 @@ struct group_members_kernel {
   F* member_scores;
   index_t* members;
 
-  GSHARD_FUNCTION void operator()(index_t item) const {
-    for (index_t i = 0; i < size; ++i) {
+  GSHARD_FUNCTION void operator()(index_t item, const row_team& team) const {
+    for (index_t i = team.rank(); i < size; i += team.size()) {
       members[item * size + i] = kept[item] * size + i;
       member_scores[item * size + i] = scores[item / kept_groups * experts + kept[item] * size + i];
     }
@@ -57,17 +70,16 @@ array best_experts(const router_config& how, const array& scores, const array& l
     return uninitialized(operation, scores.ranks, type, scores.placed, with_size(scores.shape, 2, count));
   };
   const array totals = per_token(scores.type, how.groups);
-  scores.space().for_each(totals.local.size(), size,
-                          group_score_kernel<F>{size, scores.values<F>(), totals.values<F>()});
+  for_teams(scores.space(), totals.local.size(), size,
+            group_score_kernel<F>{size, scores.values<F>(), totals.values<F>()});
   const array peaks = per_token(scores.type, how.groups);
   fold<maximum_op>(scores.space(), {peaks.local.size(), size, 1}, logits.values<const F>(), peaks.values<F>());
   const array kept = largest_per_shard<F>(operation, totals, nullptr, 2, how.kept_groups, rows_of<F>(peaks)).indices;
   const array candidates = per_token(scores.type, how.kept_groups * size);
   const array members = per_token(dtype::i64, how.kept_groups * size);
-  scores.space().for_each(
-      kept.local.size(), size,
-      group_members_kernel<F>{size, how.kept_groups, scores.shape[2], scores.values<F>(), kept.values<index_t>(),
-                              candidates.values<F>(), members.values<index_t>()});
+  for_teams(scores.space(), kept.local.size(), size,
+            group_members_kernel<F>{size, how.kept_groups, scores.shape[2], scores.values<F>(), kept.values<index_t>(),
+                                    candidates.values<F>(), members.values<index_t>()});
   return largest_per_shard<F>(operation, candidates, members.values<index_t>(), 2, how.k, rows_of<F>(logits)).indices;
 }
 

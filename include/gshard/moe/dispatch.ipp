@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "gshard/backend/strips.hpp"
+#include "gshard/backend/teams.hpp"
 #include "gshard/moe/dispatch.hpp"
 #include "gshard/moe/impl/dispatch.hpp"
 #include "gshard/moe/impl/token_rows.hpp"
@@ -94,6 +95,25 @@ struct stand_in_feature {
   }
 };
 
+/// Fills the rows after those in use. There are usually none, so only a few teams look.
+template <class T>
+struct spare_rows_kernel {
+  static constexpr index_t teams = 128;
+
+  const index_t* first_spare;
+  index_t count;
+  interval features;
+  bool stands_in;
+  T* rows;
+
+  GSHARD_FUNCTION void operator()(index_t item, const row_team& team) const {
+    for (index_t row = *first_spare + item; row < count; row += teams) {
+      for (index_t i = team.rank(); i < features.size; i += team.size())
+        rows[row * features.size + i] = stands_in ? stand_in_feature<T>{}(features.offset + i) : convert<T>(0.0F);
+    }
+  }
+};
+
 /// Calls use(the routing weights), or use(null).
 template <class Use>
 void with_routing_weights(const slot_table& table, bool weighted, const Use& use) {
@@ -110,6 +130,10 @@ row_exchange to_experts(const char* operation, const array& x, const std::shared
   if (plan->has_unused_rows()) {
     content == row_content::tokens ? generate<T>(rows, dims{0, 1}, stand_in_feature<T>{})
                                    : clear(x.space(), rows.data());
+  } else if (plan->counts_on_device()) {
+    for_teams(x.space(), spare_rows_kernel<T>::teams, rows.local.shape[1],
+              spare_rows_kernel<T>{plan->device_offsets.values<index_t>() + plan->experts.size + 1, plan->outgoing_rows,
+                                   rows.local[1], content == row_content::tokens, rows.values<T>()});
   }
   box mine = x.local;
   mine.set(0, {table.slots.local.offset[0], table.slots.local.shape[0]});
@@ -149,7 +173,7 @@ dispatched_rows dispatch_rows(const variable& x, const std::shared_ptr<const slo
          " groups of ", table->tokens(), " tokens");
   }
   const std::shared_ptr<const dispatch_plan> plan =
-      plan_dispatch(table, experts, x.shape[2] / x.ranks->mesh().size(x.placed[2].set()) * bytes_of(x.type));
+      plan_dispatch(table, experts, x.type, x.shape[2] / x.ranks->mesh().size(x.placed[2].set()));
   array tokens = gathered_groups(operation, x, plan->gathered);
   const auto rule = [plan](pullback& back) {
     back.give(0, to_tokens<T>(operation, exchange_rows(operation, back.take(), *plan, false), *plan, false));

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "gshard/backend/copy.hpp"
+#include "gshard/backend/gemm.hpp"
+#include "gshard/backend/teams.hpp"
 #include "gshard/core/reshard.hpp"
 #include "gshard/moe/dispatch_plan.hpp"
 #include "gshard/moe/impl/row_exchange.hpp"
@@ -18,7 +20,7 @@ namespace gshard::detail {
 
 GSHARD_DETAIL_INLINE std::int64_t first_expert_of(const dispatch_plan& plan) { return plan.experts.offset; }
 
-GSHARD_DETAIL_INLINE std::span<const std::int64_t> offsets_of(const dispatch_plan& plan) { return plan.offsets; }
+GSHARD_DETAIL_INLINE std::span<const std::int64_t> offsets_of(const dispatch_plan& plan) { return plan.offsets(); }
 
 /// What a dry run takes an expert to get from some groups: the choices are dealt out to the experts in turn, each group
 /// going on where the last stopped, until the slots are full.
@@ -82,7 +84,7 @@ inline interval even_part(interval all, index_t parts, index_t part, int members
 }
 
 inline void order_incoming(dispatch_plan& plan, const std::vector<index_t>& counts, const group& members) {
-  plan.offsets = {0};
+  plan.host_offsets = {0};
   index_t row = 0;
   for (index_t expert = 0; expert < plan.experts.size; ++expert) {
     const interval own = chunks_of_expert(expert, plan.experts.size, std::ssize(plan.chunks));
@@ -96,8 +98,9 @@ inline void order_incoming(dispatch_plan& plan, const std::vector<index_t>& coun
         chunk.rows.size += count;
       }
     }
-    plan.offsets.push_back(row);
+    plan.host_offsets.push_back(row);
   }
+  plan.incoming_rows = row;
   std::ranges::sort(plan.incoming, {}, [](const row_stretch& s) { return std::pair(s.member, s.rows.offset); });
 }
 
@@ -187,6 +190,43 @@ inline std::vector<index_t> plan_all_slots(dispatch_plan& plan, std::span<const 
   return counts;
 }
 
+/// One team adds up the slots in use, expert by expert.
+struct row_starts_kernel {
+  index_t groups;
+  index_t experts;
+  index_t rows;
+  const index_t* used;
+  index_t* starts;
+  index_t* offsets;
+
+  GSHARD_FUNCTION void operator()(index_t /*item*/, const row_team& team) const {
+    const auto at = [this](index_t i) { return i % groups * experts + i / groups; };
+    const index_t total = running_sums(
+        team, groups * experts, index_t{0}, [&](index_t i) { return used[at(i)]; },
+        [&](index_t i, index_t before, index_t /*own*/) { starts[at(i)] = before; });
+    team.barrier();
+    for (index_t e = team.rank(); e < experts; e += team.size()) offsets[e] = groups == 0 ? 0 : starts[e];
+    if (!team.leads()) return;
+    offsets[experts] = rows;
+    offsets[experts + 1] = total;
+  }
+};
+
+/// For a rank that has all the experts, so that no message needs a size.
+inline void plan_on_device(dispatch_plan& plan) {
+  const array& used = plan.table->used;
+  const index_t rows = plan.table->slots.local.size();
+  const array starts = uninitialized_like("moe::dispatch", used, dtype::i64);
+  plan.device_offsets =
+      uninitialized("moe::dispatch", used.ranks, dtype::i64, layout::replicated(1), {plan.experts.size + 2});
+  for_teams(used.space(), 1, used.local.size(),
+            row_starts_kernel{used.local.shape[0], plan.experts.size, rows, used.values<index_t>(),
+                              starts.values<index_t>(), plan.device_offsets.values<index_t>()});
+  place_rows(plan, starts.storage, {});
+  plan.outgoing_rows = plan.incoming_rows = rows;
+  plan.chunks.front() = {{0, plan.experts.size}, {0, rows}};
+}
+
 GSHARD_DETAIL_INLINE bool cheaper_to_gather(const slot_table& table, int members) {
   const auto slots = static_cast<double>(table.router.experts) * static_cast<double>(table.router.capacity);
   return members > 1 && table.k() > members && slots > static_cast<double>(table.tokens() * members);
@@ -215,7 +255,8 @@ inline std::size_t chunk_count(const dispatch_plan& plan, index_t row_bytes) {
 }
 
 GSHARD_DETAIL_INLINE std::shared_ptr<const dispatch_plan> plan_dispatch(const std::shared_ptr<const slot_table>& route,
-                                                                        axis_list expert_split, index_t row_bytes) {
+                                                                        axis_list expert_split, dtype type,
+                                                                        index_t row_width) {
   context& ranks = *route->slots.ranks;
   const index_t experts = route->router.experts;
   const axis_set both = expert_split.set() & route->slots.placed[0].set();
@@ -230,7 +271,7 @@ GSHARD_DETAIL_INLINE std::shared_ptr<const dispatch_plan> plan_dispatch(const st
   plan->serial = ++ranks.dispatches[plan->across & ~ranks.unit_axes()];
   plan->replicas = expert_split.set() & ~plan->across;
   plan->experts = ranks.mesh().interval_of(ranks.rank(), expert_split, experts);
-  plan->chunks.resize(chunk_count(*plan, row_bytes));
+  plan->chunks.resize(chunk_count(*plan, row_width * bytes_of(type)));
 
   const group& members = ranks.group_along(plan->across);
   std::vector<row_stretch> experts_of_members;
@@ -238,8 +279,13 @@ GSHARD_DETAIL_INLINE std::shared_ptr<const dispatch_plan> plan_dispatch(const st
   for (int member = 0; member < members.size(); ++member) {
     experts_of_members.push_back({member, ranks.mesh().interval_of(members.rank(member), expert_split, experts)});
   }
-  // Counts are free to read on the CPU. A GPU would have to be waited for, which only dropless routing is worth.
+  // Counts are free to read on the CPU. A GPU is waited for only if there is no capacity, and the host needs the sizes.
   plan->padded = ranks.pads_slots && route->router.capacity < route->tokens();
+  if (ranks.pads_slots && !plan->padded && !ranks.spans_ranks(expert_split.set()) && !ranks.space().is_dry() &&
+      reads_sizes_on_device(ranks.space(), type)) {
+    plan_on_device(*plan);
+    return plan;
+  }
   order_incoming(*plan, (plan->padded ? plan_all_slots : plan_used_slots)(*plan, experts_of_members), members);
   return plan;
 }

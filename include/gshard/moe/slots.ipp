@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "gshard/backend/map.hpp"
+#include "gshard/backend/teams.hpp"
 #include "gshard/moe/slots.hpp"
 
 namespace gshard::detail {
@@ -14,7 +15,8 @@ namespace gshard::detail {
 /// logits.
 inline index_t claims_per_chunk(index_t experts, index_t k) { return std::max<index_t>({64, experts, 16 * k}); }
 
-/// What the three passes share. Their work items are chunks, or a group's experts; no two write the same count.
+/// What the three passes share. A team takes a chunk, or one of a group's experts. Each member of a chunk's team serves
+/// the claims on its own experts, so no two write the same count.
 struct claim_list {
   index_t tokens;
   index_t k;
@@ -37,12 +39,13 @@ struct claim_list {
   };
 
   template <class Visit>
-  GSHARD_FUNCTION void each_in_chunk(index_t chunk, Visit visit) const {
+  GSHARD_FUNCTION void each_in_chunk(index_t chunk, const row_team& team, Visit visit) const {
     const index_t start = chunk % chunks * chunk_length;
     for (index_t turn = start; turn < start + chunk_length && turn < k * tokens; ++turn) {
       const index_t token = chunk / chunks * tokens + turn % tokens;
       const index_t at = token * k + turn / tokens;
       const index_t expert = (padding != nullptr && padding[token]) || choices[at] >= experts ? -1 : choices[at];
+      if ((expert < 0 ? turn : expert) % team.size() != team.rank()) continue;
       const bool wanted = expert >= 0 && (declined == nullptr || !declined[at]);
       visit(claim{at, expert, expert >= 0 && turn < tokens, wanted, wanted || (expert >= 0 && declined_use_slots)});
     }
@@ -53,8 +56,8 @@ struct count_claims_kernel {
   claim_list claims;
   index_t* firsts;
 
-  GSHARD_FUNCTION void operator()(index_t chunk) const {
-    claims.each_in_chunk(chunk, [&](const claim_list::claim& c) {
+  GSHARD_FUNCTION void operator()(index_t chunk, const row_team& team) const {
+    claims.each_in_chunk(chunk, team, [&](const claim_list::claim& c) {
       if (c.takes_slot) ++claims.counts[chunk * claims.experts + c.expert];
       if (c.is_first) ++firsts[chunk * claims.experts + c.expert];
     });
@@ -66,15 +69,12 @@ struct first_slots_kernel {
   claim_list claims;
   index_t* used;
 
-  GSHARD_FUNCTION void operator()(index_t item) const {
+  GSHARD_FUNCTION void operator()(index_t item, const row_team& team) const {
     index_t* counts = claims.counts + item / claims.experts * claims.chunks * claims.experts + item % claims.experts;
-    index_t total = 0;
-    for (index_t chunk = 0; chunk < claims.chunks; ++chunk) {
-      const index_t count = counts[chunk * claims.experts];
-      counts[chunk * claims.experts] = total;
-      total += count;
-    }
-    used[item] = total < claims.capacity ? total : claims.capacity;
+    const index_t total = running_sums(
+        team, claims.chunks, index_t{0}, [&](index_t chunk) { return counts[chunk * claims.experts]; },
+        [&](index_t chunk, index_t before, index_t /*own*/) { counts[chunk * claims.experts] = before; });
+    if (team.leads()) used[item] = total < claims.capacity ? total : claims.capacity;
   }
 };
 
@@ -87,15 +87,18 @@ struct assign_kernel {
   index_t* loads;
   index_t* dropped;
 
-  GSHARD_FUNCTION void operator()(index_t chunk) const {
-    claims.each_in_chunk(chunk, [&](const claim_list::claim& c) {
+  GSHARD_FUNCTION void operator()(index_t chunk, const row_team& team) const {
+    index_t lost = 0;
+    claims.each_in_chunk(chunk, team, [&](const claim_list::claim& c) {
       const index_t slot = c.takes_slot ? claims.counts[chunk * claims.experts + c.expert]++ : -1;
       const bool assigned = c.wanted && slot < claims.capacity;
       slots[c.at] = assigned ? slot : -1;
       weights[c.at] = assigned ? offered_weights[c.at] : 0;
       if (assigned) ++loads[chunk * claims.experts + c.expert];
-      if (c.wanted && !assigned) ++dropped[chunk];
+      if (c.wanted && !assigned) ++lost;
     });
+    lost = team.combined(add_op{}, lost);
+    if (team.leads()) dropped[chunk] = lost;
   }
 };
 
@@ -139,10 +142,11 @@ std::shared_ptr<const slot_table> fill_slots(const char* operation, const router
                           router.declined.values<bool>(),
                           counts.values<index_t>()};
   executor& space = choices.space();
-  space.for_each(table.dropped.local.size(), chunk_length, count_claims_kernel{claims, table.firsts.values<index_t>()});
-  space.for_each(table.used.local.size(), chunks, first_slots_kernel{claims, table.used.values<index_t>()});
-  space.for_each(
-      table.dropped.local.size(), chunk_length,
+  for_teams(space, table.dropped.local.size(), chunk_length,
+            count_claims_kernel{claims, table.firsts.values<index_t>()});
+  for_teams(space, table.used.local.size(), chunks, first_slots_kernel{claims, table.used.values<index_t>()});
+  for_teams(
+      space, table.dropped.local.size(), chunk_length,
       assign_kernel<F>{claims, router.weights.values<F>(), table.slots.values<index_t>(), table.weights.values<F>(),
                        table.loads.values<index_t>(), table.dropped.values<index_t>()});
   table.weights =

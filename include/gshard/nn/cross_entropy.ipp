@@ -6,7 +6,6 @@
 
 #include "gshard/core/impl/reshard.hpp"
 #include "gshard/nn/cross_entropy.hpp"
-#include "gshard/ops/impl/broadcast.hpp"
 #include "gshard/ops/impl/index_check.hpp"
 #include "gshard/ops/impl/row_statistic.hpp"
 #include "gshard/ops/impl/softmax.hpp"
@@ -25,19 +24,6 @@ struct class_targets {
   [[nodiscard]] GSHARD_FUNCTION index_t column(index_t row) const {
     return labels[row] < classes.offset || labels[row] - classes.offset >= classes.size ? -1
                                                                                         : labels[row] - classes.offset;
-  }
-};
-
-/// Logits less their row's largest. All that follows is made of these, so that a shared offset cannot round it away.
-template <class T>
-struct shifted_rows {
-  using A = accumulator_t<T>;
-
-  stored_rows<T> logits;
-  const A* peaks;
-
-  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
-    return apply_to_packs(shift_op{}, logits(row, column, count), uniform_pack(peaks[row]));
   }
 };
 
@@ -81,7 +67,7 @@ struct logit_gradient_rows {
   GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
     if (targets.labels[row] < 0) return {};
     const A dy = incoming[row];
-    const A weight = 1 + 2 * z_weight * unshift_op{}(log_totals[row], logits.peaks[row]);
+    const A weight = 1 + 2 * z_weight * unshift_op{}(log_totals[row], logits.peaks.values[row]);
     const A even = targets.on_each;
     const pack<A> probabilities = shifted_exp_op{}(logits(row, column, count), uniform_pack(log_totals[row]));
     pack<A> gradient = apply_to_packs([=](A p) { return dy * (weight * p - even); }, probabilities);
@@ -113,16 +99,16 @@ variable token_loss_variable(const char* operation, const variable& logits, cons
       static_cast<A>(options.label_smoothing / static_cast<double>(std::max<index_t>(classes, 1)))};
   const auto z_weight = static_cast<A>(options.z_loss);
 
-  const array peaks = row_statistic(operation, logits, last, reduce_op::max);
-  array log_totals =
-      sum_dimension<A>(operation, logits, last, exponential_rows<T>{rows_of<T>(logits), peaks.values<A>()});
-  log_totals = squeezed(map_arrays<log_op, A, A>(operation, peaks.placed, {std::move(log_totals)}), last);
+  const around_dim sizes = around_dim::of(logits.local.shape, last);
+  const array peaks = statistic_like(operation, logits, last, dtype_of<A>);
+  const array log_totals = squeezed(statistic_like(operation, logits, last, dtype_of<A>), last);
+  const shifted_rows<T> shifted{rows_of<T>(logits), {peaks.values<A>(), sizes}};
+  run_row_steps(operation, logits, last, folding<maximum_op, A>(shifted.x, peaks),
+                folding<add_op, A>(exponential_rows<T>{shifted}, log_totals, log_if{true}));
 
   array losses = uninitialized_like(operation, truth, dtype_of<A>);
-  const shifted_rows<T> shifted{rows_of<T>(logits), peaks.values<A>()};
   const bool smooths = options.label_smoothing > 0;
-  if (smooths)
-    fold_source<add_op>(logits.space(), around_dim::of(logits.local.shape, last), true, shifted, losses.values<A>());
+  if (smooths) fold_rows<add_op>(logits.space(), sizes.outer, sizes.length, shifted, losses.values<A>());
   logits.space().for_each(
       losses.local.size(), 1,
       target_logit_kernel<T>{targets, shifted, smooths ? losses.values<A>() : nullptr, losses.values<A>()});
@@ -134,9 +120,10 @@ variable token_loss_variable(const char* operation, const variable& logits, cons
   return recorded(std::move(losses), {source_of(logits)}, [=, x = array(logits), kept = truth](pullback& back) {
     const array dy = back.take();
     const array dx = x.can_donate() ? x : uninitialized_like(operation, x, x.type);
-    write_rows<T>(dx,
-                  logit_gradient_rows<T>{
-                      targets, {rows_of<T>(x), peaks.values<A>()}, log_totals.values<A>(), z_weight, dy.values<A>()});
+    write_rows<T>(
+        dx,
+        logit_gradient_rows<T>{
+            targets, {rows_of<T>(x), {peaks.values<A>(), sizes}}, log_totals.values<A>(), z_weight, dy.values<A>()});
     back.give(0, dx);
   });
 }

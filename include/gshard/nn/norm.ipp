@@ -5,7 +5,7 @@
 
 #include "gshard/core/reshard.hpp"
 #include "gshard/nn/norm.hpp"
-#include "gshard/ops/impl/row_statistic.hpp"
+#include "gshard/ops/impl/row_steps.hpp"
 
 namespace gshard::detail {
 
@@ -76,21 +76,26 @@ class normalization {
  public:
   using A = accumulator_t<T>;
 
-  normalization(const char* operation, array x, const array* scale, bool centred, double epsilon)
+  normalization(const char* operation, array x, const array* scale, bool centred)
       : operation_(operation),
         x_(std::move(x)),
         last_(x_.shape.size() - 1),
-        scale_(scale == nullptr ? ones() : per_feature(*scale)) {
-    const double share = 1 / static_cast<double>(x_.shape[last_]);
-    if (centred) means_ = statistic<double>(scale_op{share}, double_rows<stored_rows<T>>{rows_of<T>(x_)});
-    factors_ =
-        statistic<A>(norm_factor_op{4 * share, epsilon}, squared_rows<double_rows<normalized_rows<T>>>{{unit()}});
-  }
+        scale_(scale == nullptr ? ones() : per_feature(*scale)),
+        means_(centred ? new_statistic(dtype::f64) : array{}),
+        factors_(new_statistic(dtype_of<A>)) {}
 
-  [[nodiscard]] array output(const array* bias) const {
+  /// It fills the statistics too, which are summed in double.
+  [[nodiscard]] array output(const array* bias, double epsilon) const {
     const array shift = bias == nullptr ? array{} : per_feature(*bias);
     array y = uninitialized_like(operation_, x_, x_.type);
-    write_rows<T>(y, norm_output_rows<T>{unit(), scale_.values<A>(), shift.values<A>()});
+    const double share = 1 / static_cast<double>(x_.shape[last_]);
+    normalized_rows<T> halves = unit();
+    halves.factors = nullptr;
+    run_row_steps(operation_, x_, last_,
+                  folding<add_op, double>(double_rows<stored_rows<T>>{rows_of<T>(x_)}, means_, scale_op{share}),
+                  folding<add_op, double, A>(squared_rows<double_rows<normalized_rows<T>>>{{halves}}, factors_,
+                                             norm_factor_op{4 * share, epsilon}),
+                  writing<T>(norm_output_rows<T>{unit(), scale_.values<A>(), shift.values<A>()}, y));
     return y;
   }
 
@@ -102,10 +107,12 @@ class normalization {
     if (!back.wants(0)) return;
     using scaled = multiplied_rows<stored_rows<T>, stored_rows<A>>;
     const scaled g{rows_of<T>(dy), {scale_.values<A>(), 0}};
-    const array totals = means_.ranks ? row_sums(g) : array{};
-    const array overlaps = row_sums(multiplied_rows<scaled, normalized_rows<T>>{g, unit()});
+    const array totals = means_.ranks ? new_statistic(dtype_of<A>) : array{};
+    const array overlaps = new_statistic(dtype_of<A>);
     const array dx = dy.can_donate() ? dy : uninitialized_like(operation_, dy, dy.type);
-    write_rows<T>(dx, norm_gradient_rows<T>{unit(), g, totals.values<A>(), overlaps.values<A>()});
+    run_row_steps(operation_, x_, last_, folding<add_op, A>(g, totals),
+                  folding<add_op, A>(multiplied_rows<scaled, normalized_rows<T>>{g, unit()}, overlaps),
+                  writing<T>(norm_gradient_rows<T>{unit(), g, totals.values<A>(), overlaps.values<A>()}, dx));
     back.give(0, dx);
   }
 
@@ -128,25 +135,13 @@ class normalization {
     return converted(operation_, reshard(operation_, weights, {{x_.placed[last_]}, 0}), dtype_of<A>);
   }
 
-  /// A function of each row's sum, which is made in double.
-  template <class Result, class Op, class Source>
-  [[nodiscard]] array statistic(const Op& op, const Source& source) const {
-    const array sums = sum_dimension<double>(operation_, x_, last_, source);
-    array result = uninitialized_like(operation_, sums, dtype_of<Result>);
-    map<Result, double>(x_.space(), op, result.data(), sums.data());
-    return result;
-  }
-
-  template <class Source>
-  [[nodiscard]] array row_sums(const Source& source) const {
-    return sum_dimension<A>(operation_, x_, last_, source);
-  }
+  [[nodiscard]] array new_statistic(dtype type) const { return statistic_like(operation_, x_, last_, type); }
 
   template <class Source>
   [[nodiscard]] array column_sums(const Source& source) const {
     const layout placed{{x_.placed[last_]}, x_.placed.without_dim(last_).split_axes() | x_.ragged.axes};
     array sums = uninitialized(operation_, x_.ranks, dtype_of<A>, placed, {x_.shape[last_]});
-    fold_source<add_op>(x_.space(), around_dim::of(x_.local.shape, 0, last_), false, source, sums.values<A>());
+    fold_columns<add_op>(x_.space(), around_dim::of(x_.local.shape, 0, last_), source, sums.values<A>());
     return sums;
   }
 
@@ -164,9 +159,9 @@ variable norm_variable(const char* operation, const variable& x, const variable*
   const operation_span span(x, operation);
   if (epsilon < 0 || std::isnan(epsilon))
     fail(error_kind::invalid_argument, operation, ": epsilon is ", epsilon, ", but must be at least 0");
-  const normalization<T> norm(operation, x, scale, centred, epsilon);
+  const normalization<T> norm(operation, x, scale, centred);
   const auto source_if = [](const variable* given) { return given == nullptr ? value_id{} : source_of(*given); };
-  return recorded(norm.output(bias), {source_of(x), source_if(scale), source_if(bias)}, norm);
+  return recorded(norm.output(bias, epsilon), {source_of(x), source_if(scale), source_if(bias)}, norm);
 }
 
 }  // namespace gshard::detail

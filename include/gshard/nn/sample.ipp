@@ -36,26 +36,27 @@ struct sampling_floor_kernel {
   A* floors;
 
   /// The sum of the weights, or of ones if they are null, of the logits from `floor` up.
-  [[nodiscard]] GSHARD_FUNCTION double total_from(A floor, const A* row, const A* each) const {
+  [[nodiscard]] GSHARD_FUNCTION double total_from(A floor, const A* row, const A* each, const row_team& team) const {
     const index_t whole = logits.width - logits.width % pack_length;
     pack<A> totals{};
-    for (index_t at = 0; at < whole; at += pack_length) {
+    for (index_t at = team.first(); at < whole; at += team.step()) {
       totals = apply_to_packs([floor](A sum, A x, A weight) { return sum + choose(x >= floor, weight, A{0}); }, totals,
                               load_pack(row + at), each == nullptr ? uniform_pack<A>(1) : load_pack(each + at));
     }
     double total = fold_lanes(add_op{}, pack_of<double>(totals));
-    for (index_t at = whole; at < logits.width; ++at) {
+    for (index_t at = whole + team.rank(); at < logits.width; at += team.size()) {
       if (row[at] >= floor) total += each == nullptr ? 1 : each[at];
     }
-    return total;
+    return team.combined(add_op{}, total);
   }
 
   /// The highest floor, from `lowest` up, with so much above it.
-  [[nodiscard]] GSHARD_FUNCTION A floor_for(double wanted, A lowest, const A* row, const A* each) const {
+  [[nodiscard]] GSHARD_FUNCTION A floor_for(double wanted, A lowest, const A* row, const A* each,
+                                            const row_team& team) const {
     bits near = 0;
     for (auto far = std::bit_cast<bits>(std::abs(lowest)); near < far;) {
       const bits middle = near + (far - near) / 2;
-      if (total_from(-std::bit_cast<A>(middle), row, each) >= wanted) {
+      if (total_from(-std::bit_cast<A>(middle), row, each, team) >= wanted) {
         far = middle;
       } else {
         near = middle + 1;
@@ -64,16 +65,18 @@ struct sampling_floor_kernel {
     return -std::bit_cast<A>(near);
   }
 
-  GSHARD_FUNCTION void operator()(index_t item) const {
+  GSHARD_FUNCTION void operator()(index_t item, const row_team& team) const {
     const A* row = logits.data + item * logits.width;
     A floor = -std::numeric_limits<A>::infinity();
-    if (how.top_k > 0) floor = floor_for(static_cast<double>(how.top_k), floor, row, nullptr);
+    if (how.top_k > 0) floor = floor_for(static_cast<double>(how.top_k), floor, row, nullptr, team);
     if (how.top_p < 1) {
       A* each = weights + item * logits.width;
-      for (index_t at = 0; at < logits.width; ++at) each[at] = static_cast<A>(std::exp(row[at] / how.temperature));
-      floor = floor_for(how.top_p * total_from(floor, row, each), floor, row, each);
+      for (index_t at = team.rank(); at < logits.width; at += team.size())
+        each[at] = static_cast<A>(std::exp(row[at] / how.temperature));
+      team.barrier();
+      floor = floor_for(how.top_p * total_from(floor, row, each, team), floor, row, each, team);
     }
-    floors[item] = floor;
+    if (team.leads()) floors[item] = floor;
   }
 };
 
@@ -97,8 +100,8 @@ array candidate_logits(array logits, const nn::sampling& how) {
   {
     const array rows = reshard(operation, lowered, placed.with_whole_dim(last));
     const array weights = uninitialized_like(operation, rows, rows.type);
-    rows.space().for_each(floors.local.size(), 8 * index_t{sizeof(A)} * rows.shape[last],
-                          sampling_floor_kernel<A>{rows_of<A>(rows), how, weights.values<A>(), floors.values<A>()});
+    for_teams(rows.space(), floors.local.size(), 8 * index_t{sizeof(A)} * rows.shape[last],
+              sampling_floor_kernel<A>{rows_of<A>(rows), how, weights.values<A>(), floors.values<A>()});
   }
   return map_arrays<above_floor_op, A, A, A>(operation, placed, {std::move(lowered), floors});
 }

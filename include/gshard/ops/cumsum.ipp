@@ -9,12 +9,12 @@
 
 namespace gshard::detail {
 
+/// The lines of a shard, and the totals of the shards before it.
 template <class T>
-struct cumsum_kernel {
+struct cumsum_lines {
   using A = long_sum_t<T>;
 
   around_dim sizes;
-  row_runs columns;
   const accumulator_t<T>* shard_totals;  // [outer, shards, inner]
   index_t shards;
   interval earlier_shards;
@@ -22,22 +22,52 @@ struct cumsum_kernel {
   const T* in;
   T* out;
 
+  [[nodiscard]] GSHARD_FUNCTION A start_of(index_t row, index_t column) const {
+    A total = 0;
+    for (index_t shard = earlier_shards.offset; shard < earlier_shards.offset + earlier_shards.size; ++shard)
+      total = add_op{}(total, convert<A>(shard_totals[(row * shards + shard) * sizes.inner + column]));
+    return total;
+  }
+
+  [[nodiscard]] GSHARD_FUNCTION index_t offset_of(index_t row, index_t i) const {
+    return (row * sizes.length + (reversed ? sizes.length - 1 - i : i)) * sizes.inner;
+  }
+};
+
+/// Along the last dimension.
+template <class T>
+struct cumsum_rows_kernel {
+  using A = long_sum_t<T>;
+
+  cumsum_lines<T> lines;
+
+  GSHARD_FUNCTION void operator()(index_t row, const row_team& team) const {
+    running_sums(
+        team, lines.sizes.length, lines.start_of(row, 0),
+        [&](index_t i) { return convert<A>(lines.in[lines.offset_of(row, i)]); },
+        [&](index_t i, A before, A own) { lines.out[lines.offset_of(row, i)] = convert<T>(add_op{}(before, own)); });
+  }
+};
+
+/// Along any other, where neighbouring work items already read neighbouring elements.
+template <class T>
+struct cumsum_columns_kernel {
+  using A = long_sum_t<T>;
+
+  cumsum_lines<T> lines;
+  row_runs columns;
+
   GSHARD_FUNCTION void operator()(index_t item) const {
     const auto [row, column, count] = columns.at(item);
     pack<A> totals{};
-    const auto add = [&, width = count](const auto* values, T* results) {
-      for (index_t i = 0; i < width; ++i) {
-        A& total = totals[static_cast<std::size_t>(i)];
-        total = add_op{}(total, convert<A>(values[i]));
-        if (results != nullptr) results[i] = convert<T>(total);
+    for (index_t j = 0; j < count; ++j) totals[static_cast<std::size_t>(j)] = lines.start_of(row, column + j);
+    for (index_t i = 0; i < lines.sizes.length; ++i) {
+      const index_t at = lines.offset_of(row, i) + column;
+      for (index_t j = 0; j < count; ++j) {
+        A& total = totals[static_cast<std::size_t>(j)];
+        total = add_op{}(total, convert<A>(lines.in[at + j]));
+        lines.out[at + j] = convert<T>(total);
       }
-    };
-    for (index_t shard = earlier_shards.offset; shard < earlier_shards.offset + earlier_shards.size; ++shard) {
-      add(shard_totals + (row * shards + shard) * sizes.inner + column, nullptr);
-    }
-    for (index_t i = 0; i < sizes.length; ++i) {
-      const index_t at = (row * sizes.length + (reversed ? sizes.length - 1 - i : i)) * sizes.inner + column;
-      add(in + at, out + at);
     }
   }
 };
@@ -54,13 +84,16 @@ array cumulative_sum(const array& x, int dim, bool reversed) {
     totals = gathered_along("cumsum", std::move(totals), dim);
   }
   array result = uninitialized_like("cumsum", x, x.type);
-  const row_runs columns(sizes.outer, sizes.inner, pack_length);
   const index_t shards = mesh.size(x.placed[dim].set());
   const index_t own = mesh.shard_index(x.ranks->rank(), x.placed[dim]);
   const interval earlier = reversed ? interval{own + 1, shards - own - 1} : interval{0, own};
-  x.space().for_each(columns.size(), columns.cost() * sizes.length,
-                     cumsum_kernel<T>{sizes, columns, totals.values<A>(), shards, earlier, reversed, x.values<T>(),
-                                      result.values<T>()});
+  const cumsum_lines<T> lines{sizes, totals.values<A>(), shards, earlier, reversed, x.values<T>(), result.values<T>()};
+  if (sizes.inner == 1) {
+    for_teams(x.space(), sizes.outer, sizes.length, cumsum_rows_kernel<T>{lines});
+  } else {
+    const row_runs columns(sizes.outer, sizes.inner, pack_length);
+    x.space().for_each(columns.size(), columns.cost() * sizes.length, cumsum_columns_kernel<T>{lines, columns});
+  }
   return result;
 }
 

@@ -29,7 +29,7 @@ GSHARD_DETAIL_INLINE void upload_shard(const array& to, const void* whole, index
   if (inner.strides[0] == 1) rows = outer;
   const index_t width = bytes_of(to.type);
   const auto* source = static_cast<const std::byte*>(whole);
-  // Each copy to a GPU waits for it, so rows are put together on the host first.
+  // Each copy to a GPU is a call into its driver, so rows are put together on the host first.
   std::vector<std::byte> gathered(host_reads_tensors || rows.size() == 1 ? 0
                                                                          : static_cast<std::size_t>(to.data().bytes()));
   for (index_t row = 0; row < rows.size(); ++row) {

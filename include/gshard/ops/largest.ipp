@@ -1,15 +1,18 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <utility>
 
+#include "gshard/backend/teams.hpp"
 #include "gshard/core/impl/reshard.hpp"
 #include "gshard/ops/impl/largest.hpp"
 #include "gshard/ops/largest.hpp"
 
 namespace gshard::detail {
 
-/// Finds each row's k best, best first. A row that has fewer is padded with the index -1.
+/// Finds each row's k best, best first. A row that has fewer is padded with the index -1. Each member of a team sorts
+/// out the best of its own elements, and the team then merges those lists.
 template <class T>
 struct largest_kernel {
   using A = accumulator_t<T>;
@@ -38,7 +41,13 @@ struct largest_kernel {
     }
   };
 
-  /// One row of the output, as a heap with its worst entry on top.
+  struct better_op {
+    const A* ties;
+
+    GSHARD_FUNCTION entry operator()(const entry& a, const entry& b) const { return b.beats(a, ties) ? b : a; }
+  };
+
+  /// A list of entries, which is a heap with its worst on top until it is sorted.
   struct heap {
     T* values;
     index_t* indices;
@@ -73,25 +82,43 @@ struct largest_kernel {
   stored_rows<A> tie_breaks;  // a row for each work item, or none
   T* values;
   index_t* indices;
+  index_t kept;  // by each member of a team, in lists [work item, kept, member]
+  T* own_values;
+  index_t* own_indices;
 
-  GSHARD_FUNCTION void operator()(index_t item) const {
-    const index_t row = item / sizes.inner;
-    const index_t column = item % sizes.inner;
-    const heap best{values + row * k * sizes.inner + column, indices + row * k * sizes.inner + column, sizes.inner,
-                    tie_breaks.data + item * tie_breaks.width, wanted};
-    for (index_t i = 0; i < k; ++i) best.put(i, {0, -1});
-    entry worst = best.at(0);
-    for (index_t i = 0; i < sizes.length; ++i) {
-      const index_t at = (row * sizes.length + i) * sizes.inner + column;
+  GSHARD_FUNCTION void sort_out(const heap& best, index_t size, index_t first, const row_team& team) const {
+    for (index_t i = 0; i < size; ++i) best.put(i, {0, -1});
+    entry worst{0, -1};
+    for (index_t i = team.rank(); i < sizes.length; i += team.size()) {
+      const index_t at = first + i * sizes.inner;
       const entry next{oriented(widened(in[at]), wanted), in_indices != nullptr ? in_indices[at] : first_index + i};
       if (!next.beats(worst, best.tie_breaks)) continue;
-      best.replace_top(next, k);
+      best.replace_top(next, size);
       worst = best.at(0);
     }
-    for (index_t size = k - 1; size > 0; --size) {
+    while (--size > 0) {
       const entry last = best.at(size);
       best.put(size, best.at(0));
       best.replace_top(last, size);
+    }
+  }
+
+  GSHARD_FUNCTION void operator()(index_t item, const row_team& team) const {
+    const index_t row = item / sizes.inner;
+    const index_t column = item % sizes.inner;
+    const index_t first = row * sizes.length * sizes.inner + column;
+    const A* const ties = tie_breaks.data + item * tie_breaks.width;
+    const heap best{values + row * k * sizes.inner + column, indices + row * k * sizes.inner + column, sizes.inner,
+                    ties, wanted};
+    if (team.size() == 1) return sort_out(best, k, first, team);
+    const index_t place = item * kept * team.size() + team.rank();
+    const heap own{own_values + place, own_indices + place, team.size(), ties, wanted};
+    sort_out(own, kept, first, team);
+    for (index_t i = 0, taken = 0; i < k; ++i) {
+      const entry offered = taken < kept ? own.at(taken) : entry{0, -1};
+      const entry winner = team.combined(better_op{ties}, offered);
+      if (winner.index == offered.index) ++taken;
+      if (team.leads()) best.put(i, winner);
     }
   }
 };
@@ -101,10 +128,21 @@ ranked<array, array> largest_per_shard(const char* operation, const array& x, co
                                        index_t k, stored_rows<accumulator_t<T>> tie_breaks, extreme wanted) {
   ranked<array, array> best{uninitialized_like(operation, x, x.type, x.placed, per_shard_shape(x, dim, k)), {}};
   best.indices = uninitialized_like(operation, best.values, dtype::i64);
+  executor& space = x.space();
   const around_dim sizes = around_dim::of(x.local.shape, dim);
-  x.space().for_each(k == 0 ? 0 : sizes.outer * sizes.inner, sizes.length,
-                     largest_kernel<T>{sizes, k, wanted, x.values<T>(), indices, x.local.offset[dim], tie_breaks,
-                                       best.values.template values<T>(), best.indices.template values<index_t>()});
+  const index_t rows = k == 0 ? 0 : sizes.outer * sizes.inner;
+  // Along another dimension than the last, it is lone threads that read neighbours, if there are enough to fill a GPU.
+  const int team_size = sizes.inner > 1 && rows >= 32768 ? 1 : space.team_size(sizes.length);
+  const index_t kept = std::clamp<index_t>(ceil_div(sizes.length, team_size), 1, std::max<index_t>(k, 1));
+  const auto lists = [&](dtype type) {
+    return team_size == 1 ? scratch() : scratch(space, operation, type, {rows, kept, team_size});
+  };
+  const scratch own_values = lists(x.type);
+  const scratch own_indices = lists(dtype::i64);
+  for_teams(space, {rows, sizes.length, team_size},
+            largest_kernel<T>{sizes, k, wanted, x.values<T>(), indices, x.local.offset[dim], tie_breaks,
+                              best.values.template values<T>(), best.indices.template values<index_t>(), kept,
+                              as<T>(own_values.data.data), as<index_t>(own_indices.data.data)});
   return best;
 }
 

@@ -38,8 +38,7 @@ GSHARD_DETAIL_INLINE void check_replicas(const char* operation, const array& x) 
   const operation_span span(x, operation);
   const scratch total(x.space(), operation, dtype::i64, {});
   with_word(x.type, [&]<class Word>(Word /*type*/) {
-    fold_source<add_op>(x.space(), {1, x.local.size(), 1}, true, mixed_words<Word>{x.values<Word>()},
-                        as<index_t>(total.data.data));
+    fold_rows<add_op>(x.space(), 1, x.local.size(), mixed_words<Word>{x.values<Word>()}, as<index_t>(total.data.data));
   });
   index_t checksum = 0;
   x.space().to_host(&checksum, total.data.data, sizeof(checksum));

@@ -10,7 +10,7 @@ namespace detail {
 
 enum class softmax_output : std::uint8_t { probabilities, log_probabilities, log_total };
 
-template <class A>
+template <class T>
 variable normalize_variable(const char* operation, variable x, int dim, softmax_output output);
 
 template <softmax_output Output, int Dim, elementwise_rule Rule, class X>
@@ -19,8 +19,7 @@ auto softmax_family(const char* operation, X& x) {
   using T = element_of<X>;
   using result = rebound<X, T, Output == softmax_output::log_total ? Rule.result.without_dim(dim) : Rule.result>;
   if constexpr (Rule.fault == elementwise_fault::none) {
-    return made_like<result>(x,
-                             normalize_variable<accumulator_t<T>>(operation, access::take(operation, x), dim, Output));
+    return made_like<result>(x, normalize_variable<T>(operation, access::take(operation, x), dim, Output));
   } else {
     return result{};
   }

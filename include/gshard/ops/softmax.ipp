@@ -3,82 +3,104 @@
 #include <utility>
 
 #include "gshard/ops/impl/broadcast.hpp"
-#include "gshard/ops/impl/row_statistic.hpp"
 #include "gshard/ops/impl/softmax.hpp"
 #include "gshard/ops/softmax.hpp"
 
 namespace gshard::detail {
 
-struct log_probability_op {
-  template <class A>
-  GSHARD_FUNCTION A operator()(A x, A peak, A log_total) const {
-    return shift_op{}(x, peak) - log_total;
+template <class T>
+struct softmax_rows {
+  using A = accumulator_t<T>;
+
+  shifted_rows<T> x;
+  statistic_rows<A> totals;
+  bool is_log;
+
+  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
+    const pack<A> shifted = x(row, column, count);
+    const pack<A> total = totals(row, column, count);
+    if (is_log) return apply_to_packs([](A v, A log_total) { return v - log_total; }, shifted, total);
+    return apply_to_packs([](A e, A sum) { return e / sum; }, exp_op{}(shifted), total);
   }
 };
 
-template <class A>
+template <class T>
 array normalize_exponentials(const char* operation, array x, int dim, softmax_output output) {
-  const dtype type = x.type;
-  const layout placed = x.placed;
-  const array peak = row_statistic(operation, x, dim, reduce_op::max);
-  array kept = output == softmax_output::log_probabilities ? x : array{};
-  array weights = map_arrays<shifted_exp_op, A, A, A>(operation, placed, {std::move(x), peak});
-  array total = row_statistic(operation, weights, dim, reduce_op::sum);
-  if (output == softmax_output::probabilities) {
-    return map_arrays<divide_op, A, A, A>(operation, placed, {std::move(weights), std::move(total)}, type);
-  }
-  total = map_arrays<log_op, A, A>(operation, peak.placed, {std::move(total)});
-  if (output == softmax_output::log_probabilities) {
-    return map_arrays<log_probability_op, A, A, A, A>(operation, placed, {std::move(kept), peak, std::move(total)},
-                                                      type);
-  }
-  return squeezed(map_arrays<unshift_op, A, A, A>(operation, peak.placed, {std::move(total), peak}, type), dim);
+  using A = accumulator_t<T>;
+  const around_dim sizes = around_dim::of(x.local.shape, dim);
+  const array peaks = statistic_like(operation, x, dim, dtype_of<A>);
+  array totals = statistic_like(operation, x, dim, dtype_of<A>);
+  array y;
+  if (output != softmax_output::log_total) y = x.can_donate() ? x : uninitialized_like(operation, x, x.type);
+  const shifted_rows<T> shifted{rows_around(sizes, x.values<const T>()), {peaks.values<A>(), sizes}};
+  const bool is_log = output != softmax_output::probabilities;
+  run_row_steps(operation, x, dim, folding<maximum_op, A>(shifted.x, peaks),
+                folding<add_op, A>(exponential_rows<T>{shifted}, totals, log_if{is_log}),
+                writing<T>(softmax_rows<T>{shifted, {totals.values<A>(), sizes}, is_log}, y));
+  if (y.ranks) return y;
+  return squeezed(map_arrays<unshift_op, A, A, A>(operation, peaks.placed, {std::move(totals), peaks}, x.type), dim);
 }
 
-struct softmax_gradient {
-  template <class A>
-  GSHARD_FUNCTION A operator()(A dy, A y, A weighted_dy) const {
-    return y * (dy - weighted_dy);
+/// What the gradient adds up along the dimension.
+template <class T>
+struct softmax_overlap_rows {
+  stored_rows<T> dy;
+  stored_rows<T> y;
+  bool is_log;
+
+  GSHARD_FUNCTION pack<accumulator_t<T>> operator()(index_t row, index_t column, index_t count) const {
+    if (is_log) return dy(row, column, count);
+    return apply_to_packs(multiply_op{}, dy(row, column, count), y(row, column, count));
   }
 };
 
-struct log_softmax_gradient : pack_op {
-  template <class A>
-  GSHARD_FUNCTION pack<A> operator()(const pack<A>& dy, const pack<A>& y, const pack<A>& total_dy) const {
-    return apply_to_packs([](A d, A p, A total) { return d - p * total; }, dy, exp_op{}(y), total_dy);
+template <class T>
+struct softmax_gradient_rows {
+  using A = accumulator_t<T>;
+
+  softmax_overlap_rows<T> in;
+  statistic_rows<A> totals;
+
+  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
+    const pack<A> dy = in.dy(row, column, count);
+    const pack<A> y = in.y(row, column, count);
+    const pack<A> total = totals(row, column, count);
+    if (in.is_log) return apply_to_packs([](A d, A p, A sum) { return d - p * sum; }, dy, exp_op{}(y), total);
+    return apply_to_packs([](A d, A p, A sum) { return p * (d - sum); }, dy, y, total);
   }
 };
 
 /// `kept` is the result, or the operand of logsumexp.
-template <class A>
+template <class T>
 array exponentials_gradient(const char* operation, array dy, const array& kept, int dim, softmax_output output) {
-  const layout& placed = kept.placed;
+  using A = accumulator_t<T>;
   if (output == softmax_output::log_total) {
     return map_arrays<multiply_op, A, A, A>(
-        operation, placed,
-        {normalize_exponentials<A>(operation, kept, dim, softmax_output::probabilities),
+        operation, kept.placed,
+        {normalize_exponentials<T>(operation, kept, dim, softmax_output::probabilities),
          with_unit_dim(std::move(dy), dim)},
         kept.type);
   }
-  if (output == softmax_output::log_probabilities) {
-    const array total = row_statistic(operation, dy, dim, reduce_op::sum);
-    return map_arrays<log_softmax_gradient, A, A, A, A>(operation, placed, {std::move(dy), kept, total}, kept.type);
-  }
-  const array total =
-      row_statistic(operation, map_arrays<multiply_op, A, A, A>(operation, placed, {dy, kept}), dim, reduce_op::sum);
-  return map_arrays<softmax_gradient, A, A, A, A>(operation, placed, {std::move(dy), kept, total}, kept.type);
+  const around_dim sizes = around_dim::of(kept.local.shape, dim);
+  const array totals = statistic_like(operation, kept, dim, dtype_of<A>);
+  array dx = dy.can_donate() ? dy : uninitialized_like(operation, dy, dy.type);
+  const softmax_overlap_rows<T> in{rows_around(sizes, dy.values<const T>()), rows_around(sizes, kept.values<const T>()),
+                                   output == softmax_output::log_probabilities};
+  run_row_steps(operation, kept, dim, folding<add_op, A>(in, totals),
+                writing<T>(softmax_gradient_rows<T>{in, {totals.values<A>(), sizes}}, dx));
+  return dx;
 }
 
-template <class A>
+template <class T>
 variable normalize_variable(const char* operation, variable x, int dim, softmax_output output) {
   const operation_span span(x, operation);
   const value_id source = source_of(x);
   array kept = source && output == softmax_output::log_total ? array(x) : array{};
-  array result = normalize_exponentials<A>(operation, std::move(x), dim, output);
+  array result = normalize_exponentials<T>(operation, std::move(x), dim, output);
   if (!source) return result;
   if (!kept.ranks) kept = result;
   return recorded(std::move(result), {source}, [=](pullback& back) {
-    back.give(0, exponentials_gradient<A>(operation, back.take(), kept, dim, output));
+    back.give(0, exponentials_gradient<T>(operation, back.take(), kept, dim, output));
   });
 }
 

@@ -71,17 +71,50 @@ struct optimizer_state {
   GSHARD_FIELDS(updates, skipped, accumulated, state, batch_weight, remainders)
 };
 
+/// The updates and skips that the counts in the state do not yet include; see impl/step_verdict.hpp.
+struct unread_steps {
+  index_t count = 0;
+  buffer schedules;
+  buffer last_verdict;
+};
+
 struct optimizer_core {
   optimizer_rule rule;
   optimizer_options options;
   std::map<std::string, variable> forms;
   optimizer_state saved;
+  unread_steps unread;
+};
+
+/// A step that only accumulated has no verdict.
+struct step_ticket {
+  context_ptr ranks;
+  buffer verdict;
+  double learning_rate = 0;
 };
 
 void start_optimizer(optimizer_core& self, const leaves& params);
-step_report step_optimizer(optimizer_core& self, const leaves& params, const leaves& given, double batch_weight);
+step_ticket queue_update(optimizer_core& self, const leaves& params, const leaves& given, double batch_weight);
+step_report read_report(const step_ticket& ticket);
+
+/// Brings the counts up to date.
+optimizer_state& caught_up(optimizer_core& self);
 
 }  // namespace detail
+
+/// A step that a GPU may not have reached yet.
+class queued_step {
+ public:
+  /// Waits for the step. It is no collective.
+  [[nodiscard]] step_report report() const { return detail::read_report(ticket_); }
+
+ private:
+  friend class optimizer;
+
+  explicit queued_step(detail::step_ticket ticket) : ticket_(std::move(ticket)) {}
+
+  detail::step_ticket ticket_;
+};
 
 /// Updates a tree's floating-point tensors, but for buffers and frozen ones. Its state is at least float, and is split
 /// as the weights are. It is a tree itself, so a checkpoint can hold it; the rule and the options are not saved.
@@ -90,29 +123,40 @@ class optimizer {
   /// `rule` is an `sgd`, an `adamw` or an `adafactor`.
   template <class Params>
   optimizer(detail::optimizer_rule rule, const Params& params, optimizer_options options = {})
-      : core_{std::move(rule), std::move(options), {}, {}} {
+      : core_{std::move(rule), std::move(options), {}, {}, {}} {
     detail::start_optimizer(core_, detail::leaves_of(detail::optimizer_name, params));
   }
 
-  /// A collective, which reads the gradients' norm on the host. A weight that no other handle shares changes in place.
+  /// A collective, which waits for a GPU in order to report. A weight that no other handle shares changes in place.
   ///
   /// `batch_weight` is the gradients' share in an accumulated mean, such as the number of labels that the loss is a
   /// mean over. It is the same on every rank.
   template <class Params>
   step_report step(Params& params, const Params& gradients, double batch_weight = 1) {
-    using namespace detail;
-    return step_optimizer(core_, leaves_of(optimizer_name, params), leaves_of(optimizer_name, gradients), batch_weight);
+    const step_report report = queue_step(params, gradients, batch_weight).report();
+    detail::caught_up(core_);
+    return report;
   }
 
-  [[nodiscard]] std::int64_t updates() const { return core_.saved.updates; }
-  [[nodiscard]] std::int64_t skipped() const { return core_.saved.skipped; }
+  /// The same with no wait: the device decides whether to skip. The schedule is asked ahead of time, for as many
+  /// updates as there would be with no skip, and each answer is used when its number is reached.
+  template <class Params>
+  queued_step queue_step(Params& params, const Params& gradients, double batch_weight = 1) {
+    using namespace detail;
+    return queued_step(
+        queue_update(core_, leaves_of(optimizer_name, params), leaves_of(optimizer_name, gradients), batch_weight));
+  }
 
-  [[nodiscard]] auto gshard_fields() { return core_.saved.gshard_fields(); }
-  [[nodiscard]] auto gshard_fields() const { return core_.saved.gshard_fields(); }
+  /// These wait for any queued steps, and so does saving the optimizer.
+  [[nodiscard]] std::int64_t updates() const { return detail::caught_up(core_).updates; }
+  [[nodiscard]] std::int64_t skipped() const { return detail::caught_up(core_).skipped; }
+
+  [[nodiscard]] auto gshard_fields() { return detail::caught_up(core_).gshard_fields(); }
+  [[nodiscard]] auto gshard_fields() const { return std::as_const(detail::caught_up(core_)).gshard_fields(); }
   static constexpr std::string_view gshard_field_names() { return detail::optimizer_state::gshard_field_names(); }
 
  private:
-  detail::optimizer_core core_;
+  mutable detail::optimizer_core core_;
 };
 
 }  // namespace gshard

@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "gshard/core/stages.hpp"
-#include "gshard/ops/read.hpp"
 #include "gshard/train/global_norm.hpp"
 #include "gshard/train/impl/adafactor.hpp"
 #include "gshard/train/impl/adamw.hpp"
@@ -111,23 +110,17 @@ inline bool accumulate_gradients(optimizer_core& self, context& ranks, const lea
   }
   if (!is_last) return false;
   self.saved.accumulated = 0;
-  ranks.barrier("an optimizer's update, whose batch weights must be the same on every rank",
-                std::bit_cast<std::uint64_t>(std::exchange(so_far, {}).total));
+  ranks.agree("an optimizer's update, whose batch weights must be the same on every rank", ranks.mesh().all_axes(),
+              std::bit_cast<std::uint64_t>(std::exchange(so_far, {}).total));
   return true;
 }
 
-/// A rule works in float or double. It may square a gradient before it scales it, so one that is far from its scaled
-/// size is scaled here.
+/// A rule works in float or double.
 template <class Rule>
-void update_weight(optimizer_core& self, const Rule& rule, const leaf& part, weight_update update, bool scales_first) {
+void update_weight(optimizer_core& self, const Rule& rule, const leaf& part, weight_update update) {
   variable& weight = *part.value;
   const dtype wide = accumulator_of(weight.type);
   update.gradient = converted(optimizer_name, std::move(update.gradient), wide);
-  if (scales_first && wide == dtype::f32) {
-    update.gradient = writable(optimizer_name, std::move(update.gradient));
-    map<float, float>(weight.space(), scale_op{std::exchange(update.gradient_scale, 1)}, update.gradient.data(),
-                      update.gradient.data());
-  }
   const auto apply = [&](const array& exact) {
     update.weight = exact;
     wide == dtype::f64 ? apply_rule<double>(rule, update) : apply_rule<float>(rule, update);
@@ -146,34 +139,62 @@ inline double largest_usable_norm(const optimizer_core& self) {
   return has_floats && !std::holds_alternative<sgd>(self.rule) ? 1e19 : HUGE_VAL;
 }
 
-GSHARD_DETAIL_INLINE step_report step_optimizer(optimizer_core& self, const leaves& params, const leaves& given,
-                                                double batch_weight) {
+inline step_verdict read_verdict(context& ranks, const buffer& verdict) {
+  step_verdict found{};
+  ranks.space().to_host(&found, verdict.get(), sizeof(found));
+  return found;
+}
+
+GSHARD_DETAIL_INLINE step_report read_report(const step_ticket& ticket) {
+  if (!ticket.verdict) return {step_outcome::accumulated, 0, ticket.learning_rate};
+  const step_verdict found = read_verdict(*ticket.ranks, ticket.verdict);
+  return {found.is_skipped ? step_outcome::skipped : step_outcome::updated, found.gradient_norm,
+          ticket.ranks->space().is_dry() ? ticket.learning_rate : found.schedule.learning_rate};
+}
+
+GSHARD_DETAIL_INLINE optimizer_state& caught_up(optimizer_core& self) {
+  if (!self.unread.last_verdict) return self.saved;
+  const index_t skips = read_verdict(*self.forms.begin()->second.ranks, self.unread.last_verdict).skips;
+  self.saved.updates += std::exchange(self.unread, {}).count - skips;
+  self.saved.skipped += skips;
+  return self.saved;
+}
+
+/// The unread steps, with this one as the last.
+inline unread_steps with_verdict(const optimizer_core& self, const array& squares, const step_schedule& next) {
+  executor& space = squares.space();
+  const unread_steps& so_far = self.unread;
+  unread_steps steps{
+      so_far.count + 1,
+      so_far.schedules ? so_far.schedules : space.allocate(optimizer_name, most_unread_steps * sizeof(step_schedule)),
+      space.allocate(optimizer_name, sizeof(step_verdict))};
+  space.for_each(
+      1, 1,
+      verdict_kernel{squares.values<double>(), as<bad_input>(space.first_bad_input.get()),
+                     self.options.clip_norm.value_or(HUGE_VAL), largest_usable_norm(self), so_far.count, next,
+                     as<step_schedule>(steps.schedules.get()), as<step_verdict>(so_far.last_verdict.get()),
+                     as<step_verdict>(steps.last_verdict.get())});
+  return steps;
+}
+
+GSHARD_DETAIL_INLINE step_ticket queue_update(optimizer_core& self, const leaves& params, const leaves& given,
+                                              double batch_weight) {
   const leaves weights = checked_weights(self, "weights", params);
   const context_ptr& ranks = self.forms.begin()->second.ranks;
   std::vector<variable> gradients;
   for (const leaf& part : checked_weights(self, "gradients", given)) gradients.push_back(*part.value);
-  step_report report;
-  report.learning_rate =
-      std::visit([&](const auto& rule) { return rule.learning_rate(self.saved.updates); }, self.rule);
-  check_option("the learning rate", report.learning_rate);
+  if (self.unread.count == most_unread_steps) caught_up(self);
+  const step_schedule next = std::visit(
+      [&](const auto& rule) { return schedule_of(rule, self.saved.updates + self.unread.count); }, self.rule);
+  check_option("the learning rate", next.learning_rate);
   check_option("the batch's weight", batch_weight);
   const operation_span span(*ranks, optimizer_name);
   if (!accumulate_gradients(self, *ranks, weights, gradients, batch_weight)) {
     ranks->space().report(step_event::accumulated);
-    return report;
+    return {ranks, nullptr, next.learning_rate};
   }
 
-  const array squares = total_of_squares(optimizer_name, ranks, gradients);
-  report.gradient_norm = std::sqrt(download<double>(squares, 1).front());
-  const double clipped = std::min(report.gradient_norm, self.options.clip_norm.value_or(HUGE_VAL));
-  const bool is_usable = std::isfinite(report.gradient_norm) && clipped < largest_usable_norm(self);
-  report.outcome = is_usable ? step_outcome::updated : step_outcome::skipped;
-  if (!is_usable) {
-    ++self.saved.skipped;
-    return report;
-  }
-  const double scale = clipped < report.gradient_norm ? clipped / report.gradient_norm : 1;
-  const bool scales_first = scale < 1e-9 || report.gradient_norm > 1e18;
+  unread_steps steps = with_verdict(self, total_of_squares(optimizer_name, ranks, gradients), next);
   const auto update_all = [&](const auto& rule) {
     for (std::size_t i = 0; i < weights.size(); ++i) {
       const leaf& part = weights[i];
@@ -182,19 +203,16 @@ GSHARD_DETAIL_INLINE step_report step_optimizer(optimizer_core& self, const leav
                     {{},
                      std::move(gradients[i]),
                      &self.saved.state.value.at(part.path),
-                     scale,
-                     report.learning_rate,
-                     decays ? rule.weight_decay : 0,
-                     self.saved.updates},
-                    scales_first);
+                     as<step_verdict>(steps.last_verdict.get()),
+                     decays ? rule.weight_decay : 0});
       part.value->stage = self.forms.at(part.path).stage;
       put_state_on_stage(self, part.path, part.value->stage);
     }
   };
   std::visit(update_all, self.rule);
-  ++self.saved.updates;
-  squares.space().report(step_event::updated);
-  return report;
+  self.unread = std::move(steps);
+  ranks->space().report(step_event::updated);
+  return {ranks, self.unread.last_verdict, next.learning_rate};
 }
 
 }  // namespace gshard::detail

@@ -17,7 +17,7 @@ namespace gshard::detail {
 using range_body = function_ref<void(index_t, index_t)>;
 
 /// One rank's workers, from oneTBB or Kokkos.
-struct team;
+struct crew;
 
 /// Runs kernels on the CPU. Each has finished when its call returns.
 class engine {
@@ -30,7 +30,15 @@ class engine {
 
 #ifdef GSHARD_USE_KOKKOS
   [[nodiscard]] Kokkos::DefaultExecutionSpace instance() const;
+
+  template <class Policy, class Kernel>
+  void launch(const Policy& policy, const Kernel& kernel) {
+    Kokkos::parallel_for(policy, with_addresses_unmarked(kernel));
+  }
 #endif
+
+  /// Of the threads that share a row.
+  [[nodiscard]] int team_size(index_t /*width*/) const { return std::min(team_size_, workers()); }
 
   template <class Kernel>
   void for_each(index_t items, index_t cost, const Kernel& kernel) {
@@ -79,8 +87,9 @@ class engine {
     for (index_t i = first; i < last; ++i) own(i);
   }
 
-  std::shared_ptr<team> team_;
+  std::shared_ptr<crew> crew_;
   int workers_;
+  int team_size_ = 1;
   const kernel_set* kernels_;
 };
 

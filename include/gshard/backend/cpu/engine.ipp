@@ -11,9 +11,9 @@
 #include "gshard/backend/cpu/engine.hpp"
 
 #ifdef GSHARD_USE_KOKKOS
-#include "gshard/backend/cpu/kokkos_team.ipp"
+#include "gshard/backend/cpu/kokkos_crew.ipp"
 #else
-#include "gshard/backend/cpu/tbb_team.ipp"
+#include "gshard/backend/cpu/tbb_crew.ipp"
 #endif
 
 namespace gshard::detail {

@@ -8,10 +8,11 @@
 #include "gshard/backend/cpu/engine.hpp"
 #include "gshard/backend/cpu/kernel_set.hpp"
 #include "gshard/backend/kokkos_runtime.hpp"
+#include "gshard/base/impl/environment.hpp"
 
 namespace gshard::detail {
 
-struct team {
+struct crew {
   instance_ptr instance;
 };
 
@@ -25,12 +26,13 @@ inline kokkos_space new_instance([[maybe_unused]] int workers) {
 }
 
 GSHARD_DETAIL_INLINE engine::engine(const engine_setup& setup)
-    : team_(new team{
+    : crew_(new crew{
           instance_ptr(new kokkos_space(setup.borrowed != nullptr ? *setup.borrowed : new_instance(setup.workers)))}),
-      workers_(team_->instance->concurrency()),
+      workers_(crew_->instance->concurrency()),
+      team_size_(static_cast<int>(number_setting("GSHARD_TEST_TEAM_SIZE", 1, largest_team).value_or(1))),
       kernels_(kernels_for(setup)) {}
 
-GSHARD_DETAIL_INLINE kokkos_space engine::instance() const { return *team_->instance; }
+GSHARD_DETAIL_INLINE kokkos_space engine::instance() const { return *crew_->instance; }
 
 GSHARD_DETAIL_INLINE void engine::share_out(index_t items, index_t grain, range_body body) {
   if (Kokkos::is_finalized()) fail(error_kind::mesh, "a tensor was used after Kokkos::finalize");
@@ -39,7 +41,7 @@ GSHARD_DETAIL_INLINE void engine::share_out(index_t items, index_t grain, range_
   using policy = Kokkos::RangePolicy<kokkos_space, Kokkos::IndexType<index_t>, Kokkos::Schedule<Kokkos::Dynamic>>;
   std::exception_ptr thrown;  // no exception may leave a parallel region
   std::once_flag first;
-  Kokkos::parallel_for(policy(*team_->instance, 0, ceil_div(items, block), Kokkos::ChunkSize(1)), [&](index_t i) {
+  Kokkos::parallel_for(policy(*crew_->instance, 0, ceil_div(items, block), Kokkos::ChunkSize(1)), [&](index_t i) {
     try {
       body(i * block, std::min(items, (i + 1) * block));
     } catch (...) {

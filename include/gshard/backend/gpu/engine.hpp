@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include "gshard/backend/gpu/upload_ring.hpp"
 #include "gshard/backend/kokkos_runtime.hpp"
 #include "gshard/base/function_ref.hpp"
 #include "gshard/base/shape.hpp"
@@ -72,19 +74,30 @@ class engine {
     return [end = gpu::event(queue), own = device()] { return end.is_reached(own); };
   }
 
-  template <class Kernel>
-  void for_each(index_t items, index_t /*cost*/, const Kernel& kernel) {
+  template <class Policy, class Kernel>
+  void launch(const Policy& policy, const Kernel& kernel) {
     static std::mutex mutex;  // Kokkos fills an unlocked table of its own on a kernel's first launch on each device
     const std::scoped_lock lock(mutex);
     // Without the hint Kokkos passes a large functor through constant memory, and makes the host wait for it.
+    Kokkos::parallel_for(Kokkos::Experimental::require(policy, Kokkos::Experimental::WorkItemProperty::HintLightWeight),
+                         kernel);
+    gpu::check_launch();
+  }
+
+  template <class Kernel>
+  void for_each(index_t items, index_t /*cost*/, const Kernel& kernel) {
     using policy = Kokkos::RangePolicy<kokkos_space, Kokkos::IndexType<index_t>>;
     constexpr index_t most_per_launch = index_t{1} << 31;  // Kokkos before 4.6 counts a launch's threads in 32 bits
-    for (index_t first = 0; first < items; first += most_per_launch) {
-      const policy range(*instance_, first, std::min(items, first + most_per_launch));
-      Kokkos::parallel_for(
-          Kokkos::Experimental::require(range, Kokkos::Experimental::WorkItemProperty::HintLightWeight), kernel);
-      gpu::check_launch();
-    }
+    for (index_t first = 0; first < items; first += most_per_launch)
+      launch(policy(*instance_, first, std::min(items, first + most_per_launch)), kernel);
+  }
+
+  /// Of the threads that share a row: whole warps, with about 16 elements each. One thread takes a very short row.
+  static int team_size(index_t width) {
+    constexpr index_t per_thread = 16;
+    if (width <= per_thread) return 1;
+    return static_cast<int>(
+        std::bit_floor(static_cast<unsigned>(std::clamp<index_t>(width / per_thread, gpu::warp_size, largest_team))));
   }
 
   // NOLINTNEXTLINE(readability-convert-member-functions-to-static): a CPU's engine shares them among its workers
@@ -102,7 +115,10 @@ class engine {
     }
   }
 
-  void to_device(std::byte* to, const void* from, index_t bytes) { copy_and_wait(to, from, bytes); }
+  void to_device(std::byte* to, const void* from, index_t bytes) {
+    if (bytes == 0 || bytes > largest_queued_upload) return copy_and_wait(to, from, bytes);
+    uploads_.copy(to, from, bytes, device(), stream(), [this] { fence(); });
+  }
 
   [[nodiscard]] std::byte* reserve(index_t bytes) const {
     gpu::use_device(device());
@@ -136,6 +152,7 @@ class engine {
   std::optional<gpu::borrowed_stream> own_stream_;
   std::optional<gpu::borrowed_stream> side_stream_;
   instance_ptr instance_;
+  upload_ring uploads_;
 };
 
 }  // namespace gshard::detail

@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "gshard/backend/gemm.hpp"
-#include "gshard/backend/gpu/any_element.hpp"
+#include "gshard/backend/gpu/group_table.hpp"
+#include "gshard/backend/plain_product.hpp"
+#include "gshard/base/impl/environment.hpp"
 
 #ifdef KOKKOS_ENABLE_CUDA
 #include "gshard/backend/gpu/cublas.hpp"
@@ -25,34 +27,6 @@ inline gpu_blas& blas_of(executor& space) {
   return *space.blas;
 }
 
-/// One element of a product per work item, for the types and the sizes that the libraries do not take.
-template <class A>
-struct product_kernel {
-  matrix_product product;
-  strided_loops<3> batch;
-  strided_loops<2> depth;
-  bool accumulate;
-
-  GSHARD_FUNCTION void operator()(index_t item) const {
-    using Sum = long_sum_t<A>;
-    const auto& [a, b, c] = product;
-    const index_t column = item % c.columns;
-    const index_t row = item / c.columns % c.rows;
-    const auto start = batch.at(item / c.columns / c.rows);
-    const index_t result = start[2] + c.offset_of(row, column);
-    Sum total = accumulate ? read_element<A>(c.data, c.type, result) : 0;
-    for (index_t pass = 0; pass < depth.size(); ++pass) {
-      const auto shift = depth.at(pass);
-      for (index_t k = 0; k < a.columns; ++k) {
-        const Sum left = read_element<A>(a.data, a.type, start[0] + shift[0] + a.offset_of(row, k));
-        const Sum right = read_element<A>(b.data, b.type, start[1] + shift[1] + b.offset_of(k, column));
-        total = add_op{}(total, multiply_op{}(left, right));
-      }
-    }
-    write_element(c.data, c.type, result, static_cast<A>(total));
-  }
-};
-
 inline bool suits_library(const matrix_product& product) {
   const bool types_fit = product.c.type == product.a.type || !is_narrow(product.c.type);
   return is_floating(product.a.type) && types_fit && product.fits_in_int();
@@ -63,10 +37,7 @@ inline bool launch_batch(executor& space, const gemm_problem& problem, const mat
                          const strided_loops<3>& batch) {
   const strided_loops<2>& depth = problem.depth;
   if (!suits_library(product)) {
-    with_accumulator(product.c.type, [&]<class A>(A /*type*/) {
-      space.engine::for_each(batch.size() * product.c.rows * product.c.columns, 0,
-                             product_kernel<A>{product, batch, depth, problem.epilogue.accumulate});
-    });
+    with_accumulator(product.c.type, [&]<class A>(A /*type*/) { multiply_plainly<A>(space, problem, product, batch); });
     return false;
   }
   constexpr index_t most_per_call = 65535;  // what a grid's third dimension holds
@@ -148,6 +119,38 @@ GSHARD_DETAIL_INLINE void launch_gemm(executor& space, const gemm_problem& probl
     if (!calls.empty()) blas_of(space).grouped(calls, problem.epilogue.accumulate);
   }
   if (!is_finished) activate_results(space, problem);
+}
+
+GSHARD_DETAIL_INLINE bool reads_sizes_on_device([[maybe_unused]] executor& space, [[maybe_unused]] dtype type) {
+#ifdef GSHARD_HAS_CUTLASS
+  static const bool is_wanted = switch_setting("GSHARD_CUTLASS").value_or(true);
+  return is_wanted && is_narrow(type) && cutlass_runs_on(space.device());
+#else
+  return false;
+#endif
+}
+
+/// A bias and its gradients are thin products, and so is one of a single row.
+GSHARD_DETAIL_INLINE bool takes_cuts(const gemm_problem& problem) {
+  const auto& [a, b, c] = problem.group.front();
+  return suits_group_table(problem) || std::min({c.rows, c.columns, a.columns}) <= 1;
+}
+
+GSHARD_DETAIL_INLINE void launch_cut_gemm(executor& space, const gemm_problem& problem) {
+#ifdef GSHARD_HAS_CUTLASS
+  if (suits_group_table(problem)) {
+    const group_table table(space, problem);
+    buffer workspace;
+    const char* fault = run_cutlass(table.product(), space.device(), space.stream(), [&](std::size_t bytes) -> void* {
+      return (workspace = space.allocate("gemm", static_cast<index_t>(bytes))).get();
+    });
+    if (fault != nullptr) fail(error_kind::backend, "CUTLASS's grouped GEMM: ", fault);
+    return;
+  }
+#endif
+  with_floating_accumulator(problem.factor_type, [&]<class A>(A /*type*/) {
+    multiply_plainly<A>(space, problem, problem.group.front(), {});
+  });
 }
 
 /// A warp reads a row of a panel.

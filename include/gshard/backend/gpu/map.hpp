@@ -7,8 +7,8 @@
 #include <span>
 #include <utility>
 
+#include "gshard/backend/any_element.hpp"
 #include "gshard/backend/executor.hpp"
-#include "gshard/backend/gpu/any_element.hpp"
 #include "gshard/backend/loops.hpp"
 #include "gshard/backend/packs.hpp"
 #include "gshard/backend/view.hpp"

@@ -168,11 +168,33 @@ inline std::byte* allocate(std::size_t bytes) {
 /// Waits for the device first.
 inline void deallocate(std::byte* data) { static_cast<void>(GSHARD_RUNTIME(Free)(data)); }
 
+/// Host memory that a copy can read while the host goes on.
+inline std::byte* allocate_pinned(std::size_t bytes) {
+  void* data = nullptr;
 #ifdef KOKKOS_ENABLE_CUDA
+  check(cudaMallocHost(&data, bytes), "to pin host memory");
+#else
+  check(hipHostMalloc(&data, bytes, hipHostMallocDefault), "to pin host memory");
+#endif
+  return static_cast<std::byte*>(data);
+}
+
+/// Waits for the device first.
+inline void deallocate_pinned(std::byte* data) {
+#ifdef KOKKOS_ENABLE_CUDA
+  static_cast<void>(cudaFreeHost(data));
+#else
+  static_cast<void>(hipHostFree(data));
+#endif
+}
+
+#ifdef KOKKOS_ENABLE_CUDA
+inline constexpr int warp_size = 32;
 using pointer_attributes = cudaPointerAttributes;
 inline stream stream_of(const Kokkos::Cuda& instance) { return instance.cuda_stream(); }
 inline int device_of(const Kokkos::Cuda& instance) { return instance.cuda_device(); }
 #else
+inline constexpr int warp_size = 64;
 using pointer_attributes = hipPointerAttribute_t;
 inline stream stream_of(const Kokkos::HIP& instance) { return instance.hip_stream(); }
 inline int device_of(const Kokkos::HIP& instance) { return instance.hip_device(); }

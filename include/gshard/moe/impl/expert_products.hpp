@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -22,7 +23,7 @@ class expert_products {
       : operation_(operation),
         plan_(std::move(plan)),
         type_(type),
-        part_{{0, plan_->experts.size}, {0, plan_->offsets.back()}},
+        part_{{0, plan_->experts.size}, {0, plan_->incoming_rows}},
         depth_split_(depth_split),
         depth_(ranks()->mesh().interval_of(ranks()->rank(), depth_split, depth)) {}
 
@@ -38,7 +39,7 @@ class expert_products {
 
   /// These experts' rows, with no storage.
   [[nodiscard]] array rows_form(const layout& placed, index_t features) const {
-    array result = outline(operation_, ranks(), type_, placed, {plan_->offsets.back(), features});
+    array result = outline(operation_, ranks(), type_, placed, {plan_->incoming_rows, features});
     result.local.set(0, rows());
     result.ragged = plan_->ragged;
     return result;
@@ -65,43 +66,58 @@ class expert_products {
   }
 
   void multiply(const array& x, const array& w, const array& y, const gemm_epilogue& epilogue = {}) const {
-    run(epilogue, [&](index_t e) { return matrix_product{inputs(x, e), weights(w, e), outputs(y, e)}; });
+    run(epilogue, w, false,
+        [&](interval rows, const matrix& own) { return matrix_product{inputs(x, rows), own, outputs(y, rows)}; });
   }
 
   void input_gradient(const array& dy, const array& w, const array& dx, bool accumulate = false) const {
-    run({.accumulate = accumulate},
-        [&](index_t e) { return matrix_product{outputs(dy, e), weights(w, e).transposed(), inputs(dx, e)}; });
+    run({.accumulate = accumulate}, w, false, [&](interval rows, const matrix& own) {
+      return matrix_product{outputs(dy, rows), own.transposed(), inputs(dx, rows)};
+    });
   }
 
   /// The later rows of an expert add to what its first ones gave.
   void weight_gradient(const array& x, const array& dy, const array& dw) const {
-    run({.accumulate = part_.rows.offset > plan_->rows_of(part_.experts).offset},
-        [&](index_t e) { return matrix_product{inputs(x, e).transposed(), outputs(dy, e), weights(dw, e)}; });
+    const bool continues = part_.rows.offset > 0 && part_.rows.offset > plan_->rows_of(part_.experts).offset;
+    run({.accumulate = continues}, dw, true, [&](interval rows, const matrix& own) {
+      return matrix_product{inputs(x, rows).transposed(), outputs(dy, rows), own};
+    });
   }
 
  private:
   [[nodiscard]] const context_ptr& ranks() const { return plan_->table->slots.ranks; }
 
-  [[nodiscard]] matrix rows_of(const array& x, index_t expert, interval columns) const {
-    const interval mine = overlap(plan_->rows_of({expert, 1}), part_.rows);
+  static matrix block_of(const array& x, interval rows, interval columns) {
     return matrix_of(x, 0)
-        .row_block(mine.offset - x.local.offset[0], mine.size)
+        .row_block(rows.offset - x.local.offset[0], rows.size)
         .column_block(columns.offset - x.local.offset[1], columns.size);
   }
 
-  [[nodiscard]] matrix inputs(const array& x, index_t expert) const { return rows_of(x, expert, depth_); }
+  [[nodiscard]] matrix inputs(const array& x, interval rows) const { return block_of(x, rows, depth_); }
 
-  [[nodiscard]] matrix outputs(const array& y, index_t expert) const { return rows_of(y, expert, y.local[1]); }
+  static matrix outputs(const array& y, interval rows) { return block_of(y, rows, y.local[1]); }
 
   [[nodiscard]] matrix weights(const array& w, index_t expert) const {
     const matrix all = matrix_of(w, plan_->experts.offset + expert - w.local.offset[0]);
     return w.packed ? all : all.row_block(depth_.offset - w.local.offset[1], depth_.size);
   }
 
-  void run(const gemm_epilogue& epilogue, function_ref<matrix_product(index_t)> product_of) const {
+  /// `product_of` takes an expert's rows and its matrix in `stack`, which is the result if the rows are summed over.
+  void run(const gemm_epilogue& epilogue, const array& stack, bool sums_rows,
+           function_ref<matrix_product(interval, const matrix&)> product_of) const {
+    if (plan_->counts_on_device() && !stack.packed) {
+      const std::array whole{product_of(part_.rows, weights(stack, 0))};
+      const gemm_problem problem{.group = whole,
+                                 .factor_type = type_,
+                                 .epilogue = epilogue,
+                                 .cuts = {plan_->device_offsets.values<index_t>(), part_.experts.size,
+                                          product(stack.local.shape, 1), sums_rows}};
+      if (takes_cuts(problem)) return gemm(ranks()->space(), problem);
+    }
     std::vector<matrix_product> products;
     products.reserve(static_cast<std::size_t>(part_.experts.size));
-    for (index_t i = 0; i < part_.experts.size; ++i) products.push_back(product_of(part_.experts.offset + i));
+    for (index_t e = part_.experts.offset; e < part_.experts.offset + part_.experts.size; ++e)
+      products.push_back(product_of(overlap(plan_->rows_of({e, 1}), part_.rows), weights(stack, e)));
     gemm(ranks()->space(), {products, type_, epilogue});
   }
 

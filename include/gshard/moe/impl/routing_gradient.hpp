@@ -5,53 +5,49 @@
 #include <memory>
 #include <utility>
 
-#include "gshard/backend/fold.hpp"
 #include "gshard/backend/strips.hpp"
+#include "gshard/backend/teams.hpp"
 #include "gshard/moe/impl/expert_block.hpp"
 #include "gshard/moe/impl/row_exchange.hpp"
 
 namespace gshard::detail {
 
-/// A work item takes every `parts`-th strip of an assignment's row, so that a GPU's threads read neighbours.
+/// The dot product of each assignment's row and its token's gradient.
 template <class T>
 struct routing_weight_gradient_kernel {
   using A = accumulator_t<T>;
-  static constexpr index_t parts = on_gpu ? 32 : 1;
 
   const index_t* places;  // null if each item has a row of each array
   index_t k;
   index_t width;
   const T* dy;
   const T* rows;
-  A* out;  // [assignments, parts]
+  A* out;
 
-  GSHARD_FUNCTION void operator()(index_t item) const {
-    const index_t row = places == nullptr ? item / parts : places[item / parts];
-    out[item] = row < 0 ? 0 : part_of(item % parts, dy + item / parts / k * width, rows + row * width);
+  GSHARD_FUNCTION void operator()(index_t item, const row_team& team) const {
+    const index_t row = places == nullptr ? item : places[item];
+    const A total = row < 0 ? 0 : team.combined(add_op{}, part_of(team, dy + item / k * width, rows + row * width));
+    if (team.leads()) out[item] = total;
   }
 
-  [[nodiscard]] GSHARD_FUNCTION A part_of(index_t part, const T* a, const T* b) const {
+  [[nodiscard]] GSHARD_FUNCTION A part_of(const row_team& team, const T* a, const T* b) const {
     const index_t whole_strips = width - width % strip_length;
     strip<A> totals{};
-    for (index_t at = part * strip_length; at < whole_strips; at += parts * strip_length) {
+    for (index_t at = team.rank() * strip_length; at < whole_strips; at += team.size() * strip_length) {
       totals = apply_to_strips([](A sum, A x, A y) { return sum + x * y; }, totals, load_strip(a + at, strip_length),
                                load_strip(b + at, strip_length));
     }
     A total = fold_lanes(add_op{}, totals);
-    for (index_t at = whole_strips + part; at < width; at += parts) total += widened(a[at]) * widened(b[at]);
+    for (index_t at = whole_strips + team.rank(); at < width; at += team.size())
+      total += widened(a[at]) * widened(b[at]);
     return total;
   }
 };
 
 /// Fills `out` with so many dot products.
 template <class T>
-void dot_rows(executor& space, routing_weight_gradient_kernel<T> kernel, index_t count) {
-  using A = accumulator_t<T>;
-  constexpr index_t parts = routing_weight_gradient_kernel<T>::parts;
-  const scratch totals(space, "moe::combine", dtype_of<A>, {count, parts});
-  A* const out = std::exchange(kernel.out, as<A>(totals.data.data));
-  space.for_each(totals.data.size(), kernel.width, kernel);
-  fold<add_op>(space, {count, parts, 1}, kernel.out, out);
+void dot_rows(executor& space, const routing_weight_gradient_kernel<T>& kernel, index_t count) {
+  for_teams(space, count, kernel.width, kernel);
 }
 
 /// Room for it. Ranks that split the features, or hold addends of the outputs, hold addends of it.

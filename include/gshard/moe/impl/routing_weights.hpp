@@ -23,14 +23,15 @@ struct routing_weight_kernel {
   const index_t* choices;
   F* weights;
 
-  GSHARD_FUNCTION void operator()(index_t token) const {
+  GSHARD_FUNCTION void operator()(index_t token, const row_team& team) const {
     F total = 0;
-    for (index_t at = token * k; at < (token + 1) * k; ++at) {
+    for (index_t at = token * k + team.rank(); at < (token + 1) * k; at += team.size()) {
       weights[at] = choices[at] < 0 ? 0 : scores[token * experts + choices[at]];
       total += weights[at];
     }
+    total = team.combined(add_op{}, total);
     if (!rule.normalize || total == 0) total = 1;  // a bias can choose only scores that underflowed
-    for (index_t at = token * k; at < (token + 1) * k; ++at)
+    for (index_t at = token * k + team.rank(); at < (token + 1) * k; at += team.size())
       weights[at] = static_cast<F>(rule.scale) * weights[at] / total;
   }
 };
@@ -42,15 +43,19 @@ struct logit_gradient_kernel {
   const F* weight_gradients;
   F* out;
 
-  GSHARD_FUNCTION void operator()(index_t token) const {
+  GSHARD_FUNCTION void operator()(index_t token, const row_team& team) const {
     const auto& [rule, k, experts, scores, choices, weights] = forward;
     F weighted = 0;
-    for (index_t at = token * k; at < (token + 1) * k; ++at) weighted += weights[at] * weight_gradients[at];
+    for (index_t at = token * k + team.rank(); at < (token + 1) * k; at += team.size())
+      weighted += weights[at] * weight_gradients[at];
+    weighted = team.combined(add_op{}, weighted);
     // Normalising cancels the softmax's denominator, through which the other logits act.
     const bool reaches_all = !rule.sigmoid && !rule.normalize;
-    for (index_t e = token * experts; e < (token + 1) * experts; ++e) out[e] = reaches_all ? -scores[e] * weighted : 0;
+    for (index_t e = token * experts + team.rank(); e < (token + 1) * experts; e += team.size())
+      out[e] = reaches_all ? -scores[e] * weighted : 0;
+    team.barrier();
     const F through_total = rule.normalize ? weighted / static_cast<F>(rule.scale) : 0;
-    for (index_t at = token * k; at < (token + 1) * k; ++at) {
+    for (index_t at = token * k + team.rank(); at < (token + 1) * k; at += team.size()) {
       if (choices[at] < 0) continue;
       const index_t e = token * experts + choices[at];
       out[e] += weights[at] * (weight_gradients[at] - through_total) * (rule.sigmoid ? 1 - scores[e] : 1);
@@ -67,12 +72,12 @@ variable routing_weights_of(const char* operation, const variable& logits, const
     return routing_weight_kernel<F>{
         rule, choices.shape[2], scores.shape[2], scores.values<F>(), choices.values<index_t>(), weights.values<F>()};
   };
-  weights.space().for_each(tokens, choices.shape[2], kernel());
+  for_teams(weights.space(), tokens, choices.shape[2], kernel());
   return recorded(weights, {source_of(logits)}, [=, form = form_of(scores)](pullback& back) {
     const array incoming = back.take();
     const array result = uninitialized_like(operation, form, form.type);
-    result.space().for_each(tokens, form.shape[2],
-                            logit_gradient_kernel<F>{kernel(), incoming.values<F>(), result.values<F>()});
+    for_teams(result.space(), tokens, form.shape[2],
+              logit_gradient_kernel<F>{kernel(), incoming.values<F>(), result.values<F>()});
     back.give(0, result);
   });
 }

@@ -60,7 +60,7 @@ class row_exchange {
 
  private:
   void make_room(const char* operation, const array& from, const dispatch_plan& plan, bool outward) {
-    const index_t count = outward ? plan.offsets.back() : plan.outgoing_rows;
+    const index_t count = outward ? plan.incoming_rows : plan.outgoing_rows;
     rows_ = uninitialized(operation, from.ranks, from.type, from.placed, with_size(from.shape, 0, count));
     if (outward) rows_.ragged = plan.ragged;
     // Padded rows may span experts of other replicas, from which nothing comes back.

@@ -1,6 +1,6 @@
 #pragma once
 
-// What attention does with one tile of scores [b, h, q, k]. A work item is a row of the tile.
+// What attention does with one tile of scores [b, h, q, k]. A team takes a row of the tile.
 
 #include <algorithm>
 #include <cmath>
@@ -114,32 +114,33 @@ struct running_softmax_kernel {
   A* means;
   index_t depth;
 
-  GSHARD_FUNCTION void operator()(index_t row) const {
+  GSHARD_FUNCTION void operator()(index_t row, const row_team& team) const {
     const tile_rows::place p = scores.rows.at(row);
     const score_row<A> score = scores.row(row, p);
     const index_t width = scores.width;
     softmax_state<A>& state = states[scores.rows.index_of(p)];
-    if (is_first) state = {-std::numeric_limits<A>::infinity(), 0};
-    pack<A> peaks = uniform_pack(state.peak);
-    for (index_t at = 0; at < width; at += pack_length)
+    const softmax_state<A> so_far = is_first ? softmax_state<A>{-std::numeric_limits<A>::infinity(), 0} : state;
+    pack<A> peaks = uniform_pack(so_far.peak);
+    for (index_t at = team.first(); at < width; at += team.step())
       peaks = apply_to_packs(maximum_op{}, peaks, score(at, pack_count(width - at)));
-    const A peak = fold_lanes(maximum_op{}, peaks);
+    const A peak = team.combined(maximum_op{}, fold_lanes(maximum_op{}, peaks));
     A* const exponentials = scores.products + row * width;
     pack<A> totals{};
-    for (index_t at = 0; at < width; at += pack_length) {
+    for (index_t at = team.first(); at < width; at += team.step()) {
       const pack<A> e = shifted_exp_op{}(score(at, pack_count(width - at)), uniform_pack(peak));
       totals = apply_to_packs(add_op{}, totals, e);
       store(e, exponentials + at, pack_count(width - at));
     }
-    const A earlier = is_first ? 0 : state.total * std::exp(shift_op{}(state.peak, peak));
-    state = {peak, earlier + fold_lanes(add_op{}, totals)};
-    const A factor = state.total == 0 ? 0 : 1 / state.total;
-    for (index_t at = 0; at < width; at += pack_length) {
+    const A earlier = is_first ? 0 : so_far.total * std::exp(shift_op{}(so_far.peak, peak));
+    const A total = earlier + team.combined(add_op{}, fold_lanes(add_op{}, totals));
+    if (team.leads()) state = {peak, total};
+    const A factor = total == 0 ? 0 : 1 / total;
+    for (index_t at = team.first(); at < width; at += team.step()) {
       const index_t count = pack_count(width - at);
       store(apply_to_packs([factor](A e) { return e * factor; }, load(exponentials + at, count)),
             weights + row * width + at, count);
     }
-    for (index_t i = 0; !is_first && i < depth; ++i) means[row * depth + i] *= earlier * factor;
+    for (index_t i = team.rank(); !is_first && i < depth; i += team.size()) means[row * depth + i] *= earlier * factor;
   }
 };
 
@@ -160,19 +161,14 @@ struct query_gradient_kernel {
   stored_rows<T> dy;
   query_gradient<A>* out;
 
-  GSHARD_FUNCTION void operator()(index_t row) const {
-    const index_t whole = y.width - y.width % pack_length;
-    pack<A> overlaps{};
-    for (index_t at = 0; at < whole; at += pack_length) {
-      overlaps = apply_to_packs([](A sum, A a, A b) { return sum + a * b; }, overlaps, y(row, at, pack_length),
-                                dy(row, at, pack_length));
-    }
-    A overlap = fold_lanes(add_op{}, overlaps);
-    const T* incoming = dy.data + row * y.width;
-    for (index_t at = whole; at < y.width; ++at) overlap += widened(y.data[row * y.width + at]) * widened(incoming[at]);
-    bool is_used = false;
-    for (index_t at = 0; !is_used && at < y.width; ++at) is_used = widened(incoming[at]) != 0;
-    out[row] = {states[row].peak, is_used && states[row].total != 0 ? 1 / states[row].total : 0, overlap};
+  GSHARD_FUNCTION void operator()(index_t row, const row_team& team) const {
+    const A overlap =
+        fold_row<add_op, A>(team, multiplied_rows<stored_rows<T>, stored_rows<T>>{y, dy}, row, 0, y.width);
+    int nonzero = 0;
+    for (index_t at = team.rank(); nonzero == 0 && at < y.width; at += team.size())
+      nonzero = widened(dy.data[row * y.width + at]) != 0 ? 1 : 0;
+    const bool is_used = team.combined(add_op{}, nonzero) > 0 && states[row].total != 0;
+    if (team.leads()) out[row] = {states[row].peak, is_used ? 1 / states[row].total : 0, overlap};
   }
 };
 
@@ -188,11 +184,11 @@ struct score_gradient_kernel {
   T* by_product;  // may be `by_weight`
   A* by_bias;     // or null
 
-  GSHARD_FUNCTION void operator()(index_t row) const {
+  GSHARD_FUNCTION void operator()(index_t row, const row_team& team) const {
     const tile_rows::place p = scores.rows.at(row);
     const score_row<A> score = scores.row(row, p);
     const query_gradient<A> query = queries[scores.rows.index_of(p)];
-    for (index_t at = 0; at < scores.width; at += pack_length) {
+    for (index_t at = team.first(); at < scores.width; at += team.step()) {
       const index_t count = pack_count(scores.width - at);
       const index_t index = row * scores.width + at;
       pack<A> weight{};

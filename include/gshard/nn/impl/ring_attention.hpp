@@ -10,12 +10,13 @@
 #include <optional>
 #include <utility>
 
+#include "gshard/nn/impl/fused_attention.hpp"
 #include "gshard/nn/impl/sequence_shards.hpp"
 #include "gshard/nn/impl/tiled_attention.hpp"
 
 namespace gshard::detail {
 
-/// Takes one block's means and softmax states into those of the blocks before. A work item is a query of one head.
+/// Takes one block's means and softmax states into those of the blocks before. A team takes a query of one head.
 template <class A>
 struct merge_blocks_kernel {
   const softmax_state<A>* block_states;
@@ -24,16 +25,17 @@ struct merge_blocks_kernel {
   A* means;
   index_t depth;
 
-  GSHARD_FUNCTION void operator()(index_t row) const {
+  GSHARD_FUNCTION void operator()(index_t row, const row_team& team) const {
     const softmax_state<A> more = block_states[row];
     if (more.total == 0) return;
     const softmax_state<A> so_far = states[row].total == 0 ? softmax_state<A>{more.peak, 0} : states[row];
     const A peak = maximum_op{}(so_far.peak, more.peak);
     const A earlier = so_far.total * std::exp(shift_op{}(so_far.peak, peak));
     const A later = more.total * std::exp(shift_op{}(more.peak, peak));
-    states[row] = {peak, earlier + later};
+    team.barrier();
+    if (team.leads()) states[row] = {peak, earlier + later};
     const A factor = 1 / (earlier + later);
-    for (index_t i = row * depth; i < (row + 1) * depth; ++i)
+    for (index_t i = row * depth + team.rank(); i < (row + 1) * depth; i += team.size())
       means[i] = (earlier * means[i] + later * block_means[i]) * factor;
   }
 };
@@ -59,7 +61,8 @@ class ring_attention {
 
   [[nodiscard]] array output() const {
     if (shards_.size() == 1) {
-      tiles_for(k_, v_, 0).attend(y_, states_.data);
+      const auto fused = fused_attention::of(q_, k_, v_, options_, folded_);
+      if (!fused || !fused->attend(y_, states_.data)) tiles_for(k_, v_, 0).attend(y_, states_.data);
       return y_;
     }
     const array means = blank_like(operation, y_, dtype_of<A>);
@@ -68,31 +71,17 @@ class ring_attention {
     each_block([&](int round, const tiled_attention<T>& tiles) {
       if (round == 0) return tiles.attend(means, states_.data);
       tiles.attend(block_means, block_states.data);
-      space().for_each(row_count(), v_.shape[3],
-                       merge_blocks_kernel<A>{as<softmax_state<A>>(block_states.data.data), block_means.values<A>(),
-                                              as<softmax_state<A>>(states_.data.data), means.values<A>(), v_.shape[3]});
+      for_teams(space(), row_count(), v_.shape[3],
+                merge_blocks_kernel<A>{as<softmax_state<A>>(block_states.data.data), block_means.values<A>(),
+                                       as<softmax_state<A>>(states_.data.data), means.values<A>(), v_.shape[3]});
     });
     copy_converting(space(), y_.data(), means.data());
     return shards_.collected(y_);
   }
 
   void operator()(pullback& back) {
-    attention_gradients d{
-        shards_.dealt(back.take()), {space(), operation, dtype_of<A>, {row_count(), 3}}, {}, {}, {}, {}};
-    const index_t depth = v_.shape[3];
-    space().for_each(row_count(), depth,
-                     query_gradient_kernel<T>{as<softmax_state<A>>(states_.data.data),
-                                              {y_.values<T>(), depth},
-                                              {d.y.values<T>(), depth},
-                                              as<query_gradient<A>>(d.queries.data.data)});
-    y_ = {};
-    if (options_.padding.ranks || options_.mask.ranks) {
-      const unused_queries<T> unused{{d.y.values<T>(), product(d.y.local.shape, 2)}, q_.local.shape[1]};
-      q_ = without_stray_rows<T>(operation, q_, unused);
-    }
-    if (back.wants(0)) d.q = blank_like(operation, q_, shards_.size() == 1 ? q_.type : dtype_of<A>);
-    if (back.wants(3)) d.bias = zero_addends(blank_like(operation, options_.bias, dtype_of<A>));
-    shards_.size() == 1 ? add_own_gradients(back, d, tiles_for(k_, v_, 0), 0) : add_ring_gradients(back, d);
+    attention_gradients d{shards_.dealt(back.take()), {}, {}, {}, {}, {}};
+    if (!fuses_gradients(back, d)) add_tiled_gradients(back, d);
     back.give(0, std::move(d.q));
     back.give(1, std::move(d.k));
     back.give(2, std::move(d.v));
@@ -157,11 +146,37 @@ class ring_attention {
     visit(shards_.size() - 1, tiles_for(k, v, shards_.size() - 1));
   }
 
-  void add_own_gradients(const pullback& back, attention_gradients& d, const tiled_attention<T>& tiles,
-                         int round) const {
+  void start_key_gradients(const pullback& back, attention_gradients& d, int round) const {
     if (back.wants(1)) d.k = zero_addends(shards_.room_for(k_, round, dtype_of<A>));
     if (back.wants(2)) d.v = zero_addends(shards_.room_for(v_, round, dtype_of<A>));
-    tiles.add_gradients(d);
+  }
+
+  [[nodiscard]] bool fuses_gradients(const pullback& back, attention_gradients& d) const {
+    const auto fused = shards_.size() == 1 ? fused_attention::of(q_, k_, v_, options_, folded_) : std::nullopt;
+    if (!fused) return false;
+    if (back.wants(0)) d.q = blank_like(operation, q_, q_.type);
+    start_key_gradients(back, d, 0);
+    return fused->fill_gradients(y_, states_.data, d);
+  }
+
+  void add_tiled_gradients(const pullback& back, attention_gradients& d) {
+    d.queries = scratch(space(), operation, dtype_of<A>, {row_count(), 3});
+    const index_t depth = v_.shape[3];
+    for_teams(space(), row_count(), depth,
+              query_gradient_kernel<T>{as<softmax_state<A>>(states_.data.data),
+                                       {y_.values<T>(), depth},
+                                       {d.y.values<T>(), depth},
+                                       as<query_gradient<A>>(d.queries.data.data)});
+    y_ = {};
+    if (options_.padding.ranks || options_.mask.ranks) {
+      const unused_queries<T> unused{{d.y.values<T>(), product(d.y.local.shape, 2)}, q_.local.shape[1]};
+      q_ = without_stray_rows<T>(operation, q_, unused);
+    }
+    if (back.wants(0)) d.q = blank_like(operation, q_, shards_.size() == 1 ? q_.type : dtype_of<A>);
+    if (back.wants(3)) d.bias = zero_addends(blank_like(operation, options_.bias, dtype_of<A>));
+    if (shards_.size() > 1) return add_ring_gradients(back, d);
+    start_key_gradients(back, d, 0);
+    tiles_for(k_, v_, 0).add_gradients(d);
   }
 
   /// A block's gradient gains an addend from each rank, and one more pass takes it home.
@@ -172,7 +187,8 @@ class ring_attention {
     if (d.q.ranks) clear(space(), d.q.data());
     each_block([&](int round, const tiled_attention<T>& tiles) {
       if (d.bias.ranks) own.bias = zero_addends(room_for_part(d.bias, round));
-      add_own_gradients(back, own, tiles, round);
+      start_key_gradients(back, own, round);
+      tiles.add_gradients(own);
       if (d.bias.ranks) copy(space(), part_of(d.bias, round), own.bias.data());
       if (d.q.ranks) add_views(space(), d.q.data(), d.q.data(), own.q.data());
       for (std::size_t i = 0; const array& addend : {own.k, own.v}) {

@@ -147,7 +147,7 @@ class tiled_attention {
 
   template <class Kernel>
   void for_rows(const block& at, index_t width, const Kernel& kernel) const {
-    space().for_each(at.sequences.size * at.heads.size * at.queries.size, width, kernel);
+    for_teams(space(), at.sequences.size * at.heads.size * at.queries.size, width, kernel);
   }
 
   [[nodiscard]] factor queries_of(const array& x, const block& at, char label, index_t depth) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "gshard/backend/fold.hpp"
 #include "gshard/ops/impl/index_check.hpp"
 
@@ -21,33 +23,42 @@ struct bad_index_rows {
   }
 };
 
-struct note_bad_index_kernel {
-  bad_index checked;
+struct note_fault_kernel {
+  bad_input fault;
+  const index_t* found;
+  index_t harmless;
   bool is_first_check;
-  const index_t* worst;
-  bad_index* noted;
+  bad_input* noted;
 
   GSHARD_FUNCTION void operator()(index_t /*item*/) const {
     if (!is_first_check && noted->operation != nullptr) return;
-    *noted = {*worst == bad_index_rows::in_range ? nullptr : checked.operation, *worst, checked.length, checked.size};
+    *noted = {*found == harmless ? nullptr : fault.operation, fault.describe, *found, fault.limits};
   }
 };
+
+GSHARD_DETAIL_INLINE void report_unless(executor& space, const bad_input& fault, const index_t* found,
+                                        index_t harmless) {
+  const bool is_first_check = !space.first_bad_input;
+  if (is_first_check) space.first_bad_input = space.allocate(fault.operation, sizeof(bad_input));
+  space.for_each(1, 1,
+                 note_fault_kernel{fault, found, harmless, is_first_check, as<bad_input>(space.first_bad_input.get())});
+  if (host_reads_tensors) space.throw_if_bad_input();
+}
+
+inline std::string describe_bad_index(const bad_input& fault) {
+  const auto [length, size] = fault.limits;
+  return text("the index ", fault.found, length == 1 ? "" : text(", with ", length, " elements from there,"),
+              " is out of range for a size of ", size);
+}
 
 GSHARD_DETAIL_INLINE void check_index_range(const char* operation, const array& indices, index_t least, index_t size,
                                             index_t length) {
   executor& space = indices.space();
-  const scratch worst(space, operation, dtype::i64, {});
-  fold_source<maximum_op>(space, {1, indices.local.size(), 1}, true,
-                          bad_index_rows{{indices.values<index_t>(), 0}, least, size - length},
-                          as<index_t>(worst.data.data));
-  const bool is_first_check = !space.first_bad_index;
-  if (is_first_check) space.first_bad_index = space.allocate(operation, sizeof(bad_index));
-  space.for_each(1, 1,
-                 note_bad_index_kernel{{operation, 0, length, size},
-                                       is_first_check,
-                                       as<index_t>(worst.data.data),
-                                       as<bad_index>(space.first_bad_index.get())});
-  if (host_reads_tensors) space.throw_if_bad_index();
+  const scratch memory(space, operation, dtype::i64, {});
+  auto* const worst = as<index_t>(memory.data.data);
+  fold_rows<maximum_op>(space, 1, indices.local.size(),
+                        bad_index_rows{{indices.values<index_t>(), 0}, least, size - length}, worst);
+  report_unless(space, {operation, describe_bad_index, 0, {length, size}}, worst, bad_index_rows::in_range);
 }
 
 }  // namespace gshard::detail

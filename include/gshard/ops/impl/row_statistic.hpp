@@ -7,6 +7,11 @@
 
 namespace gshard::detail {
 
+/// Room for one value for each line of x along a dimension.
+inline array statistic_like(const char* operation, const array& x, int dim, dtype type) {
+  return uninitialized_like(operation, x, type, x.placed.with_whole_dim(dim), with_size(x.shape, dim, 1));
+}
+
 /// Folds a dimension of an array with the form of `x` to size 1, over all its shards. `fold_shard` does this rank's
 /// part.
 array fold_over_shards(const char* operation, const array& x, int dim, dtype type, reduce_op op,
@@ -16,7 +21,7 @@ array fold_over_shards(const char* operation, const array& x, int dim, dtype typ
 template <class A, class Source>
 array sum_dimension(const char* operation, const array& x, int dim, const Source& source) {
   return fold_over_shards(operation, x, dim, dtype_of<A>, reduce_op::sum, [&](around_dim sizes, std::byte* out) {
-    fold_source<add_op>(x.space(), sizes, sizes.inner == 1, source, as<A>(out));
+    fold_source<add_op>(x.space(), sizes, source, as<A>(out));
   });
 }
 

@@ -10,7 +10,7 @@ namespace gshard::detail {
 
 GSHARD_DETAIL_INLINE array fold_over_shards(const char* operation, const array& x, int dim, dtype type, reduce_op op,
                                             function_ref<void(around_dim, std::byte*)> fold_shard) {
-  array result = uninitialized_like(operation, x, type, x.placed.with_whole_dim(dim), with_size(x.shape, dim, 1));
+  array result = statistic_like(operation, x, dim, type);
   fold_shard(around_dim::of(x.local.shape, dim), result.storage.get());
   return all_reduced(operation, std::move(result), x.placed[dim].set(), op);
 }

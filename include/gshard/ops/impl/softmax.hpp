@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "gshard/backend/rows.hpp"
 #include "gshard/ops/impl/math_functors.hpp"
+#include "gshard/ops/impl/row_steps.hpp"
 #include "gshard/ops/softmax.hpp"
 
 namespace gshard::detail {
@@ -24,16 +24,34 @@ struct shifted_exp_op : pack_op {
   }
 };
 
-/// exp(x - its row's shift).
+/// x less the largest along the dimension. All else is made of these, so that a shared offset cannot round it away.
 template <class T>
-struct exponential_rows {
+struct shifted_rows {
   using A = accumulator_t<T>;
 
   stored_rows<T> x;
-  const A* shifts;
+  statistic_rows<A> peaks;
 
   GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
-    return shifted_exp_op{}(x(row, column, count), uniform_pack(shifts[row]));
+    return apply_to_packs(shift_op{}, x(row, column, count), peaks(row, column, count));
+  }
+};
+
+template <class T>
+struct exponential_rows {
+  shifted_rows<T> shifted;
+
+  GSHARD_FUNCTION pack<accumulator_t<T>> operator()(index_t row, index_t column, index_t count) const {
+    return exp_op{}(shifted(row, column, count));
+  }
+};
+
+struct log_if {
+  bool is_wanted;
+
+  template <class A>
+  GSHARD_FUNCTION A operator()(A total) const {
+    return is_wanted ? std::log(total) : total;
   }
 };
 
@@ -44,8 +62,7 @@ struct unshift_op {
   }
 };
 
-/// A is the accumulator of x.
-template <class A>
+template <class T>
 array normalize_exponentials(const char* operation, array x, int dim, softmax_output output);
 
 }  // namespace gshard::detail

@@ -31,41 +31,66 @@ inline std::optional<std::array<int, 2>> factored_dims(const adafactor& rule, co
 inline constexpr std::array<const char*, 2> factor_names{"row_variance", "column_variance"};
 
 template <class A>
-struct running_square_op {
-  A keep;
-  A scale;
+struct clipped_rows {
+  stored_rows<A> gradient;
+  const step_verdict* verdict;
 
-  GSHARD_FUNCTION A operator()(A mean, A squares) const {
-    return keep * mean + (1 - keep) * (scale * squares + static_cast<A>(1e-30));
+  GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
+    return apply_to_packs([step = step_values<A>(*verdict)](A g) { return step.clipped(g); },
+                          gradient(row, column, count));
   }
 };
 
-/// √(total / count / x).
+template <class A>
+struct running_square_op {
+  A per_value;
+
+  GSHARD_FUNCTION A operator()(const step_values<A>& step, A mean, A squares, A /*unused*/) const {
+    const A keep = step.factors[0];
+    return keep * mean + (1 - keep) * (per_value * squares + static_cast<A>(1e-30));
+  }
+};
+
+/// √(total / count / x), times one of the gradient's two scales.
 template <class A>
 struct inverse_root_op {
   A per_value;
 
-  GSHARD_FUNCTION A operator()(A x, A total) const { return std::sqrt(total * per_value / x); }
+  GSHARD_FUNCTION A operator()(A x, A total, double scale) const {
+    return static_cast<A>(scale) * std::sqrt(total * per_value / x);
+  }
 };
 
-template <class A>
-struct scaled_product_op {
-  A scale;
-
-  GSHARD_FUNCTION A operator()(A g, A row, A column) const { return scale * g * row * column; }
+struct triple_product_op {
+  template <class A>
+  GSHARD_FUNCTION A operator()(A g, A row, A column) const {
+    return g * row * column;
+  }
 };
 
 struct step_size_op {
-  double learning_rate;
   double per_element;
   double clip_rms;
   bool scale_by_weight;
 
-  GSHARD_FUNCTION double operator()(double update_squares, double weight_squares) const {
+  GSHARD_FUNCTION double operator()(double update_squares, double weight_squares, double learning_rate) const {
     const double size = scale_by_weight ? maximum_op{}(std::sqrt(weight_squares * per_element), 1e-3) : 1;
     return learning_rate * size / maximum_op{}(1.0, std::sqrt(update_squares * per_element) / clip_rms);
   }
 };
+
+template <class A>
+struct fixed_blend_op {
+  blend_op<A> blend;
+
+  GSHARD_FUNCTION A operator()(const step_values<A>& /*step*/, A x, A y, A z) const { return blend(x, y, z); }
+};
+
+/// One of a verdict's doubles, as an operand.
+inline view verdict_field(const weight_update& u, std::size_t offset, const dims& shape) {
+  auto* const start = reinterpret_cast<std::byte*>(u.verdict);
+  return view::dense(start + offset, dtype::f64, {}).stretched(shape);
+}
 
 inline void check_rule(const adafactor& rule) {
   check_option("decay_rate", rule.decay_rate);
@@ -88,42 +113,48 @@ inline weight_state start_state(const adafactor& rule, const array& weight) {
   return state;
 }
 
-/// The gradient over the root of its running mean square.
+/// The factor is what the running means keep of themselves.
+inline step_schedule schedule_of(const adafactor& rule, std::int64_t updates) {
+  return {rule.learning_rate(updates), {1 - std::pow(static_cast<double>(updates + 1), -rule.decay_rate), 0}};
+}
+
+/// The clipped gradient over the root of its running mean square.
 template <class A>
 array preconditioned(const adafactor& rule, const weight_update& u) {
   const array& g = u.gradient;
   const auto updated_mean = [&](const char* name, const array& squares, index_t count) {
     const array& mean = writable_state(*u.state, name);
-    const running_square_op<A> op{static_cast<A>(1 - std::pow(static_cast<double>(u.step + 1), -rule.decay_rate)),
-                                  static_cast<A>(u.gradient_scale * u.gradient_scale / static_cast<double>(count))};
-    map<A, A, A>(g.space(), op, mean.data(), mean.data(), squares.data());
+    update_unless_skipped<A>(u, running_square_op<A>{1 / static_cast<A>(count)}, mean, squares, squares);
     return mean;
   };
-  const auto inverse_root = [&](const array& x, const array& total, index_t count) {
+  const auto inverse_root = [&](const array& x, const array& total, index_t count, std::size_t which) {
     array result = uninitialized_like(optimizer_name, x, x.type);
-    map<A, A, A>(g.space(), inverse_root_op<A>{1 / static_cast<A>(count)}, result.data(), x.data(),
-                 total.data().stretched(x.local.shape));
+    map<A, A, A, double>(
+        g.space(), inverse_root_op<A>{1 / static_cast<A>(count)}, result.data(), x.data(),
+        total.data().stretched(x.local.shape),
+        verdict_field(u, offsetof(step_verdict, gradient_scales) + which * sizeof(double), x.local.shape));
     return result;
   };
+  const auto squares_in = [&](stored_rows<A> rows) { return squared_rows<clipped_rows<A>>{{rows, u.verdict}}; };
   const array one = constant(optimizer_name, g.ranks, A{1});
+  array result = uninitialized_like(optimizer_name, g, g.type);
   std::array<array, 2> factors{one, one};
   if (const auto factored = factored_dims(rule, g.shape)) {
     for (std::size_t i = 0; i < 2; ++i) {
       const int dim = (*factored)[i];
-      const squared_rows<stored_rows<A>> squares{rows_around(around_dim::of(g.local.shape, dim), g.values<const A>())};
+      const auto squares = squares_in(rows_around(around_dim::of(g.local.shape, dim), g.values<const A>()));
       factors[i] = updated_mean(factor_names[i], sum_dimension<A>(optimizer_name, g, dim, squares), g.shape[dim]);
     }
     const int second = (*factored)[1];
-    factors = {
-        inverse_root(factors[0], row_statistic(optimizer_name, factors[0], second, reduce_op::sum), g.shape[second]),
-        inverse_root(factors[1], one, 1)};
-  } else {
     factors[0] =
-        inverse_root(updated_mean("variance", map_arrays<square_op, A, A>(optimizer_name, g.placed, {g}), 1), one, 1);
+        inverse_root(factors[0], row_statistic(optimizer_name, factors[0], second, reduce_op::sum), g.shape[second], 0);
+  } else {
+    write_rows(g.space(), 1, g.local.size(), squares_in({g.values<A>(), 0}), result.values<A>());
+    factors[0] = inverse_root(updated_mean("variance", result, 1), one, 1, 0);
   }
-  array result = uninitialized_like(optimizer_name, g, g.type);
-  map<A, A, A, A>(g.space(), scaled_product_op<A>{static_cast<A>(u.gradient_scale)}, result.data(), g.data(),
-                  factors[0].data().stretched(g.local.shape), factors[1].data().stretched(g.local.shape));
+  factors[1] = inverse_root(factors[1], one, 1, 1);
+  map<A, A, A, A>(g.space(), triple_product_op{}, result.data(), g.data(), factors[0].data().stretched(g.local.shape),
+                  factors[1].data().stretched(g.local.shape));
   return result;
 }
 
@@ -137,17 +168,18 @@ void apply_rule(const adafactor& rule, const weight_update& u) {
   squares = all_reduced(optimizer_name, std::move(squares), w.placed.split_axes(), reduce_op::sum);
   const array size = uninitialized(optimizer_name, w.ranks, w.type, {}, {});
   const auto scalar = [&](index_t i) { return view::dense(squares.data().slice(0, i, 1).data, dtype::f64, {}); };
-  map<A, double, double>(
-      w.space(),
-      step_size_op{u.learning_rate, 1 / static_cast<double>(product(w.shape)), rule.clip_rms, rule.scale_by_weight},
-      size.data(), scalar(0), scalar(1));
+  map<A, double, double, double>(
+      w.space(), step_size_op{1 / static_cast<double>(product(w.shape)), rule.clip_rms, rule.scale_by_weight},
+      size.data(), scalar(0), scalar(1),
+      verdict_field(u, offsetof(step_verdict, schedule) + offsetof(step_schedule, learning_rate), {}));
   step = map_arrays<multiply_op, A, A, A>(optimizer_name, w.placed, {std::move(step), size});
   if (rule.momentum > 0) {
     const array& average = writable_state(*u.state, "momentum");
-    blend<A>(average, rule.momentum, step, 1 - rule.momentum, step, 0);
+    const blend_op<A> decay{static_cast<A>(rule.momentum), static_cast<A>(1 - rule.momentum), 0};
+    update_unless_skipped<A>(u, fixed_blend_op<A>{decay}, average, step, step);
     step = average;
   }
-  blend<A>(w, 1, step, -1, w, -u.weight_decay);
+  update_unless_skipped<A>(u, fixed_blend_op<A>{{1, -1, static_cast<A>(-u.weight_decay)}}, w, step, w);
 }
 
 }  // namespace gshard::detail

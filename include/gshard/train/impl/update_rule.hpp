@@ -1,11 +1,13 @@
 #pragma once
 
-// What the optimizer and its rules share. A rule has three functions: check_rule, start_state and apply_rule.
+// What the optimizer and its rules share. A rule has four functions: check_rule, start_state, schedule_of and
+// apply_rule.
 
 #include <cmath>
 #include <cstdint>
 
 #include "gshard/backend/map.hpp"
+#include "gshard/train/impl/step_verdict.hpp"
 #include "gshard/train/optimizer.hpp"
 
 namespace gshard::detail {
@@ -31,11 +33,37 @@ struct weight_update {
   array weight;
   array gradient;
   weight_state* state;
-  double gradient_scale;  // for clipping and accumulation
-  double learning_rate;
+  step_verdict* verdict;  // on the device. If it says to skip, the weight and its state must stay as they are.
   double weight_decay;
-  std::int64_t step;  // from 0
 };
+
+template <class A, class Op>
+struct update_kernel {
+  row_runs runs;
+  const step_verdict* verdict;
+  Op op;
+  A* x;
+  const A* y;
+  const A* z;
+
+  GSHARD_FUNCTION void operator()(index_t item) const {
+    if (verdict->is_skipped) return;
+    const auto apply = [own = op, step = step_values<A>(*verdict)](A a, A b, A c) { return own(step, a, b, c); };
+    const auto [row, start, length] = runs.at(item);
+    for (index_t at = start; at < start + length; at += pack_length) {
+      const index_t count = pack_count(start + length - at);
+      store(apply_to_packs(apply, load(x + at, count), load(y + at, count), load(z + at, count)), x + at, count);
+    }
+  }
+};
+
+/// x = op(the step's values, x, y, z), unless the step is skipped.
+template <class A, class Op>
+void update_unless_skipped(const weight_update& u, const Op& op, const array& x, const array& y, const array& z) {
+  const row_runs runs(1, x.local.size());
+  x.space().for_each(runs.size(), 2 * runs.cost(),
+                     update_kernel<A, Op>{runs, u.verdict, op, x.values<A>(), y.values<A>(), z.values<A>()});
+}
 
 /// a · x + b · y + c · z.
 template <class A>
