@@ -174,10 +174,13 @@ if(NOT GSHARD_SANITIZE AND NOT GSHARD_GUARD_MEMORY AND NOT gshard_uses_kokkos)
     add_python_test(project/manual 2)
   endif()
 
-  # The consumer's sources are a target here too, so that they get the warnings and clang-tidy.
   add_python_test(project/package 75)
+  # The sources of the two projects in this folder are targets here too, so that they get the warnings and clang-tidy.
   add_library(consumer_sources OBJECT consumer/main.cpp consumer/second_unit.cpp)
-  target_link_libraries(consumer_sources PRIVATE gshard::compiled)
+  add_library(cuda_libraries_sources OBJECT cuda_libraries/main.cpp)
+  foreach(sources consumer_sources cuda_libraries_sources)
+    target_link_libraries(${sources} PRIVATE gshard::compiled)
+  endforeach()
 endif()
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT GSHARD_GUARD_MEMORY AND NOT GSHARD_SANITIZE STREQUAL "thread")

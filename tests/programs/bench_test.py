@@ -3,13 +3,15 @@
 import csv
 import importlib
 import json
+import re
 import shlex
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-from support.programs import SOURCE, ProgramTest, needs_mpi, run
+from support.programs import BUILD, SOURCE, ProgramTest, needs_mpi, run
 
 DISPATCH = 'einsum "gsec,gsm->egcm" --size g=8,s=16,e=4,c=2,m=8 --mesh x=2 --in g:x --in g:x --out e:x'
 MATMUL = "einsum ab,bc->ac --size a=5,b=6,c=7"
@@ -35,6 +37,20 @@ class Commands(ProgramTest):
         self.assertIs(result["check_passed"], True)
         self.assertEqual(result["warm_allocations"], 0)
         return result
+
+    def test_each_kernel_has_its_share_of_a_ceiling(self):
+        sizes = json.loads((SOURCE / "benchmarks/peers/kernels.json").read_text())
+        small = {"rows": 64, "width": 64, "vocabulary": 128, "experts": 4, "hidden": 16, "gemm": 64, "length": 16}
+        with tempfile.NamedTemporaryFile("w") as file:
+            file.write(json.dumps({device: usual | small for device, usual in sizes.items()}))
+            file.flush()
+            driver = [sys.executable, SOURCE / "benchmarks/compare/compare_kernels.py", "--no-peers"]
+            table = subprocess.check_output(
+                [*driver, "--program", BUILD / "bin/kernels", "--sizes", file.name], text=True
+            )
+        shares = dict(re.findall(r"^\| `(\S+)` \| [\d.]+ \| (\d+)%", table, re.MULTILINE))
+        self.assertEqual((shares["copy"], shares["gemm"]), ("100", "100"))
+        self.assertLessEqual({"softmax", "rms_norm", "top_50", "argmax", "cumsum", "routing", "attention"}, set(shares))
 
     def test_einsum_figures(self):
         result = self.record(DISPATCH)

@@ -74,7 +74,11 @@ class Headers(unittest.TestCase):
     @unittest.skipUnless("GSHARD_TEST_COMPILER" in os.environ, "it needs every optional library, so CI runs it")
     def test_each_compiles_alone(self):
         # scripts/check-backend has those that need Kokkos.
-        names = [name for name in NAMES if not re.search(r"kokkos|backend/gpu/(?!choice|column_major)", name)]
+        names = [
+            name
+            for name in NAMES
+            if not re.search(r"kokkos|backend/gpu/(?!choice|column_major|cutlass|group_table)", name)
+        ]
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
             # A header starts from the first of these that it includes anyway.
             common = ["io/impl/json_file.hpp", "ops/impl/math_functors.hpp", "core/tensor.hpp", "core/context.hpp"]

@@ -57,13 +57,14 @@ inline void convert_npy(const std::filesystem::path& path, const npy_header& hea
     }
   });
   with_element(type, [&]<class T>(T /*type*/) {
+    const auto exactly = [](T element) { return static_cast<long double>(widened(element)); };
     bytes.resize(values.size() * sizeof(T));
     for (std::size_t i = 0; i < values.size(); ++i) {
       const long double value = header.kind == 'b' ? std::min(values[i], 1.0L) : values[i];
-      const bool is_in_range = !std::integral<T> || (value >= convert<long double>(std::numeric_limits<T>::lowest()) &&
-                                                     value <= convert<long double>(std::numeric_limits<T>::max()));
+      const bool is_in_range = !std::integral<T> || (value >= exactly(std::numeric_limits<T>::lowest()) &&
+                                                     value <= exactly(std::numeric_limits<T>::max()));
       const T element = is_in_range ? convert<T>(static_cast<accumulator_t<T>>(value)) : T{};
-      if (header.kind != 'f' && convert<long double>(element) != value)
+      if (header.kind != 'f' && exactly(element) != value)
         fail_file(path, "it has the value ", std::setprecision(20), value, ", which ", name_of(type), " cannot hold");
       std::memcpy(&bytes[i * sizeof(T)], &element, sizeof(T));
     }

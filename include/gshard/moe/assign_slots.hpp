@@ -22,8 +22,7 @@ struct slot_options {
   detail::slot_count capacity = std::nullopt;
   double capacity_factor = dropless;
   decltype(router_inputs<Logits>::padding) padding = std::nullopt;
-  /// Checking takes an all-reduce, and a GPU throws at the host's next wait. Without it, an expert that does not exist
-  /// is no choice.
+  /// A GPU throws at the host's next wait. Unchecked, an expert that does not exist is no choice.
   bool check_choices = true;
 };
 

@@ -68,7 +68,7 @@ class tokens : public detail::handle {
   /// The global index of this rank's first expert.
   [[nodiscard]] std::int64_t first_expert() const { return first_expert_of(plan("first_expert")); }
 
-  /// This rank's i-th expert has the rows from offsets()[i] up to offsets()[i + 1].
+  /// This rank's i-th expert has the rows from offsets()[i] up to offsets()[i + 1]. It may wait for a GPU.
   [[nodiscard]] std::span<const std::int64_t> offsets() const { return offsets_of(plan("offsets")); }
 
   /// [rows, local features].

@@ -164,10 +164,8 @@ GSHARD_DETAIL_INLINE optimizer_state& caught_up(optimizer_core& self) {
 inline unread_steps with_verdict(const optimizer_core& self, const array& squares, const step_schedule& next) {
   executor& space = squares.space();
   const unread_steps& so_far = self.unread;
-  unread_steps steps{
-      so_far.count + 1,
-      so_far.schedules ? so_far.schedules : space.allocate(optimizer_name, most_unread_steps * sizeof(step_schedule)),
-      space.allocate(optimizer_name, sizeof(step_verdict))};
+  unread_steps steps{so_far.count + 1, so_far.schedules, space.allocate(optimizer_name, sizeof(step_verdict))};
+  if (so_far.count == 1) steps.schedules = space.allocate(optimizer_name, most_unread_steps * sizeof(step_schedule));
   space.for_each(
       1, 1,
       verdict_kernel{squares.values<double>(), as<bad_input>(space.first_bad_input.get()),

@@ -49,10 +49,13 @@ struct verdict_kernel {
     const bool is_usable =
         std::isfinite(norm) && clipped < largest_usable_norm && (fault == nullptr || fault->operation == nullptr);
     const double scale = clipped < norm ? clipped / norm : 1;
-    const double root = std::sqrt(scale);
-    *out = {!is_usable, is_usable ? skips : skips + 1, norm,
-            scale < 1e-18 ? std::array<double, 2>{root, root} : std::array<double, 2>{scale, 1},
-            skips == 0 ? next : table[unread - skips]};
+    const bool is_tiny = scale < 1e-18;
+    out->is_skipped = !is_usable;
+    out->skips = is_usable ? skips : skips + 1;
+    out->gradient_norm = norm;
+    out->gradient_scales[0] = is_tiny ? std::sqrt(scale) : scale;
+    out->gradient_scales[1] = is_tiny ? std::sqrt(scale) : 1;
+    out->schedule = skips == 0 ? next : table[unread - skips];
   }
 };
 
