@@ -8,11 +8,12 @@ import argparse
 import importlib.util
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-from running import PEERS, output_of
+from running import PEERS
 
 
 def least_bytes(s: dict[str, int], element_bytes: int) -> dict[str, float]:
@@ -35,7 +36,9 @@ def least_flops(s: dict[str, int]) -> dict[str, float]:
 
 
 def lines_of(command: list[Any]) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in output_of(list(map(str, command))).splitlines()]
+    """A side that fails keeps the kernels that it had timed."""
+    done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=False)
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def print_table(work: dict[str, float], unit: str, own: dict[str, float], peer: dict[str, float]) -> None:
@@ -45,8 +48,9 @@ def print_table(work: dict[str, float], unit: str, own: dict[str, float], peer: 
     print(f"\n| Share of {1e-6 * ceiling:,.1f} {unit} | gshard, ms | Share | PyTorch, ms | Share | Time / PyTorch's |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, amount in work.items():
-        cells = [f"{side[name]:.3f} | {amount / side[name] / ceiling:.0%}" if side else " | " for side in (own, peer)]
-        print(f"| `{name}` | {' | '.join(cells)} | {f'{own[name] / peer[name]:.2f}' if peer else ''} |")
+        cells = [f"{s[name]:.3f} | {amount / s[name] / ceiling:.0%}" if name in s else " | " for s in (own, peer)]
+        ratio = f"{own[name] / peer[name]:.2f}" if name in own and name in peer else ""
+        print(f"| `{name}` | {' | '.join(cells)} | {ratio} |")
 
 
 def main() -> None:
@@ -56,8 +60,11 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true")
     given = parser.parse_args()
     lines = lines_of([given.program, given.sizes])
+    if len(lines) < 2:
+        sys.exit("gshard failed before it had timed its ceilings.")
     device, peer_lines = lines[0]["device"], []
-    if given.no_peers or not importlib.util.find_spec("torch"):
+    has_peer = not given.no_peers and importlib.util.find_spec("torch") is not None
+    if not has_peer:
         print("PyTorch is left out.", file=sys.stderr)
     else:
         # PyTorch would else map and fault in every large result anew on a CPU, while gshard has a pool.
@@ -67,6 +74,8 @@ def main() -> None:
     sizes = json.loads(given.sizes.read_text())[device]
     print_table(least_bytes(sizes, 2 if device == "gpu" else 4), "GB/s", own, peer)
     print_table(least_flops(sizes), "GFLOP/s", own, peer)
+    if len(own) < len(least_bytes(sizes, 1) | least_flops(sizes)) or (has_peer and len(peer) < len(own)):
+        sys.exit("A side failed, so some cells are blank.")
 
 
 if __name__ == "__main__":

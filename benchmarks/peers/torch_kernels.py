@@ -1,5 +1,6 @@
 """PyTorch's side of benchmarks/kernels.cpp. It takes the file of sizes, and `gpu` or `cpu`."""
 
+import contextlib
 import json
 import sys
 from collections.abc import Callable
@@ -97,7 +98,7 @@ def time_attention() -> None:
     ):
         times = []
         for kernel in [SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION][: 1 + ON_GPU]:
-            with sdpa_kernel(kernel):
+            with sdpa_kernel(kernel), contextlib.suppress(RuntimeError):  # which is how a kernel declines
                 times.append(milliseconds(call))
         common.report(name, "torch", min(times))
 

@@ -66,9 +66,9 @@ def layer(w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor, *weights: torch.
 def grouped_layer(w: dict[str, Any], x: torch.Tensor, wg: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
     """PyTorch's grouped GEMM, which is for bfloat16 on a GPU. It drops nothing."""
     gate, order, ends = routed(w, x, wg)
-    hidden = activated(w, F.grouped_mm(x[order // w["k"]], weights[0], offs=ends))
+    hidden = activated(w, F.grouped_mm(x.index_select(0, order // w["k"]), weights[0], offs=ends))
     outputs = F.grouped_mm(hidden, weights[1], offs=ends)
-    return torch.bmm(gate[:, None], outputs[order.argsort()].view(len(x), w["k"], -1))[:, 0]
+    return torch.bmm(gate[:, None], outputs.index_select(0, order.argsort()).view(len(x), w["k"], -1))[:, 0]
 
 
 def train_step(w: dict[str, Any], run: Callable[..., Any], inputs: list[torch.Tensor]) -> None:

@@ -8,6 +8,9 @@ set(GSHARD_CUDNN OFF CACHE STRING "Whether to use cuDNN's fused attention: auto,
 function(gshard_add_cuda_library name)
   set(source "${gshard_core}/libraries/${name}.cu")
   set(object "${CMAKE_CURRENT_BINARY_DIR}/gshard_${name}.o")
+  if(CMAKE_CUDA_HOST_COMPILER)
+    list(APPEND ARGN -ccbin "${CMAKE_CUDA_HOST_COMPILER}")
+  endif()
   add_custom_command(OUTPUT "${object}" DEPENDS "${source}" DEPFILE "${object}.d" VERBATIM
     COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" -std=c++20 -DNDEBUG -Xcompiler=-fPIC
             -I "${gshard_headers}" ${ARGN} -MD -MF "${object}.d" -c "${source}" -o "${object}")
@@ -15,7 +18,9 @@ function(gshard_add_cuda_library name)
   set_target_properties(gshard_${name} PROPERTIES LINKER_LANGUAGE CXX)
   target_link_libraries(gshard_${name} INTERFACE CUDA::cudart ${CMAKE_DL_LIBS})
   string(TOUPPER ${name} macro)
-  target_link_libraries(${gshard_target} INTERFACE gshard_${name})
+  # Only what is linked depends on it, so that gshard::compiled does not wait minutes to start.
+  target_link_libraries(${gshard_target}
+    INTERFACE $<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,STATIC_LIBRARY>>:gshard_${name}>)
   target_compile_definitions(${gshard_target} INTERFACE GSHARD_HAS_${macro})
 endfunction()
 
@@ -45,7 +50,7 @@ if(GSHARD_CUDNN)
   find_path(GSHARD_CUDNN_FRONTEND_DIR cudnn_frontend.h
     HINTS "${CUDNN_FRONTEND_ROOT}" "$ENV{CUDNN_FRONTEND_ROOT}" ${cudnn_hints} PATH_SUFFIXES include)
   if(GSHARD_CUDNN_DIR AND GSHARD_CUDNN_LIBRARY AND GSHARD_CUDNN_FRONTEND_DIR)
-    gshard_add_cuda_library(cudnn -x c++ -I "${GSHARD_CUDNN_DIR}" -isystem "${GSHARD_CUDNN_FRONTEND_DIR}")
+    gshard_add_cuda_library(cudnn -x c++ -O1 -I "${GSHARD_CUDNN_DIR}" -isystem "${GSHARD_CUDNN_FRONTEND_DIR}")
     target_link_libraries(gshard_cudnn INTERFACE "${GSHARD_CUDNN_LIBRARY}" CUDA::nvrtc)
     message(STATUS "gshard: attention by cuDNN")
   else()

@@ -107,14 +107,17 @@ class cudnn_attention final : public attention_library {
 
   /// Null if cuDNN has no kernel. Building one may compile it.
   graph_ptr built(const attention_sizes& sizes, bool is_backward) {
-    const auto [entry, is_new] = graphs_.try_emplace({sizes, is_backward});
-    if (is_new) {
+    const std::pair key(sizes, is_backward);
+    if (const auto known = graphs_.find(key); known != graphs_.end()) return known->second;
+    try {
       graph_ptr graph = graph_for(sizes, is_backward);
-      if (graph->build(handle_.get(), {fe::HeurMode_t::A}).is_good() &&
-          graph->get_workspace_size() <= largest_workspace)
-        entry->second = std::move(graph);
+      auto status = graph->build(handle_.get(), {fe::HeurMode_t::A});
+      const bool is_usable = status.is_good() && graph->get_workspace_size() <= largest_workspace;
+      if (!is_usable) last_refusal = status.is_good() ? "its workspace is too large" : status.get_message();
+      return graphs_[key] = is_usable ? graph : nullptr;
+    } catch (const std::runtime_error& fault) {
+      throw library_fault(std::string("cuDNN's frontend: ") + fault.what());
     }
-    return entry->second;
   }
 
   std::unique_ptr<std::remove_pointer_t<cudnnHandle_t>, decltype(&cudnnDestroy)> handle_{nullptr, cudnnDestroy};

@@ -77,6 +77,16 @@ TEST_CASE("teams sum, and sum cumulatively in both directions") {
       });
 }
 
+TEST_CASE("a team of one adds strictly in order, so a cumulative sum of probabilities never falls") {
+  on_line(1, [](const line& mesh) {
+    if (gs::detail::access::context_of(mesh)->space().team_size(9) > 1) return skip("it needs teams of one");
+    numbers row{0.1, 0.2, 0.3, 0.4, 0.1, 0.1, 0.1, 0, 0};
+    const numbers sums = values_of(gs::cumsum<0>(gs::from_global<spec<whole>>(mesh, {9}, row)));
+    std::partial_sum(row.begin(), row.end(), row.begin());
+    CHECK(sums == row);
+  });
+}
+
 TEST_CASE("teams take softmax and its gradient") {
   const auto probabilities = [](const numbers& row) {
     const numbers weights = each_of(row, [](double v) { return std::exp(v); });

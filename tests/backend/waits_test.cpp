@@ -61,32 +61,39 @@ struct dropless_problem {
 
   GSHARD_FIELDS(layer, bias, in)
 
+  /// On a GPU each product spans several of CUTLASS's tiles, and there are more experts than its scheduler takes at
+  /// once.
+  static constexpr gs::moe::expert_sizes sizes =
+      gs::detail::on_gpu ? gs::moe::expert_sizes{40, 200, 520} : gs::moe::expert_sizes{9, 16, 24};
+  static constexpr std::int64_t length = gs::detail::on_gpu ? 2800 : 7;
+
   static dropless_problem on(const line& mesh) {
     const auto keys = gs::random::split<3>(gs::random::key(0));
     return {{{.k = 2},
-             gs::random::normal<gs::bfloat16, spec<whole, whole>>(mesh, {16, 9}, keys[0]),
-             decltype(layer.experts)::random(mesh, {9, 16, 24}, keys[1])},
-            gs::random::normal<float, spec<x, whole>>(mesh, {9, 16}, keys[2]),
+             gs::random::normal<gs::bfloat16, spec<whole, whole>>(mesh, {sizes.model, sizes.experts}, keys[0]),
+             decltype(layer.experts)::random(mesh, sizes, keys[1])},
+            gs::random::normal<float, spec<x, whole>>(mesh, {sizes.experts, sizes.model}, keys[2]),
             {}};
   }
 
   /// The built-in layer, and then one of the user's own. Its router leaves most experts idle, and its norm would make
-  /// NaNs of spare rows that held zeros. So many of each group's tokens are not padding.
+  /// NaNs of spare rows that held zeros. So many sevenths of each group's tokens are not padding.
   [[nodiscard]] auto differentiated(std::uint64_t seed, std::int64_t real) const {
     dropless_problem p = *this;
     const line mesh = bias.mesh();
-    p.in = gs::random::normal<gs::bfloat16, spec<x, whole, whole>>(mesh, {3, 7, 16}, gs::random::key(seed));
+    p.in =
+        gs::random::normal<gs::bfloat16, spec<x, whole, whole>>(mesh, {3, length, sizes.model}, gs::random::key(seed));
     const auto loss = [&](const dropless_problem& at) {
-      const auto padding = gs::iota<std::int32_t, spec<x, whole>, 1>(mesh, {3, 7}) >= real;
+      const auto padding = gs::iota<std::int32_t, spec<x, whole>, 1>(mesh, {3, length}) >= real * length / 7;
       const stack y = at.layer(at.in, {.padding = padding}).y;
-      const auto logits = gs::cast<float>(gs::slice<2>(at.in, 0, 9));
+      const auto logits = gs::cast<float>(gs::slice<2>(at.in, 0, sizes.experts));
       const auto best = gs::largest(gs::slice<2>(logits, 0, 3), 1);
-      const auto route = gs::moe::assign_slots(logits, best.indices, best.values, {.padding = padding});
+      const auto route = gs::moe::assign_slots(logits, best.indices + 1, best.values, {.padding = padding});
       auto rows = gs::moe::grouped_matmul(gs::moe::dispatch<x>(at.in, route), at.layer.experts.wi);
-      rows = rows * gs::rsqrt(gs::mean<1>(gs::square(rows)));
+      rows = gs::moe::dropout(rows * gs::rsqrt(gs::mean<1>(gs::square(rows))), 0.1, gs::random::key(seed));
       const auto out = gs::moe::grouped_matmul(rows, at.layer.experts.wo) +
                        gs::moe::per_expert(rows, gs::cast<gs::bfloat16>(at.bias));
-      return gs::sum(gs::sin(gs::cast<float>(y + gs::moe::combine(out, route))));
+      return gs::sum(gs::square(gs::cast<float>(y + gs::moe::combine(out, route))));
     };
     return gs::value_and_grad(loss, p);
   }
@@ -115,7 +122,7 @@ TEST_CASE("counts on the device give the values and gradients of counts on the h
       };
       const auto got = results(true);
       const auto expected = results(false);
-      CHECK(distance(values_of(got.value), values_of(expected.value)) < 0.05);
+      CHECK(distance(values_of(got.value), values_of(expected.value)) < 0.01);
       const auto compare = [](const std::string& path, const auto& one, const auto& other) {
         CHECK_MESSAGE(gs::item(gs::global_norm(one - other)) <= 0.02 * gs::item(gs::global_norm(other)), path);
       };

@@ -13,5 +13,9 @@ target_include_directories(libraries INTERFACE "${gshard_headers}")
 target_compile_features(libraries INTERFACE cxx_std_20)
 include("${checkout}/cmake/library/cuda_libraries.cmake")
 
-add_executable(linked main.cpp)
-target_link_libraries(linked PRIVATE libraries)
+# The callers are in a static library, as they are in gshard::compiled.
+add_library(callers STATIC main.cpp)
+target_link_libraries(callers PUBLIC libraries)
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_executable(linked "${PROJECT_BINARY_DIR}/empty.cpp")
+target_link_libraries(linked PRIVATE callers)

@@ -13,13 +13,12 @@ namespace {
 class naive_library final : public gs::detail::attention_library {
  public:
   std::array<bool, 2> has_pass{true, true};  // forward and backward
-  std::array<int, 2> calls{};
+  std::int64_t most_sequences = 2;
 
   bool run(const gs::detail::attention_sizes& s, const gs::detail::attention_arrays& at,
            gs::detail::function_ref<void*(std::size_t)> /*workspace*/) override {
     const std::size_t pass = at.dy == nullptr ? 0 : 1;
-    ++calls.at(pass);
-    if (!has_pass.at(pass)) return false;
+    if (!has_pass.at(pass) || s.sequences > most_sequences) return false;
     std::array<numbers, 2> key_gradients{numbers(static_cast<std::size_t>(s.sequences * s.keys * s.groups * s.depth))};
     key_gradients[1].resize(key_gradients[0].size() / static_cast<std::size_t>(s.depth) *
                             static_cast<std::size_t>(s.value_depth));
@@ -96,7 +95,10 @@ struct fused_case {
   std::int64_t queries, heads, groups;
   bool causal;
   std::optional<std::int64_t> window;
+  std::int64_t keys = 9, depth = 16, value_depth = 8;
 };
+
+using pass_counts = std::array<std::int64_t, 2>;
 
 /// The output and the three gradients, from inputs that bfloat16 holds exactly.
 template <class T, class Keys>
@@ -105,17 +107,19 @@ numbers attended(const plane& mesh, const fused_case& c) {
     return gs::cast<T>(tensor_of<gs::bfloat16, Spec>(mesh, smooth(shape, seed)));
   };
   const spec<a, whole, b, whole> of_queries;
-  const std::tuple inputs(input(of_queries, {2, c.queries, c.heads, 16}, 1), input(Keys{}, {2, 9, c.groups, 16}, 2),
-                          input(Keys{}, {2, 9, c.groups, 8}, 3));
+  const std::tuple inputs(input(of_queries, {2, c.queries, c.heads, c.depth}, 1),
+                          input(Keys{}, {2, c.keys, c.groups, c.depth}, 2),
+                          input(Keys{}, {2, c.keys, c.groups, c.value_depth}, 3));
   const auto attend = [&](const auto& in) {
-    return gs::nn::attention(std::get<0>(in), std::get<1>(in), std::get<2>(in),
-                             {.causal = c.causal, .scale = 0.75, .key_count = 9, .window = c.window});
+    return gs::nn::attention(
+        std::get<0>(in), std::get<1>(in), std::get<2>(in),
+        {.causal = c.causal, .scale = 3 / std::sqrt(c.depth), .key_count = c.keys, .window = c.window});
   };
   auto [y, backward] = gs::vjp(attend, inputs);
   numbers all = values_of(y);
   gs::tree_for_each(
       [&](const std::string& /*path*/, const auto& g) { std::ranges::copy(values_of(g), std::back_inserter(all)); },
-      backward(input(of_queries, {2, c.queries, c.heads, 8}, 4)));
+      backward(input(of_queries, {2, c.queries, c.heads, c.value_depth}, 4)));
   return all;
 }
 
@@ -133,8 +137,32 @@ TEST_CASE("a fused kernel is given a rank's own heads, however they share keys")
       check_fused<spec<a, whole, b, whole>>(mesh, c);
       check_fused<spec<a, whole, whole, whole>>(mesh, c);
     }
-    if (library && mesh.size() == 1) CHECK(library->calls == std::array{8, 8});
-    if (library && mesh.rank() == 0) CHECK(library->calls[1] >= 6);
+    if (library && mesh.size() == 1) CHECK(library->passes == pass_counts{8, 8});
+    if (library && mesh.rank() == 0) CHECK(library->passes[1] >= 6);
+  });
+}
+
+TEST_CASE("cuDNN runs both passes, over several of its tiles") {
+#ifdef GSHARD_HAS_CUDNN
+  if (!gs::detail::switch_setting("GSHARD_CUDNN").value_or(true)) return skip("cuDNN is turned off");
+  on_plane(1, 1, [](const plane& mesh) {
+    for (const fused_case& c : {fused_case{300, 4, 4, false, {}, 300, 64, 64}, {300, 8, 2, true, 100, 300, 128, 128}})
+      check_fused<spec<a, whole, b, whole>>(mesh, c);
+    const auto& library = *gs::detail::access::context_of(mesh)->space().attention;
+    CHECK_MESSAGE((library.passes == pass_counts{2, 2}), library.last_refusal);
+  });
+#else
+  skip("it needs cuDNN");
+#endif
+}
+
+TEST_CASE("a batch that the library refuses is offered a sequence at a time") {
+  if (gs::detail::on_gpu) return skip("it needs the stand-in for cuDNN");
+  on_planes([](const plane& mesh) {
+    const auto library = install_library(mesh);
+    library->most_sequences = 1;
+    check_fused<spec<a, whole, whole, whole>>(mesh, {4, 4, 2, true, {}});
+    if (mesh.rank() == 0) CHECK(library->passes == pass_counts{1, 1});
   });
 }
 
@@ -151,7 +179,7 @@ TEST_CASE("either pass falls to the tiles if the library has no kernel for it, a
     const auto q = gs::zeros<gs::bfloat16, keys>(mesh, {1, 4, 2, 8});
     static_cast<void>(gs::nn::attention(q, q, q, {.padding = gs::zeros<bool, spec<a, whole>>(mesh, {1, 4})}));
     static_cast<void>(gs::nn::attention(q, q, q, {.key_counts = {3}}));
-    CHECK(library->calls == std::array{2, 2});
+    CHECK(library->passes == pass_counts{1, 1});
   });
 }
 

@@ -2,11 +2,13 @@
 
 // What a library's fused attention kernel must do. src/libraries/cudnn.cu has the only one.
 
+#include <array>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <stdexcept>
+#include <string>
 
 #include "gshard/base/function_ref.hpp"
 
@@ -57,6 +59,10 @@ class attention_library {
   /// there is no kernel for these sizes, and throws a `library_fault` if one fails.
   virtual bool run(const attention_sizes& sizes, const attention_arrays& arrays,
                    function_ref<void*(std::size_t bytes)> workspace) = 0;
+
+  // Falling back to the tiles changes no result, so these are how a test knows.
+  std::array<std::int64_t, 2> passes{};  // that it has run, forward and backward
+  std::string last_refusal;
 };
 
 /// For a stream of the current device.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gshard/backend/gemm.hpp"
+#include "gshard/backend/gpu/group_table.hpp"
 #include "gshard/backend/packing.hpp"
 
 #ifdef GSHARD_DETAIL_GPU
@@ -87,6 +88,14 @@ inline void multiply_unpacked(executor& space, gemm_problem problem, const matri
     problem.group = part;
     gemm(space, problem);
   }
+}
+
+/// A bias and its gradients are thin products, and so is one of a single row. The guarded build follows a GPU's rule
+/// for 16 bits, and cuts wider types too, so that tests in double take this path.
+GSHARD_DETAIL_INLINE bool takes_cuts(const gemm_problem& problem) {
+  const auto& [a, b, c] = problem.group.front();
+  return suits_group_table(problem) || std::min({c.rows, c.columns, a.columns}) <= 1 ||
+         (!on_gpu && !is_narrow(problem.factor_type));
 }
 
 inline void gemm_with_cuts(executor& space, gemm_problem problem) {

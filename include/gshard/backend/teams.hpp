@@ -111,7 +111,7 @@ GSHARD_FUNCTION Sum running_sums(const row_team& team, index_t length, Sum total
       if (first + i < length) write(first + i, before, values[static_cast<std::size_t>(i)]);
       before = add_op{}(before, values[static_cast<std::size_t>(i)]);
     }
-    total = add_op{}(total, all.total);
+    total = team.size() == 1 ? before : add_op{}(total, all.total);  // alone, it adds strictly in order
   }
   return total;
 }

@@ -142,7 +142,7 @@ struct built_in {
 namespace moe {
 
 /// The feed-forward blocks of nn/, with a matrix for each expert: wi and gate are [E, M, H], and wo is [E, H, N]. Each
-/// may be `biased`. A weight is cast to the tokens' type for the experts that have tokens, and gathered along any axis
+/// may be `biased`. A weight is cast to the tokens' type as it is used, and gathered along any axis
 /// that does not split E as in the dispatch, or the first weight's H. A split H gives a partial.
 ///
 /// relu(x·wi)·wo.

@@ -31,8 +31,8 @@ constexpr placement place_grouped_matmul(const layout& rows, const layout& weigh
 namespace moe {
 
 /// Multiplies each expert's rows by its own matrix of `weights` [E, K, N], with no communication. E is split as in the
-/// dispatch, or less. Splitting N splits the features, and splitting K gives a partial. The weights of the
-/// experts that have tokens are cast to the tokens' type.
+/// dispatch, or less. Splitting N splits the features, and splitting K gives a partial. The weights are
+/// cast to the tokens' type as they are used.
 template <class T, class Mesh, class Groups, class Experts, class Spec, tensor W>
 [[nodiscard]] auto grouped_matmul(const tokens<T, Mesh, Groups, Experts, Spec>& x, const W& weights) {
   using namespace detail;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <utility>
 
 #include "gshard/ops/impl/broadcast.hpp"
@@ -8,19 +9,40 @@
 
 namespace gshard::detail {
 
+/// An exponential costs a CPU more than its cache does, so it leaves each in the result, if that can hold it unrounded.
+template <class T>
+inline constexpr bool keeps_exponentials = !on_gpu && std::same_as<T, accumulator_t<T>>;
+
+template <class T>
+struct summed_exponential_rows {
+  exponential_rows<T> exponentials;
+  T* kept;  // or null
+
+  GSHARD_FUNCTION pack<accumulator_t<T>> operator()(index_t row, index_t column, index_t count) const {
+    const auto values = exponentials(row, column, count);
+    if (keeps_exponentials<T> && kept != nullptr)
+      store(values, kept + row * exponentials.shifted.x.width + column, count);
+    return values;
+  }
+};
+
 template <class T>
 struct softmax_rows {
   using A = accumulator_t<T>;
 
-  shifted_rows<T> x;
+  summed_exponential_rows<T> in;
   statistic_rows<A> totals;
   bool is_log;
 
   GSHARD_FUNCTION pack<A> operator()(index_t row, index_t column, index_t count) const {
-    const pack<A> shifted = x(row, column, count);
+    const shifted_rows<T>& shifted = in.exponentials.shifted;
     const pack<A> total = totals(row, column, count);
-    if (is_log) return apply_to_packs([](A v, A log_total) { return v - log_total; }, shifted, total);
-    return apply_to_packs([](A e, A sum) { return e / sum; }, exp_op{}(shifted), total);
+    if (is_log)
+      return apply_to_packs([](A v, A log_total) { return v - log_total; }, shifted(row, column, count), total);
+    return apply_to_packs([](A e, A sum) { return e / sum; },
+                          keeps_exponentials<T> ? stored_rows<T>{in.kept, shifted.x.width}(row, column, count)
+                                                : in.exponentials(row, column, count),
+                          total);
   }
 };
 
@@ -34,9 +56,10 @@ array normalize_exponentials(const char* operation, array x, int dim, softmax_ou
   if (output != softmax_output::log_total) y = x.can_donate() ? x : uninitialized_like(operation, x, x.type);
   const shifted_rows<T> shifted{rows_around(sizes, x.values<const T>()), {peaks.values<A>(), sizes}};
   const bool is_log = output != softmax_output::probabilities;
+  const summed_exponential_rows<T> exponentials{{shifted}, is_log ? nullptr : y.values<T>()};
   run_row_steps(operation, x, dim, folding<maximum_op, A>(shifted.x, peaks),
-                folding<add_op, A>(exponential_rows<T>{shifted}, totals, log_if{is_log}),
-                writing<T>(softmax_rows<T>{shifted, {totals.values<A>(), sizes}, is_log}, y));
+                folding<add_op, A>(exponentials, totals, log_if{is_log}),
+                writing<T>(softmax_rows<T>{exponentials, {totals.values<A>(), sizes}, is_log}, y));
   if (y.ranks) return y;
   return squeezed(map_arrays<unshift_op, A, A, A>(operation, peaks.placed, {std::move(totals), peaks}, x.type), dim);
 }

@@ -22,8 +22,10 @@ constexpr void check_no_tokens(type_list<Leaves...> /*types*/) {
 }
 
 /// The sum of all squares, as a replicated double, by one all-reduce. None of the arrays is partial. One that is kept
-/// on a stage is given only there.
-array total_of_squares(const char* operation, const context_ptr& ranks, std::span<const variable> arrays);
+/// on a stage is given only there. If it `heeds_faults`, it is NaN while any rank has bad input that it has yet to
+/// throw.
+array total_of_squares(const char* operation, const context_ptr& ranks, std::span<const variable> arrays,
+                       bool heeds_faults = false);
 
 variable norm_of_leaves(const leaves& tree, dtype type);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <span>
 #include <utility>
 #include <vector>
@@ -20,9 +21,20 @@ struct add_weighted_op {
   GSHARD_FUNCTION double operator()(double total, double addend) const { return total + weight * addend; }
 };
 
+struct spoil_on_fault_kernel {
+  const bad_input* fault;
+  double* total;
+
+  GSHARD_FUNCTION void operator()(index_t /*item*/) const {
+    if (fault->operation != nullptr) *total = std::numeric_limits<double>::quiet_NaN();
+  }
+};
+
 GSHARD_DETAIL_INLINE array total_of_squares(const char* operation, const context_ptr& ranks,
-                                            std::span<const variable> arrays) {
+                                            std::span<const variable> arrays, bool heeds_faults) {
   array total = zero_filled(operation, ranks, dtype::f64, {}, {});
+  if (const buffer& fault = ranks->space().first_bad_input; heeds_faults && fault)
+    ranks->space().for_each(1, 1, spoil_on_fault_kernel{as<bad_input>(fault.get()), total.values<double>()});
   const grid& mesh = ranks->mesh();
   for (const variable& x : arrays) {
     const axis_set distinct = x.placed.split_axes() | (x.stage ? only(x.stage.axis) : 0);

@@ -133,13 +133,15 @@ class optimizer {
   /// mean over. It is the same on every rank.
   template <class Params>
   step_report step(Params& params, const Params& gradients, double batch_weight = 1) {
+    detail::caught_up(core_);
     const step_report report = queue_step(params, gradients, batch_weight).report();
     detail::caught_up(core_);
     return report;
   }
 
-  /// The same with no wait: the device decides whether to skip. The schedule is asked ahead of time, for as many
-  /// updates as there would be with no skip, and each answer is used when its number is reached.
+  /// The same with no wait: the device decides whether to skip. The schedule is asked ahead of time, so it should
+  /// depend only on its argument. A step that only accumulates reports the rate that would apply if no queued step is
+  /// skipped.
   template <class Params>
   queued_step queue_step(Params& params, const Params& gradients, double batch_weight = 1) {
     using namespace detail;

@@ -168,10 +168,9 @@ inline unread_steps with_verdict(const optimizer_core& self, const array& square
   if (so_far.count == 1) steps.schedules = space.allocate(optimizer_name, most_unread_steps * sizeof(step_schedule));
   space.for_each(
       1, 1,
-      verdict_kernel{squares.values<double>(), as<bad_input>(space.first_bad_input.get()),
-                     self.options.clip_norm.value_or(HUGE_VAL), largest_usable_norm(self), so_far.count, next,
-                     as<step_schedule>(steps.schedules.get()), as<step_verdict>(so_far.last_verdict.get()),
-                     as<step_verdict>(steps.last_verdict.get())});
+      verdict_kernel{squares.values<double>(), self.options.clip_norm.value_or(HUGE_VAL), largest_usable_norm(self),
+                     so_far.count, next, as<step_schedule>(steps.schedules.get()),
+                     as<step_verdict>(so_far.last_verdict.get()), as<step_verdict>(steps.last_verdict.get())});
   return steps;
 }
 
@@ -192,7 +191,7 @@ GSHARD_DETAIL_INLINE step_ticket queue_update(optimizer_core& self, const leaves
     return {ranks, nullptr, next.learning_rate};
   }
 
-  unread_steps steps = with_verdict(self, total_of_squares(optimizer_name, ranks, gradients), next);
+  unread_steps steps = with_verdict(self, total_of_squares(optimizer_name, ranks, gradients, true), next);
   const auto update_all = [&](const auto& rule) {
     for (std::size_t i = 0; i < weights.size(); ++i) {
       const leaf& part = weights[i];

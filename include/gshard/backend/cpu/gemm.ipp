@@ -107,8 +107,6 @@ GSHARD_DETAIL_INLINE void launch_gemm(executor& space, const gemm_problem& probl
 /// A CPU reads sizes for free. The guarded build does not, so that it takes a GPU's path.
 GSHARD_DETAIL_INLINE bool reads_sizes_on_device(executor& /*space*/, dtype /*type*/) { return !host_reads_tensors; }
 
-GSHARD_DETAIL_INLINE bool takes_cuts(const gemm_problem& /*problem*/) { return true; }
-
 GSHARD_DETAIL_INLINE void launch_cut_gemm(executor& space, const gemm_problem& problem) {
   with_floating_accumulator(problem.factor_type, [&]<class A>(A /*type*/) {
     multiply_plainly<A>(space, problem, problem.group.front(), {});

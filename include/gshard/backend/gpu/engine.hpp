@@ -105,19 +105,15 @@ class engine {
     for (index_t i = 0; i < count; ++i) task(i);
   }
 
-  /// Polls, because a collective on the stream may never end.
   void fence() {
-    const gpu::stream queue = stream();
-    for (bool is_idle = false; !is_idle;) {
-      is_idle = gpu::is_idle(queue);
-      if (on_wait) on_wait();
-      if (!is_idle) std::this_thread::yield();
-    }
+    wait_until([queue = stream()] { return gpu::is_idle(queue); });
   }
 
   void to_device(std::byte* to, const void* from, index_t bytes) {
     if (bytes == 0 || bytes > largest_queued_upload) return copy_and_wait(to, from, bytes);
-    uploads_.copy(to, from, bytes, device(), stream(), [this] { fence(); });
+    uploads_.copy(to, from, bytes, stream(), [this](const gpu::event& end) {
+      if (!end.is_reached(device())) wait_until([&] { return end.is_reached(device()); });
+    });
   }
 
   [[nodiscard]] std::byte* reserve(index_t bytes) const {
@@ -139,6 +135,15 @@ class engine {
   static std::mutex& instances_mutex() {
     static std::mutex mutex;
     return mutex;
+  }
+
+  // Polls, because a collective on the stream may never end.
+  void wait_until(function_ref<bool()> has_ended) const {
+    for (bool is_done = false; !is_done;) {
+      is_done = has_ended();
+      if (on_wait) on_wait();
+      if (!is_done) std::this_thread::yield();
+    }
   }
 
   // A copy with pageable memory may block until the stream drains, which only a fence does with a deadline.

@@ -130,12 +130,6 @@ GSHARD_DETAIL_INLINE bool reads_sizes_on_device([[maybe_unused]] executor& space
 #endif
 }
 
-/// A bias and its gradients are thin products, and so is one of a single row.
-GSHARD_DETAIL_INLINE bool takes_cuts(const gemm_problem& problem) {
-  const auto& [a, b, c] = problem.group.front();
-  return suits_group_table(problem) || std::min({c.rows, c.columns, a.columns}) <= 1;
-}
-
 GSHARD_DETAIL_INLINE void launch_cut_gemm(executor& space, const gemm_problem& problem) {
 #ifdef GSHARD_HAS_CUTLASS
   if (suits_group_table(problem)) {

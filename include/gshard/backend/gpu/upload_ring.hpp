@@ -16,12 +16,13 @@ namespace gshard::detail {
 /// that memory is filled while the other is read.
 class upload_ring {
  public:
-  /// It calls `wait` if the host has got a whole half ahead of the stream.
-  void copy(std::byte* to, const void* from, index_t bytes, int device, gpu::stream queue, function_ref<void()> wait) {
+  /// If the host has got a whole half ahead of the stream, it waits for the event that ends that half.
+  void copy(std::byte* to, const void* from, index_t bytes, gpu::stream queue,
+            function_ref<void(const gpu::event&)> wait) {
     if (!pinned_) pinned_.reset(gpu::allocate_pinned(2 * largest_queued_upload));
     if (used_ + bytes > largest_queued_upload) {
       ends_[half_].emplace(queue);
-      if (const auto& end = ends_[1 - half_]; end && !end->is_reached(device)) wait();
+      if (const auto& end = ends_[1 - half_]) wait(*end);
       half_ = 1 - half_;
       used_ = 0;
     }

@@ -13,8 +13,8 @@
 namespace gshard::detail {
 
 /// Each expert's matrices in y = x·w, or in that product's gradients, as one group for GEMM. An array of rows need only
-/// hold those of the experts that are asked for. The weights may have any floating-point type, and those of an idle
-/// expert are not read.
+/// hold those of the experts that are asked for. The weights may have any floating-point type. Those of an idle
+/// expert are not read, unless the counts are on the device.
 class expert_products {
  public:
   /// This rank multiplies the part of K that `depth_split` gives it, for all its experts.

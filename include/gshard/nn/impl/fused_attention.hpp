@@ -130,16 +130,43 @@ class fused_attention {
             as<float>(log_totals.data.data)};
   }
 
-  /// A pass makes so many `products` of the scores' size.
-  [[nodiscard]] bool run(const attention_arrays& arrays, int products) const {
+  [[nodiscard]] bool offer(const attention_sizes& sizes, const attention_arrays& arrays) const {
     buffer workspace;
     bool has_run = false;
     as_backend_error([&] {
-      has_run = space().attention->run(sizes_, arrays, [&](std::size_t bytes) -> void* {
+      has_run = space().attention->run(sizes, arrays, [&](std::size_t bytes) -> void* {
         return (workspace = space().allocate(operation, static_cast<index_t>(bytes))).get();
       });
     });
-    if (!has_run) return false;
+    return has_run;
+  }
+
+  /// For a batch that would need too much workspace.
+  [[nodiscard]] bool offer_each_sequence(attention_arrays at) const {
+    attention_sizes one = sizes_;
+    one.sequences = 1;
+    const auto advance = [&](void*& start, index_t rows, index_t width) {
+      if (start != nullptr) start = static_cast<std::byte*>(start) + rows * width * bytes_of(q_.type);
+    };
+    for (index_t i = 0; i < sizes_.sequences; ++i) {
+      if (!offer(one, at)) return false;
+      for (void** start : {&at.q, &at.dq}) advance(*start, one.queries * one.heads, one.depth);
+      for (void** start : {&at.y, &at.dy}) advance(*start, one.queries * one.heads, one.value_depth);
+      advance(at.k, one.keys * one.stored_groups, one.depth);
+      advance(at.v, one.keys * one.stored_groups, one.value_depth);
+      advance(at.dk, one.keys * one.groups, one.depth);
+      advance(at.dv, one.keys * one.groups, one.value_depth);
+      at.log_totals += one.heads * one.queries;
+    }
+    return true;
+  }
+
+  /// A pass makes so many `products` of the scores' size.
+  [[nodiscard]] bool run(const attention_arrays& arrays, int products) const {
+    const bool is_divisible =
+        sizes_.sequences > 1 && sizes_.heads * sizes_.queries % 4 == 0;  // to keep 16 bytes' alignment
+    if (!offer(sizes_, arrays) && !(is_divisible && offer_each_sequence(arrays))) return false;
+    ++space().attention->passes[arrays.dy == nullptr ? 0 : 1];
     const index_t seen = sizes_.causal ? sizes_.keys - (sizes_.queries - 1) / 2 : sizes_.keys;
     const double scores = static_cast<double>(sizes_.sequences * sizes_.heads * sizes_.queries) *
                           static_cast<double>(sizes_.window > 0 ? std::min(seen, sizes_.window) : seen);

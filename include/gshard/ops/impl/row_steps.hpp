@@ -4,6 +4,7 @@
 // Where a row is whole on the rank, one team takes it through all its steps, and so reads it from memory once.
 // Otherwise each step is a pass of its own, and each statistic an all-reduce.
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 
@@ -85,15 +86,18 @@ output_step<T, Source> writing(const Source& source, const array& out) {
 
 template <class First, class Second, class Third>
 struct row_steps_kernel {
+  index_t rows;
+  index_t together;
   index_t length;
   First first;
   Second second;
   Third third;
 
-  GSHARD_FUNCTION void operator()(index_t row, const row_team& team) const {
-    first(row, length, team);
-    second(row, length, team);
-    third(row, length, team);
+  GSHARD_FUNCTION void operator()(index_t item, const row_team& team) const {
+    const index_t stop = std::min((item + 1) * together, rows);
+    for (index_t row = item * together; row < stop; ++row) first(row, length, team);
+    for (index_t row = item * together; row < stop; ++row) second(row, length, team);
+    for (index_t row = item * together; row < stop; ++row) third(row, length, team);
   }
 };
 
@@ -108,8 +112,12 @@ void run_row_steps(const char* operation, const array& x, int dim, const First& 
                    const Third& third = {}) {
   const around_dim sizes = around_dim::of(x.local.shape, dim);
   if (sizes.inner == 1 && sizes.length <= longest_team_row && !x.ranks->spans_ranks(x.placed[dim].set())) {
-    return for_teams(x.space(), sizes.outer, sizes.length,
-                     row_steps_kernel<First, Second, Third>{sizes.length, first, second, third});
+    // A short row's steps would wait for each other, so a CPU takes as many rows as its first cache holds.
+    const index_t together = on_gpu ? 1 : std::max<index_t>(2048 / std::max<index_t>(sizes.length, 1), 1);
+    return for_teams(x.space(),
+                     {ceil_div(sizes.outer, together), std::min(together, sizes.outer) * sizes.length,
+                      x.space().team_size(sizes.length)},
+                     row_steps_kernel<First, Second, Third>{sizes.outer, together, sizes.length, first, second, third});
   }
   first.run_alone(operation, x, dim);
   second.run_alone(operation, x, dim);

@@ -7,7 +7,8 @@
 #include <array>
 #include <cmath>
 
-#include "gshard/backend/executor.hpp"
+#include "gshard/base/config.hpp"
+#include "gshard/base/shape.hpp"
 
 namespace gshard::detail {
 
@@ -31,7 +32,6 @@ struct step_verdict {
 
 struct verdict_kernel {
   const double* squares;
-  const bad_input* fault;  // that the host has yet to throw, or null
   double clip_norm;
   double largest_usable_norm;
   index_t unread;
@@ -46,8 +46,7 @@ struct verdict_kernel {
     if (unread > 0) table[unread] = next;
     const double norm = std::sqrt(*squares);
     const double clipped = norm > clip_norm ? clip_norm : norm;
-    const bool is_usable =
-        std::isfinite(norm) && clipped < largest_usable_norm && (fault == nullptr || fault->operation == nullptr);
+    const bool is_usable = std::isfinite(norm) && clipped < largest_usable_norm;
     const double scale = clipped < norm ? clipped / norm : 1;
     const bool is_tiny = scale < 1e-18;
     out->is_skipped = !is_usable;
