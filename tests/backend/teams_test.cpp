@@ -12,12 +12,12 @@
 namespace test {
 namespace {
 
-using row_spec = spec<whole, whole>;
+using whole_rows = spec<whole, whole>;
 
 constexpr std::array<std::int64_t, 9> team_widths{1, 2, 16, 17, 63, 100, 1031, 8300, 33000};
 
 /// Calls check(two rows as a tensor, their values), and expects what it gives to be f(each row).
-void check_rows(const std::function<numbers(const gs::sharded_tensor<double, line, row_spec>&)>& got,
+void check_rows(const std::function<numbers(const gs::sharded_tensor<double, line, whole_rows>&)>& got,
                 const std::function<numbers(numbers)>& naive) {
   on_line(1, [&](const line& mesh) {
     for (const std::int64_t width : team_widths) {
@@ -28,7 +28,7 @@ void check_rows(const std::function<numbers(const gs::sharded_tensor<double, lin
       for (auto start = rows.values.begin(); start != rows.values.end(); start += width)
         std::ranges::copy(naive({start, start + width}), std::back_inserter(expected));
       dirty_pool(mesh);
-      CHECK(distance(got(tensor_of<double, row_spec>(mesh, rows)), expected) < 1e-12);
+      CHECK(distance(got(tensor_of<double, whole_rows>(mesh, rows)), expected) < 1e-12);
     }
   });
 }

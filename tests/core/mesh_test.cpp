@@ -117,6 +117,17 @@ TEST_CASE("pitfall: a rank that throws first is named on every rank") {
   });
 }
 
+TEST_CASE("a rank that throws at once is heard by those that are still starting") {
+  if (!can_run(4)) return;
+  for (int round = 0; round < 40; ++round) {
+    const auto body = [round](const plane& mesh) {
+      if (mesh.rank() == round % 4) throw std::runtime_error("planned");
+      mesh.fence();
+    };
+    CHECK_ERROR(on_plane(2, 2, body), rank_failed, text("rank ", round % 4, " threw: planned"));
+  }
+}
+
 TEST_CASE("a rank that returns early, or an error that nobody catches, ends the run") {
   if (!can_run(2)) return;
   const auto early = [](const line& mesh) {

@@ -194,7 +194,7 @@ TEST_CASE("a chain is multiplied in the order that keeps it small") {
 }
 
 TEST_CASE("on a CPU, an einsum of interleaved labels copies neither its operands nor its result") {
-  if (gs::detail::on_gpu) return skip("a GPU's library needs matrices");
+  if (!gs::detail::host_reads_tensors) return skip("a GPU's library needs matrices");
   const auto check = [](const dense& first, const dense& second, const dense& expected, const auto& multiply) {
     on_line(1, [&](const line& mesh) {
       const auto left = tensor_of<float, spec<whole, whole, whole, whole>>(mesh, first);

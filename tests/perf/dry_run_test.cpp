@@ -22,7 +22,7 @@ void check_prediction(const plane& mesh, const mixed_model_options& options, boo
   gs::detail::access::context_of(mesh)->pads_slots = pads_slots;
   gs::topology machine = ideal_machine();
   machine.pads_slots = pads_slots;
-  machine.cpu_workers = gs::detail::on_gpu ? 0 : mesh.space().concurrency();
+  machine.cpu_workers = gs::detail::host_reads_tensors ? mesh.space().concurrency() : 0;
   train_mixed_model(mesh, options);
   const gs::cost_report report =
       gs::dry_run<plane>({mesh.size<a>(), mesh.size<b>()}, machine,

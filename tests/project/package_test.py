@@ -52,7 +52,7 @@ class Package(ProgramTest):
         shutil.unpack_archive(archive, self.folder / "unpacked")
         (unpacked,) = (self.folder / "unpacked").iterdir()
         self.assertEqual(contents(unpacked), contents(prefix))
-        self.output(self.configure(f"-DCMAKE_PREFIX_PATH={prefix}"))
+        self.output(self.configure(f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_UNITY_BUILD=ON"))  # which is quicker
         self.build_and_run("with_compiled")
 
     def test_fetching_from_git_with_the_fewest_dependencies(self):

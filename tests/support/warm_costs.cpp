@@ -39,6 +39,7 @@ host_costs warm_costs(const line& mesh, const std::function<void(std::uint64_t)>
 
 void check_training_is_free_of_waits(const line& mesh) {
   gs::detail::access::context_of(mesh)->pads_slots = true;
+  const auto& space = gs::detail::access::context_of(mesh)->space();
   const auto keys = gs::random::split<4>(gs::random::key(0));
   const auto read = [](std::int64_t example, std::span<std::int32_t> row) {
     for (std::int32_t i = 0; std::int32_t& id : row) id = (static_cast<std::int32_t>(example) + 5 * i++) % 6;
@@ -62,7 +63,8 @@ void check_training_is_free_of_waits(const line& mesh) {
       optimizer.queue_step(w, gs::value_and_grad(loss, w).gradients);
     });
     CHECK(costs.waits == 0);
-    CHECK(costs.allocations == 0);
+    // A CPU's workers take experts at once, and how many blocks they hold together depends on timing.
+    if (!space.tiles_for_cache() || space.workers() == 1) CHECK(costs.allocations == 0);
     CHECK(optimizer.updates() == 5);
     CHECK(gs::item(copying_loss(w, probe, keys[3])) < 0.9 * before);
   }

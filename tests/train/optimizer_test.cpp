@@ -69,28 +69,32 @@ TEST_CASE("queued steps skip on the device, and the schedule goes on from the la
   });
 }
 
+/// A float weight and a bfloat16 one, after five updates.
+std::vector<numbers> after_five_updates(const line& mesh, const gs::detail::optimizer_rule& rule, bool has_skips) {
+  const auto draw = [&](std::uint64_t seed, double scale) {
+    const auto values = gs::random::normal<float, spec<x, whole>>(mesh, {3, 4}, gs::random::key(seed)) * scale;
+    return std::pair(values, gs::cast<gs::bfloat16>(gs::sum<1>(values)));
+  };
+  auto w = draw(9, 1);
+  gs::optimizer optimizer(rule, w, {.clip_norm = 2});
+  for (std::uint64_t i = 0; i < 5; ++i) {
+    if (has_skips) {
+      optimizer.queue_step(w, draw(i, i % 2 == 0 ? inf : nan));
+      optimizer.queue_step(w, draw(i, 1));
+    } else {
+      optimizer.step(w, draw(i, 1));
+    }
+  }
+  return {values_of(w.first), values_of(w.second)};
+}
+
 TEST_CASE("with every rule, a run with skipped steps ends as one that never had them") {
   on_line(1, [](const line& mesh) {
     const gs::linear_decay rate{.peak = 0.1, .steps = 9};
     for (const auto& rule : std::vector<gs::detail::optimizer_rule>{
              gs::sgd{rate, 0.9, 0.1}, gs::adamw{.learning_rate = rate, .weight_decay = 0.1},
-             gs::adafactor{.learning_rate = rate, .min_size_to_factor = 2, .momentum = 0.5, .weight_decay = 0.1}}) {
-      const auto trained = [&](bool has_skips) {
-        const auto draw = [&](std::uint64_t seed, double scale) {
-          const auto values = gs::random::normal<float, spec<x, whole>>(mesh, {3, 4}, gs::random::key(seed)) * scale;
-          return std::pair(values, gs::cast<gs::bfloat16>(gs::sum<1>(values)));
-        };
-        auto w = draw(9, 1);
-        gs::optimizer optimizer(rule, w, {.clip_norm = 2});
-        for (std::uint64_t i = 0; i < 5; ++i) {
-          if (has_skips) optimizer.queue_step(w, draw(i, i % 2 == 0 ? inf : nan));
-          if (has_skips) optimizer.queue_step(w, draw(i, 1));
-          if (!has_skips) optimizer.step(w, draw(i, 1));
-        }
-        return std::vector{values_of(w.first), values_of(w.second)};
-      };
-      CHECK(trained(true) == trained(false));
-    }
+             gs::adafactor{.learning_rate = rate, .min_size_to_factor = 2, .momentum = 0.5, .weight_decay = 0.1}})
+      CHECK(after_five_updates(mesh, rule, true) == after_five_updates(mesh, rule, false));
   });
 }
 

@@ -60,8 +60,8 @@ struct engine_setup {
   int workers = 1;
   int thread = 0;  // among the ranks of one process; it chooses the GPU
   bool dry = false;
-  bool tiles_for_cache = !on_gpu;       // a dry run does as the modelled device would
-  const kernel_set* kernels = nullptr;  // for a CPU; by default the fastest that it runs
+  bool tiles_for_cache = host_reads_tensors;  // a dry run does as the modelled device would
+  const kernel_set* kernels = nullptr;        // for a CPU; by default the fastest that it runs
 #ifdef GSHARD_USE_KOKKOS
   const Kokkos::DefaultExecutionSpace* borrowed = nullptr;
 #endif

@@ -138,7 +138,7 @@ GSHARD_DETAIL_INLINE std::vector<variable> run_operation(const char* operation, 
     if (!has(kernels.reads, i++)) x.storage = nullptr;
   }
   fixed_vector<variable*, most_operands> addresses;
-  for (variable& output : outputs) addresses.push_back(&output);
+  for (variable& output : outputs) addresses.push_back(&output);  // NOLINT(misc-const-correctness): it is written
   record_step(addresses, sources,
               kernels.gradient ? operation_pullback{operation, plan, kernels.gradient, std::move(inputs)}
                                : missing_gradient(operation, "give it a member `gradient`"));

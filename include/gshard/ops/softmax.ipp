@@ -47,8 +47,9 @@ struct softmax_rows {
 };
 
 template <class T>
-array normalize_exponentials(const char* operation, array x, int dim, softmax_output output) {
+array normalize_exponentials(const char* operation, array given, int dim, softmax_output output) {
   using A = accumulator_t<T>;
+  const array x = std::move(given);
   const around_dim sizes = around_dim::of(x.local.shape, dim);
   const array peaks = statistic_like(operation, x, dim, dtype_of<A>);
   array totals = statistic_like(operation, x, dim, dtype_of<A>);

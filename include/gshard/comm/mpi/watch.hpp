@@ -261,10 +261,11 @@ class mpi_watch {
             heard->sender, {error_kind::rank_failed, text("its mesh was gone before ", describe(current_, mesh_))}));
       }
       if (heard->about == note::subject::present) give_up(heard->sender);
-      if (!is_running_) continue;
-      if (heard->about == note::subject::fault) throw join_inquiry(nullptr);
-      act_on(order_.answer(heard->asked, rank_, waiting));
+      // A rank that is still in the first votes may hear from one that has left them, and thrown.
+      if (heard->about == note::subject::fault) is_summoned_ = true;
+      if (is_running_ && !is_summoned_) act_on(order_.answer(heard->asked, rank_, waiting));
     }
+    if (is_running_ && is_summoned_) throw join_inquiry(nullptr);
   }
 
   std::vector<int> call_the_roll(int caller) {
@@ -317,7 +318,8 @@ class mpi_watch {
   seconds timeout_;
   bool may_abort_;
   bool has_mesh_;
-  bool is_running_ = false;  // between the votes
+  bool is_running_ = false;   // between the votes
+  bool is_summoned_ = false;  // to compare reports
   int rank_ = 0;
   std::unique_ptr<mpi_estate> estate_ = std::make_unique<mpi_estate>();
   std::unique_ptr<courier> courier_;

@@ -63,6 +63,6 @@ struct unshift_op {
 };
 
 template <class T>
-array normalize_exponentials(const char* operation, array x, int dim, softmax_output output);
+array normalize_exponentials(const char* operation, array given, int dim, softmax_output output);
 
 }  // namespace gshard::detail
