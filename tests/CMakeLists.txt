@@ -71,10 +71,13 @@ if(GSHARD_MPI AND MPI_CXX_FOUND)
   if(GSHARD_SANITIZE MATCHES address)
     list(APPEND environment ASAN_OPTIONS=detect_leaks=0)  # Open MPI leaks, from plugins that it has unloaded by then
   endif()
+  set(selection --source-file-exclude=*/planner_test.cpp)
+  if(GSHARD_SANITIZE)  # the threads' run has checked the kernels
+    set(selection --source-file=*/comm/*,*/core/*,*/io/*,*/perf/*,*/ring_test.cpp,*/dispatch_test.cpp,*/pipeline_test.cpp)
+  endif()
   foreach(ranks 1 2 3 4 8)
     add_test(NAME mpi/${ranks}
-      COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:gshard-tests>
-              --source-file-exclude=*/planner_test.cpp)
+      COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:gshard-tests> ${selection})
     set_tests_properties(mpi/${ranks} PROPERTIES LABELS mpi ENVIRONMENT "${environment}" PROCESSORS ${ranks})
   endforeach()
   add_test(NAME mpi/16

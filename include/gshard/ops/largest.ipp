@@ -91,7 +91,9 @@ struct largest_kernel {
     entry worst{0, -1};
     for (index_t i = team.rank(); i < sizes.length; i += team.size()) {
       const index_t at = first + i * sizes.inner;
-      const entry next{oriented(widened(in[at]), wanted), in_indices != nullptr ? in_indices[at] : first_index + i};
+      const A value = oriented(widened(in[at]), wanted);
+      if (value < worst.value && worst.index >= 0) continue;  // as nearly all are
+      const entry next{value, in_indices != nullptr ? in_indices[at] : first_index + i};
       if (!next.beats(worst, best.tie_breaks)) continue;
       best.replace_top(next, size);
       worst = best.at(0);
