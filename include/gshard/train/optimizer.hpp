@@ -95,6 +95,7 @@ struct step_ticket {
 
 void start_optimizer(optimizer_core& self, const leaves& params);
 step_ticket queue_update(optimizer_core& self, const leaves& params, const leaves& given, double batch_weight);
+step_report step_optimizer(optimizer_core& self, const leaves& params, const leaves& given, double batch_weight);
 step_report read_report(const step_ticket& ticket);
 
 /// Brings the counts up to date.
@@ -133,10 +134,8 @@ class optimizer {
   /// mean over. It is the same on every rank.
   template <class Params>
   step_report step(Params& params, const Params& gradients, double batch_weight = 1) {
-    detail::caught_up(core_);
-    const step_report report = queue_step(params, gradients, batch_weight).report();
-    detail::caught_up(core_);
-    return report;
+    using namespace detail;
+    return step_optimizer(core_, leaves_of(optimizer_name, params), leaves_of(optimizer_name, gradients), batch_weight);
   }
 
   /// The same with no wait: the device decides whether to skip. The schedule is asked ahead of time, so it should

@@ -152,11 +152,14 @@ GSHARD_DETAIL_INLINE step_report read_report(const step_ticket& ticket) {
           ticket.ranks->space().is_dry() ? ticket.learning_rate : found.schedule.learning_rate};
 }
 
-GSHARD_DETAIL_INLINE optimizer_state& caught_up(optimizer_core& self) {
-  if (!self.unread.last_verdict) return self.saved;
-  const index_t skips = read_verdict(*self.forms.begin()->second.ranks, self.unread.last_verdict).skips;
+inline void count_unread(optimizer_core& self, index_t skips) {
   self.saved.updates += std::exchange(self.unread, {}).count - skips;
   self.saved.skipped += skips;
+}
+
+GSHARD_DETAIL_INLINE optimizer_state& caught_up(optimizer_core& self) {
+  if (const buffer& last = self.unread.last_verdict)
+    count_unread(self, read_verdict(*self.forms.begin()->second.ranks, last).skips);
   return self.saved;
 }
 
@@ -210,6 +213,14 @@ GSHARD_DETAIL_INLINE step_ticket queue_update(optimizer_core& self, const leaves
   self.unread = std::move(steps);
   ranks->space().report(step_event::updated);
   return {ranks, self.unread.last_verdict, next.learning_rate};
+}
+
+GSHARD_DETAIL_INLINE step_report step_optimizer(optimizer_core& self, const leaves& params, const leaves& given,
+                                                double batch_weight) {
+  caught_up(self);  // so that this step's report is all that the counts lack
+  const step_report report = read_report(queue_update(self, params, given, batch_weight));
+  count_unread(self, report.outcome == step_outcome::skipped ? 1 : 0);
+  return report;
 }
 
 }  // namespace gshard::detail

@@ -17,8 +17,7 @@ namespace gshard::detail {
 /// Whether rows are gathered and summed by the waves. A GPU does better with one kernel for all of them.
 inline bool keeps_rows_in_waves(const dispatch_plan& plan) {
   const array& slots = plan.table->slots;
-  return slots.space().tiles_for_cache() && !slots.ranks->spans_ranks(plan.across) && !plan.has_unused_rows() &&
-         !plan.counts_on_device();
+  return slots.space().tiles_for_cache() && !slots.ranks->spans_ranks(plan.across) && !plan.has_unused_rows();
 }
 
 struct token_of_row_kernel {

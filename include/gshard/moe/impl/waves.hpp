@@ -19,7 +19,7 @@ struct wave {
 /// They cover a chunk, in order. `row_bytes` are those of a hidden row.
 inline std::vector<wave> waves_of(const dispatch_plan& plan, const expert_rows& chunk, const executor& space,
                                   index_t row_bytes) {
-  if (!space.tiles_for_cache() || plan.counts_on_device()) return {{chunk, true}};
+  if (!space.tiles_for_cache()) return {{chunk, true}};
   const index_t first = chunk.experts.offset;
   const auto rows_of = [&](index_t expert) { return overlap(plan.rows_of({expert, 1}), chunk.rows); };
   const index_t workers = space.workers();

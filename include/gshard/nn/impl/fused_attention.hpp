@@ -54,11 +54,11 @@ class fused_attention {
     const index_t groups = ceil_div(heads.offset + heads.size, group_size) - first;
     if (groups > 1 && groups * group_size != heads.size) return std::nullopt;
     const index_t window = options.window.value_or(k.shape[1]);
-    return fused_attention(q, k, v, first - k.local.offset[2],
-                           {q.local.shape[0], q.shape[1], k.shape[1], heads.size, groups, k.local.shape[2], k.shape[3],
-                            v.shape[3], window < k.shape[1] ? window : 0,
-                            static_cast<float>(options.scale.value_or(1 / std::sqrt(static_cast<double>(k.shape[3])))),
-                            options.causal, q.type == dtype::bf16});
+    return fused_attention(
+        q, k, v, first - k.local.offset[2],
+        {q.local.shape[0], q.shape[1], k.shape[1], heads.size, groups, k.local.shape[2], k.shape[3], v.shape[3],
+         window < k.shape[1] ? window : 0, static_cast<float>(score_scale(options, k.shape[3])), options.causal,
+         q.type == dtype::bf16});
   }
 
   /// False if the library has no kernel.

@@ -19,6 +19,10 @@
 
 namespace gshard::detail {
 
+inline double score_scale(const attention_call& options, index_t depth) {
+  return options.scale.value_or(1 / std::sqrt(static_cast<double>(std::max<index_t>(depth, 1))));
+}
+
 /// Those of the inputs that need none are empty.
 struct attention_gradients {
   array y;
@@ -194,12 +198,11 @@ class tiled_attention {
   }
 
   [[nodiscard]] score_tile<A> scores_of(const block& at, interval keys, const factor& products) const {
-    const double usual_scale = 1 / std::sqrt(static_cast<double>(std::max<index_t>(k_.shape[3], 1)));
     return {rows_of(at),
             keys.offset,
             keys.size,
             as<A>(products.data.data),
-            static_cast<A>(options_.scale.value_or(usual_scale)),
+            static_cast<A>(score_scale(options_, k_.shape[3])),
             oldest_seen(at),
             end_of_seen(at),
             keys_here(key_count()),
